@@ -1,0 +1,1 @@
+"""Private: the node's side of a job."""

@@ -1,0 +1,1 @@
+"""Private: the user's side of a job: reach the nodes, drive the job, show output, give the verdict."""

@@ -1,0 +1,1 @@
+"""Private: the commands. They parse, call and print."""

@@ -1,0 +1,1 @@
+"""Private: the vocabulary that every other part shares. Nothing here does I/O."""

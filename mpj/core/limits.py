@@ -1,0 +1,6 @@
+"""The stated limits. Input past one is refused at once, by name."""
+
+MAX_FILE = 64 << 20
+MAX_RANKS = 1_000_000
+MAX_CODE = 2 << 30
+MAX_FRAME = 16 << 20

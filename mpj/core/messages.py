@@ -1,0 +1,187 @@
+"""Every message between the coordinator and a shepherd."""
+
+import json
+from typing import Literal
+
+import msgspec
+
+from mpj.core.placement import Placement
+from mpj.core.spec import JobSpec
+
+STDOUT, STDERR = 1, 2
+
+
+class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+# From the coordinator
+
+
+class Start(_Message, frozen=True):
+    """Prepare this node's part of a job, then say Ready."""
+
+    job_id: str
+    spec_json: str
+    placement: Placement
+    node_of_host: list[int]
+    node: int
+    shares_stdin: bool  # the shepherd's own descriptor 0 is the user's input
+    window: int  # how many bytes of each output stream may be on their way
+
+    # msgpack cannot carry the surrogates that stand for non-UTF-8 bytes in arguments and variables.
+    @staticmethod
+    def pack(spec: JobSpec) -> str:
+        return json.dumps(msgspec.to_builtins(spec))
+
+    def unpack(self) -> JobSpec:
+        return msgspec.convert(json.loads(self.spec_json), JobSpec)
+
+
+class Chunk(_Message, frozen=True):
+    """The next bytes of the parcel that the node asked for."""
+
+    data: bytes
+
+
+class Go(_Message, frozen=True):
+    """Every node is ready: start the ranks."""
+
+
+class Signal(_Message, frozen=True):
+    """Signal the ranks. TERM and KILL also reach everything that they started."""
+
+    name: str
+
+
+class Finish(_Message, frozen=True):
+    """No rank runs anywhere: clean up once the last stray has gone, then say Done."""
+
+
+class Credit(_Message, frozen=True):
+    rank: int
+    stream: int
+    count: int
+
+
+class Input(_Message, frozen=True):
+    """Standard input for the rank that reads it. No bytes is its end."""
+
+    data: bytes
+
+
+class BarrierOut(_Message, frozen=True):
+    name: str
+
+
+class NameAnswer(_Message, frozen=True):
+    rank: int
+    verb: str
+    port: bytes | None  # None if the request failed
+
+
+# From a shepherd
+
+
+class Want(_Message, frozen=True):
+    """Send the next chunks of this parcel."""
+
+    digest: str
+    offset: int
+    count: int
+
+
+class Ready(_Message, frozen=True):
+    how: str  # for --verbose
+
+
+class Refused(_Message, frozen=True):
+    """This node cannot go on."""
+
+    message: str
+    status: int
+
+
+class Output(_Message, frozen=True):
+    rank: int
+    stream: int
+    data: bytes
+
+
+class InputTaken(_Message, frozen=True):
+    """The last Input is in the rank's pipe."""
+
+
+class BarrierIn(_Message, frozen=True):
+    """This node's members are all in a barrier, or one of them has ended and never will be."""
+
+    name: str
+    members: list[int] | None  # None is every rank
+
+
+class NameRequest(_Message, frozen=True):
+    rank: int
+    verb: str
+    service: bytes
+    port: bytes
+
+
+class Failing(_Message, frozen=True):
+    """A rank has failed, though its process may linger in MPI_Finalize."""
+
+    rank: int
+    how: Literal["raised", "exited", "aborted", "unstartable"]
+    status: int
+    detail: str = ""
+    traceback: bytes = b""
+    finalized: bool = False
+
+
+class Exited(_Message, frozen=True):
+    rank: int
+    code: int  # negative for a signal
+    mpi: Literal["unused", "initialized", "finalized"]
+    peak_memory: int
+    out_of_memory: bool
+
+
+class Done(_Message, frozen=True):
+    """Nothing of the job is left on this node, and all of its output has been sent."""
+
+
+# Both ways
+
+
+class Values(_Message, frozen=True):
+    """Keys that ranks have put, sent ahead of the barrier that publishes them."""
+
+    pairs: list[tuple[bytes, bytes]]
+
+
+Message = (
+    Start
+    | Chunk
+    | Go
+    | Signal
+    | Finish
+    | Credit
+    | Input
+    | BarrierOut
+    | NameAnswer
+    | Want
+    | Ready
+    | Refused
+    | Output
+    | InputTaken
+    | BarrierIn
+    | NameRequest
+    | Failing
+    | Exited
+    | Done
+    | Values
+)
+
+
+def in_batches(pairs: list[tuple[bytes, bytes]]) -> list[Values]:
+    """Any number of keys, as messages that each fit a frame."""
+    return [Values(pairs[first : first + 4096]) for first in range(0, len(pairs), 4096)]

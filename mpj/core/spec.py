@@ -1,0 +1,63 @@
+"""What the user asked to run: everything that a node needs to start its ranks."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Binding = Literal["none", "hwthread", "core", "socket", "numa"]
+
+
+class Parcel(Struct, frozen=True):
+    """Code that the launcher hands to the nodes, which cache it by content."""
+
+    name: str
+    digest: str
+    size: int
+
+
+class Section(Struct, frozen=True, kw_only=True):
+    """One program of a command line. Sections take consecutive ranks, and their index is MPI's appnum."""
+
+    size: int
+    argv: list[str]
+    wdir: str
+    python: str | None = None
+    wheel: Parcel | None = None  # set when argv[0] is a wheel
+    entry: str | None = None
+    search_path: list[str] = []
+    inherit: list[str] | None = None  # which of the job's variables the ranks get; None is all
+    env: dict[str, str] = {}
+
+
+class JobSpec(Struct, frozen=True, kw_only=True):
+    sections: list[Section]
+    environ: dict[str, str]
+    cwd: str
+    python: str  # the launcher's interpreter, for programs that name none
+    umask: int
+    wheels: list[Parcel] = []
+    preload: list[str] = []
+    fork: bool = True
+    universe: int | None = None
+    cpus_per_rank: int | None = None
+    bind_to: Binding = "none"
+    spread_sockets: bool = False
+    device: str = "niodev"
+    mpj_args: bool = False
+    stdin_rank: int | None = 0
+    timeout: float | None = None
+    grace: float = 3.0
+    keep_going: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(section.size for section in self.sections)
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        programs = [section.wheel for section in self.sections if section.wheel]
+        return list({parcel.digest: parcel for parcel in programs + self.wheels}.values())
+
+    def appnums(self) -> list[int]:
+        """Each rank's section."""
+        return [number for number, section in enumerate(self.sections) for _ in range(section.size)]

@@ -1,0 +1,1 @@
+"""Private: framed message streams between a launcher and its nodes."""
