@@ -130,7 +130,7 @@ class Failing(_Message, frozen=True):
     """A rank has failed, though its process may linger in MPI_Finalize."""
 
     rank: int
-    how: Literal["raised", "exited", "aborted", "unstartable"]
+    how: Literal["raised", "exited", "aborted", "unstartable", "garbled"]
     status: int
     detail: str = ""
     traceback: bytes = b""

@@ -1,0 +1,51 @@
+"""The variables that ranks get."""
+
+import os
+
+import mpj.rank
+from mpj.core.spec import JobSpec, Section
+
+RANK_FOLDER = os.path.dirname(mpj.rank.__file__)
+_HOOK_FOLDER = os.path.join(RANK_FOLDER, "site")
+_OUR_THREADS = "_MPJ_THREADS"  # equal to OMP_NUM_THREADS while that is our choice and not the user's
+
+# What a launcher gave to the rank that mpjrun is now running in. A new job starts without it.
+_OUTER_JOB_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDI_", "MPI_LOCAL", "_MPJ_")
+
+
+def for_section(spec: JobSpec, section: Section, code_folders: list[str], threads: int | None) -> dict[str, str]:
+    """`threads` is each rank's share of the cores, if they must share."""
+    env = _without_outer_job(spec.environ)
+    if section.inherit is not None:
+        env = {name: env[name] for name in section.inherit if name in env}
+    if section.wdir != spec.cwd and "PWD" in env:
+        env["PWD"] = section.wdir
+    env |= section.env
+    if threads and not any(name.endswith("_NUM_THREADS") and value for name, value in env.items()):
+        env["OMP_NUM_THREADS"] = env[_OUR_THREADS] = str(threads)
+    env.setdefault("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")
+    return _searching_first(code_folders, env)
+
+
+def with_failure_hook(env: dict[str, str]) -> dict[str, str]:
+    """For a program that may be a wrapper around Python."""
+    return _searching_first([_HOOK_FOLDER], env)
+
+
+def _searching_first(folders: list[str], env: dict[str, str]) -> dict[str, str]:
+    if not folders:
+        return env
+    return env | {"PYTHONPATH": ":".join(filter(None, [*folders, env.get("PYTHONPATH")]))}
+
+
+def _without_outer_job(environ: dict[str, str]) -> dict[str, str]:
+    env = {
+        name: value
+        for name, value in environ.items()
+        if name.startswith("PMIX_MCA_") or not name.startswith(_OUTER_JOB_PREFIXES)
+    }
+    if _OUR_THREADS in environ and environ[_OUR_THREADS] == env.get("OMP_NUM_THREADS"):
+        del env["OMP_NUM_THREADS"]
+    if _HOOK_FOLDER in (folders := env.get("PYTHONPATH", "").split(":")):
+        env["PYTHONPATH"] = ":".join(folder for folder in folders if folder != _HOOK_FOLDER)
+    return env

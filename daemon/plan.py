@@ -1,0 +1,107 @@
+"""This node's part of a job, worked out before anything starts: its ranks, their commands and variables."""
+
+import os
+import sys
+from functools import cached_property
+
+from mpj.core.errors import Refusal
+from mpj.core.messages import Start
+from mpj.daemon import binding, environment, programs
+from mpj.rank import linux
+from mpj.rank.wire import Command
+
+_BOOT = os.path.join(environment.RANK_FOLDER, "boot.py")
+
+
+class Plan:
+    def __init__(self, start: Start) -> None:
+        self.start = start
+        self.spec = start.unpack()
+        self.node_of_rank = [start.node_of_host[index] for index in start.placement.host_index]
+        self.ranks = [rank for rank, node in enumerate(self.node_of_rank) if node == start.node]
+        self.appnums = self.spec.appnums()
+        self.sections = sorted({self.appnums[rank] for rank in self.ranks})
+        # MPICH names shared memory after the KVS, so the name must be new each time.
+        self.kvs_name = f"mpj_{start.job_id}"
+        self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
+        self.conf = os.path.join(self.scratch, "mpjdev.conf")
+        self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
+        self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
+        self.entry_points: dict[int, str] = {}  # by section
+
+    @cached_property
+    def programs(self) -> dict[int, programs.Program]:
+        found = {}
+        for number in self.sections:
+            section = self.spec.sections[number]
+            if not (os.path.isdir(section.wdir) and os.access(section.wdir, os.X_OK)):
+                problem = "cannot be entered" if os.path.exists(section.wdir) else "does not exist"
+                raise Refusal(f"the working folder {section.wdir} {problem}")
+            found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
+        return found
+
+    def folders(self, number: int) -> list[str]:
+        """Where a section's wheels are unpacked."""
+        wheels = [self.spec.sections[number].wheel, *self.spec.wheels]
+        return [self.code_folders[wheel.digest] for wheel in wheels if wheel]
+
+    def env(self, number: int) -> dict[str, str]:
+        threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
+        if len(self.ranks) > 1 and not self.spec.cpus_per_rank:
+            share = max(linux.usable_cores() // len(self.ranks), 1)
+            threads = min(threads or share, share)
+        size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
+        return environment.for_section(self.spec, self.spec.sections[number], self.folders(number), threads) | {
+            "MPJ_SIZE": size,
+            "MPJ_LOCAL_SIZE": local_size,
+            "MPJ_JOB_ID": self.start.job_id,
+            "MPJ_CONF": self.conf,
+            "MPJ_DEVICE": self.spec.device,
+            "MPJ_ATTEMPT": "0",
+            "PMI_SIZE": size,
+            "MPI_LOCALNRANKS": local_size,
+        }
+
+    def rank_env(self, local_rank: int) -> dict[str, str]:
+        rank = self.ranks[local_rank]
+        return {
+            "MPJ_RANK": str(rank),
+            "MPJ_LOCAL_RANK": str(local_rank),
+            "MPJ_HOST": self.start.placement.host(rank),
+            "MPJ_PORT": str(self.start.placement.ports[rank]),
+            "PMI_RANK": str(rank),
+            "MPI_LOCALRANKID": str(local_rank),
+        }
+
+    def leading_args(self, rank: int) -> list[str]:
+        return [str(rank), self.conf, self.spec.device] if self.spec.mpj_args else []
+
+    def commands(self, watch_python: bool) -> tuple[Command, dict[int, Command]]:
+        """How to start the keeper, and each section's ranks.
+
+        The keeper is started as the first Python program would be, and forks the ranks that are started alike.
+        """
+        keeper = None
+        commands = {}
+        for number, (executable, argv, python) in self.programs.items():
+            env, wdir = self.env(number), self.spec.sections[number].wdir
+            if python and (watch_python or python.kind in ("function", "console")):
+                boot = [executable, *python.options, _BOOT]
+                program = [python.kind, python.target, *python.args]
+                if keeper is None and watch_python and self.spec.fork:
+                    keeper = Command(executable, boot, env, wdir)
+                fork = keeper is not None and (boot, env, wdir) == (keeper.argv, keeper.env, keeper.wdir)
+                command = Command(executable, boot + program, env, wdir, program, fork)
+            else:
+                command = Command(executable, argv, environment.with_failure_hook(env), wdir)
+            command.arg_count = len(python.args if python else argv[1:])
+            commands[number] = command
+        own = [sys.executable, "-I", "-S", _BOOT]
+        return keeper or Command(sys.executable, own, dict(os.environ), "/"), commands
+
+
+def _temporary_folder() -> str:
+    """A job inside a rank keeps its files with the outer job's, which may have to kill it."""
+    folders = [os.path.dirname(os.environ.get("MPJ_CONF", "")), os.environ.get("TMPDIR", "")]
+    usable = (folder for folder in folders if os.path.isdir(folder) and os.access(folder, os.W_OK))
+    return os.path.abspath(next(usable, "/tmp"))

@@ -1,0 +1,157 @@
+"""The PMI-1 server of one node, with no I/O: requests in, replies and coordinator messages out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from mpj.core import messages
+from mpj.core.errors import printable
+from mpj.core.messages import BarrierIn, Failing, Message, NameAnswer, NameRequest
+from mpj.daemon.pmi_wire import Parser, ProtocolError, Request, process_mapping, reply
+
+MAX_NAME, MAX_KEY, MAX_VALUE = 256, 64, 1024
+
+
+class Reply(NamedTuple):
+    rank: int
+    data: bytes
+
+
+Action = Reply | Message
+
+
+@dataclass
+class _Barrier:
+    members: list[int] | None
+    missing: set[int]  # local members that have yet to arrive
+    tag: bytes
+    arrived: list[int] = field(default_factory=list)
+    announced: bool = False
+
+
+class PmiServer:
+    def __init__(
+        self, kvs_name: str, node_of_rank: list[int], node: int, appnums: list[int], universe: int
+    ) -> None:
+        self._kvs_name = kvs_name
+        self._size = len(node_of_rank)
+        self._appnums = appnums
+        self._universe = universe
+        self._node = node
+        self._parsers = {rank: Parser() for rank, where in enumerate(node_of_rank) if where == node}
+        self._values: dict[bytes, bytes] = {}
+        self._unshared: list[tuple[bytes, bytes]] = []
+        self._barriers: dict[str, _Barrier] = {}
+        self._ended: set[int] = set()
+        self.states: dict[int, Literal["unused", "initialized", "finalized"]]
+        self.states = dict.fromkeys(self._parsers, "unused")
+        # Without the mapping, MPICH finds its neighbours by exchanging host names.
+        if len(mapping := process_mapping(node_of_rank)) < MAX_VALUE:
+            self._values[b"PMI_process_mapping"] = mapping
+
+    def receive(self, rank: int, data: bytes) -> list[Action]:
+        actions: list[Action] = []
+        try:
+            for request in self._parsers[rank].feed(data):
+                actions += self._answer(rank, request)
+        except (ProtocolError, KeyError, ValueError) as error:
+            self._parsers[rank] = Parser()
+            what = str(error) if isinstance(error, ProtocolError) else f"a malformed request ({error!r})"
+            actions.append(Failing(rank, "garbled", 1, printable(what)))
+        return actions
+
+    def rank_ended(self, rank: int) -> list[Action]:
+        self._ended.add(rank)
+        return [action for name in self._barriers for action in self._announce(name)]
+
+    def learn(self, pairs: list[tuple[bytes, bytes]]) -> None:
+        self._values.update(pairs)
+
+    def barrier_out(self, name: str) -> list[Action]:
+        barrier = self._barriers.pop(name)
+        return [Reply(rank, reply("barrier_out", tag=barrier.tag)) for rank in barrier.arrived]
+
+    def name_answer(self, answer: NameAnswer) -> list[Action]:
+        command = f"{answer.verb}_result"
+        if answer.port is None:
+            why = "name_is_taken" if answer.verb == "publish" else "name_is_not_published"
+            return [Reply(answer.rank, reply(command, rc=1, msg=why))]
+        return [Reply(answer.rank, reply(command, rc=0, **({"port": answer.port} if answer.port else {})))]
+
+    def _answer(self, rank: int, request: Request) -> list[Action]:
+        def say(command: str, rc: int = 0, **fields: bytes | str | int) -> list[Action]:
+            return [Reply(rank, reply(command, rc=rc, **fields))]
+
+        match command := request["cmd"].decode():
+            case "init":
+                self.states[rank] = "initialized"
+                refused = int(request["pmi_version"] != b"1")
+                return say("response_to_init", refused, pmi_version=1, pmi_subversion=2)
+            case "get_maxes":
+                return say("maxes", kvsname_max=MAX_NAME, keylen_max=MAX_KEY, vallen_max=MAX_VALUE)
+            case "get_appnum":
+                return say("appnum", appnum=self._appnums[rank])
+            case "get_my_kvsname":
+                return say("my_kvsname", kvsname=self._kvs_name)
+            case "get_universe_size":
+                return say("universe_size", size=self._universe)
+            case "put":
+                key, value = request["key"], request["value"]
+                if len(key) > MAX_KEY or len(value) > MAX_VALUE:
+                    return say("put_result", 1, msg="key_or_value_is_too_long")
+                self._values[key] = value
+                if len(self._parsers) < self._size:
+                    self._unshared.append((key, value))
+                return say("put_result")
+            case "get":
+                if request["key"] not in self._values:
+                    return say("get_result", 1, msg="key_not_found")
+                return say("get_result", value=self._values[request["key"]])
+            case "barrier_in":
+                return list(self._enter(rank, request.get("group", b"WORLD:0").decode()))
+            case "publish_name" | "unpublish_name" | "lookup_name":
+                verb = command.removesuffix("_name")
+                return [NameRequest(rank, verb, request["service"], request.get("port", b""))]
+            case "spawn":
+                last = request.get("spawnssofar") == request.get("totspawns")
+                return say("spawn_result", 1, msg="mpjrun_does_not_spawn") if last else []
+            case "finalize":
+                self.states[rank] = "finalized"
+                return say("finalize_ack")
+            case "abort":
+                return [aborted(rank, int(request.get("exitcode", 1)))]
+        raise ProtocolError(f"the unknown command {command[:60]}")
+
+    def _enter(self, rank: int, group: str) -> Iterator[Action]:
+        """A group is WORLD, NODE or a list of ranks, then a colon and a tag."""
+        who, _, tag = group.rpartition(":")
+        name = f"{group}@{self._node}" if who == "NODE" else group
+        if name not in self._barriers:
+            members = None if who == "WORLD" else [*self._parsers] if who == "NODE" else self._listed(who)
+            local = set(self._parsers) if members is None else self._parsers.keys() & members
+            self._barriers[name] = _Barrier(members, local, tag.encode())
+        barrier = self._barriers[name]
+        if rank not in barrier.missing:
+            raise ProtocolError("a barrier that it is not due in")
+        barrier.missing.remove(rank)
+        barrier.arrived.append(rank)
+        return self._announce(name)
+
+    def _listed(self, ranks: str) -> list[int]:
+        members = [int(rank) for rank in ranks.split(",")]
+        if not all(0 <= rank < self._size for rank in members):
+            raise ProtocolError("a barrier with ranks that the job does not have")
+        return members
+
+    def _announce(self, name: str) -> Iterator[Action]:
+        barrier = self._barriers[name]
+        if not barrier.announced and (not barrier.missing or not self._ended.isdisjoint(barrier.missing)):
+            barrier.announced = True
+            yield from messages.in_batches(self._unshared)
+            self._unshared = []
+            yield BarrierIn(name, barrier.members)
+
+
+def aborted(rank: int, code: int) -> Failing:
+    # A code such as 256 must not turn into success.
+    return Failing(rank, "aborted", code % 256 or int(code != 0), str(code))

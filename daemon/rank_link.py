@@ -1,0 +1,159 @@
+"""The shepherd's ends of one rank's pipes and sockets."""
+
+import asyncio
+import contextlib
+import os
+import re
+import socket
+from collections.abc import Callable
+
+from mpj.core.errors import printable
+from mpj.core.messages import STDERR, STDOUT, Failing, InputTaken, Message, Output
+from mpj.rank import wire
+
+DESCRIPTORS = 4  # that the shepherd holds for each rank
+_READ_SIZE = 256 << 10
+_MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
+_MAX_NOTE = 4 << 20
+# MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
+_ABORT_LINE = re.compile(rb"Abort\((-?\d+)\) on node \d+")
+
+
+class Reader:
+    """Reads a descriptor whenever it has data and the receiver has room."""
+
+    def __init__(self, fd: int, deliver: Callable[[bytes], None], credit: int | None = None) -> None:
+        self.fd = fd
+        self._deliver = deliver
+        self._credit = credit
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(fd, False)
+        self._loop.add_reader(fd, self._read)
+
+    def allow(self, count: int) -> None:
+        if self._credit is not None and self.fd >= 0:
+            if self._credit <= 0 < self._credit + count:
+                self._loop.add_reader(self.fd, self._read)
+            self._credit += count
+
+    def drain(self) -> None:
+        """Take what has been written so far, whatever the credit, so that it comes ahead of what follows."""
+        left = _MAX_PIPE
+        while left > 0 and self.fd >= 0 and (count := self._read(_READ_SIZE)):
+            left = left - count if count == _READ_SIZE else 0
+        if self.fd >= 0 and (self._credit is None or self._credit > 0):
+            self._read()  # its end, if that has come
+
+    def close(self) -> None:
+        if self.fd >= 0:
+            self._loop.remove_reader(self.fd)
+            os.close(self.fd)
+            self.fd = -1
+
+    def _read(self, size: int = 0) -> int:
+        try:
+            data = os.read(self.fd, size or min(_READ_SIZE, self._credit or _READ_SIZE))
+        except BlockingIOError:
+            return 0
+        except ConnectionError:
+            data = b""
+        if not data:
+            self.close()
+        elif self._credit is not None:
+            self._credit -= len(data)
+            if self._credit <= 0:
+                self._loop.remove_reader(self.fd)
+        self._deliver(data)
+        return len(data)
+
+
+class Feeder:
+    """Writes relayed input into a rank's pipe, and asks for more once it is all in."""
+
+    def __init__(self, fd: int, send: Callable[[Message], None]) -> None:
+        self._fd = fd
+        self._send = send
+        self._pending = b""
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(fd, False)
+        send(InputTaken())
+
+    def feed(self, data: bytes) -> None:
+        self._pending = data
+        if data:
+            self._loop.add_writer(self._fd, self._write)
+        else:
+            os.close(self._fd)
+
+    def _write(self) -> None:
+        try:
+            self._pending = self._pending[os.write(self._fd, self._pending) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:  # it has closed its input, so no more is asked for
+            self._loop.remove_writer(self._fd)
+            return
+        if not self._pending:
+            self._loop.remove_writer(self._fd)
+            self._send(InputTaken())
+
+
+class RankLink:
+    def __init__(
+        self, rank: int, window: int, send: Callable[[Message], None], on_pmi: Callable[[int, bytes], None]
+    ) -> None:
+        self._rank = rank
+        self._send = send
+        self._notes_buffer = bytearray()
+        self._last_words = b""
+        self.finalized = False
+        pairs = [os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
+        (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
+        self.outputs = {
+            STDOUT: Reader(stdout, lambda data: send(Output(rank, STDOUT, data)), window),
+            STDERR: Reader(stderr, self._on_stderr, window),
+        }
+        self._notes = Reader(notes, self._on_notes)
+        self._pmi = Reader(pmi, lambda data: on_pmi(rank, data))
+
+    def answer(self, data: bytes) -> None:
+        """A PMI client waits for each reply, so there is room for it unless the rank has gone."""
+        with contextlib.suppress(OSError):
+            os.write(self._pmi.fd, data)
+
+    def drain_output(self) -> None:
+        for reader in self.outputs.values():
+            reader.drain()
+
+    def drain(self) -> None:
+        self._notes.drain()
+        self._pmi.drain()
+        self.drain_output()
+
+    def abort_code(self) -> int | None:
+        found = _ABORT_LINE.search(self._last_words)
+        return int(found[1]) if found else None
+
+    def _on_stderr(self, data: bytes) -> None:
+        self._last_words = (self._last_words + data[-1024:])[-1024:]
+        self._send(Output(self._rank, STDERR, data))
+
+    def _on_notes(self, data: bytes) -> None:
+        self._notes_buffer += data
+        try:
+            for note in wire.unpack(self._notes_buffer):
+                match note:
+                    case ("finalized",):
+                        self.finalized = True
+                    case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
+                        self.drain_output()
+                        self._send(Failing(self._rank, how, status, printable(detail), traceback, finalized))
+        except (EOFError, ValueError, TypeError):  # a program wrote to a descriptor that is not its own
+            self._notes_buffer.clear()
+        if len(self._notes_buffer) > _MAX_NOTE:
+            self._notes_buffer.clear()
+
+
+def _socket_pair() -> tuple[int, int]:
+    ours, theirs = socket.socketpair()
+    return ours.detach(), theirs.detach()

@@ -1,0 +1,249 @@
+"""The shepherd: owns one job on one node, and joins the coordinator's stream to the keeper and the ranks."""
+
+import asyncio
+import os
+import resource
+import signal
+from collections.abc import Iterable
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.ranges import counted
+from mpj.daemon import pmi
+from mpj.daemon.keeper_link import KeeperLink
+from mpj.daemon.plan import Plan
+from mpj.daemon.rank_link import DESCRIPTORS, Feeder, RankLink, Reader
+from mpj.net.stream import Stream
+from mpj.rank import linux, sweep
+
+_STARTS_AHEAD = 16  # how many ranks the keeper may have yet to start
+_SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
+
+
+class Shepherd:
+    def __init__(self, plan: Plan, stream: Stream, lifeline: int, keeper: KeeperLink | None) -> None:
+        """`keeper` is one that was started ahead."""
+        self._plan = plan
+        self._stream = stream
+        self._lifeline = lifeline
+        self._keeper = keeper
+        self._loop = asyncio.get_running_loop()
+        self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
+        self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
+        self._keeper_ready: asyncio.Future[str | None] = self._loop.create_future()
+        self._keeper_said = b""
+        universe = plan.spec.universe or len(plan.node_of_rank)
+        self._pmi = pmi.PmiServer(plan.kvs_name, plan.node_of_rank, plan.start.node, plan.appnums, universe)
+        self._ranks: dict[int, RankLink] = {}
+        self._unstarted = list(reversed(range(len(plan.ranks))))
+        self._feeder: Feeder | None = None
+        self._finishing = False
+        self._oom_kills = linux.oom_kills()
+
+    async def run(self) -> None:
+        for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            why = m.Refused(f"the shepherd was sent {signum.name}", BROKEN)
+            self._loop.add_signal_handler(signum, self._end, why)
+        self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
+        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())]
+        for task in tasks:
+            task.add_done_callback(lambda task: task.cancelled() or self._fail(task.exception()))
+        last_word = await self._over
+        for task in tasks:
+            task.cancel()
+        if self._keeper:
+            self._loop.remove_reader(self._keeper.socket)
+        if isinstance(last_word, m.Refused):
+            self._stream.send(last_word)
+        sweep.end_job(_reap, self._plan.scratch, self._plan.kvs_name)
+        for link in self._ranks.values():
+            link.drain_output()
+        self._stream.send(m.Done())
+        await self._stream.close()
+
+    def _end(self, last_word: m.Message | None = None) -> None:
+        if not self._over.done():
+            self._over.set_result(last_word)
+
+    def _fail(self, error: BaseException | None) -> None:
+        if isinstance(error, Refusal):
+            self._end(m.Refused(error.message, error.status))
+        elif error:
+            what = f"{error.filename}: {reason(error)}" if getattr(error, "filename", 0) else repr(error)  # type: ignore[attr-defined]
+            self._fail(Refusal(f"the shepherd failed: {what}", BROKEN))
+
+    # Before any rank starts
+
+    async def _prepare(self) -> None:
+        plan = self._plan
+        if plan.spec.parcels:
+            from mpj.daemon import code
+
+            await code.install(plan, self._stream.send, self._chunks)
+        ready = self._start_keeper(self._keeper or KeeperLink(plan, self._lifeline))
+        if plan.spec.parcels:
+            await code.check(plan)
+        if (how := await ready) is None:
+            # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
+            how = await self._start_keeper(KeeperLink(plan, self._lifeline, watch_python=False))
+        _raise_descriptor_limit(len(plan.ranks))
+        os.mkdir(plan.scratch, 0o700)
+        with open(plan.conf, "w", encoding="utf-8") as conf:
+            conf.write(plan.start.placement.as_conf())
+        self._stream.send(m.Ready(how or ""))
+
+    def _start_keeper(self, keeper: KeeperLink) -> "asyncio.Future[str | None]":
+        self._keeper = keeper
+        self._keeper_ready = self._loop.create_future()
+        self._keeper_said = b""
+        self._keeper_output = Reader(keeper.output, self._on_keeper_output)
+        self._loop.add_reader(keeper.socket, self._hear_keeper, keeper)
+        return self._keeper_ready
+
+    # The coordinator's orders
+
+    async def _listen(self) -> None:
+        while message := await self._stream.receive():
+            match message:
+                case m.Chunk(data):
+                    self._chunks.put_nowait(data)
+                case m.Go():
+                    for _ in range(_STARTS_AHEAD):
+                        self._start_next()
+                case m.Signal(name):
+                    self._signal(signal.Signals[name])
+                case m.Finish():
+                    self._finishing = True
+                    self._tell_keeper("finish")
+                case m.Credit(rank, stream, count) if rank in self._ranks:
+                    self._ranks[rank].outputs[stream].allow(count)
+                case m.Input(data) if self._feeder:
+                    self._feeder.feed(data)
+                case m.Values(pairs):
+                    self._pmi.learn(pairs)
+                case m.BarrierOut(name):
+                    self._act(self._pmi.barrier_out(name))
+                case m.NameAnswer():
+                    self._act(self._pmi.name_answer(message))
+        self._end()
+
+    def _signal(self, signum: signal.Signals) -> None:
+        if signum in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+            if not self._ranks:
+                self._end()
+                return
+            while self._unstarted:
+                self._stream.send(m.Exited(self._plan.ranks[self._unstarted.pop()], -signum, "unused", 0, False))
+        self._tell_keeper("signal", int(signum))
+
+    def _start_next(self) -> None:
+        if not self._unstarted:
+            return
+        plan, local_rank = self._plan, self._unstarted.pop()
+        rank = plan.ranks[local_rank]
+        link = self._ranks[rank] = RankLink(rank, plan.start.window, self._stream.send, self._on_pmi)
+        if rank != plan.spec.stdin_rank:
+            stdin = os.open(os.devnull, os.O_RDONLY)
+        elif plan.start.shares_stdin:
+            stdin = os.dup(0)
+            _close_stdin()
+        else:
+            stdin, ours = os.pipe()
+            self._feeder = Feeder(ours, self._stream.send)
+        fds = [stdin, *link.far_ends]
+        details = plan.appnums[rank], plan.rank_env(local_rank), plan.cpus[local_rank], plan.leading_args(rank)
+        self._tell_keeper("start", rank, *details, fds=fds)
+        for fd in fds:
+            os.close(fd)
+
+    # The keeper's news
+
+    def _tell_keeper(self, *message: object, fds: list[int] | None = None) -> None:
+        if self._keeper:
+            self._keeper.send(*message, fds=fds)
+
+    def _hear_keeper(self, keeper: KeeperLink) -> None:
+        news = keeper.receive()
+        if news is None:
+            self._loop.remove_reader(keeper.socket)
+            self._keeper_gone(keeper)
+        for message in news or ():
+            match message:
+                case ("ready", how):
+                    self._keeper_output.drain()
+                    if self._keeper_said:
+                        self._stream.send(m.Output(self._plan.ranks[0], m.STDERR, self._keeper_said))
+                    self._keeper_ready.set_result(how)
+                case ("started", _):
+                    self._start_next()
+                case ("unborn", rank, why):
+                    raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
+                case ("exited", rank, code, peak_memory):
+                    self._rank_exited(rank, code, peak_memory)
+
+    def _on_keeper_output(self, data: bytes) -> None:
+        self._keeper_said = (self._keeper_said + data)[-(64 << 10) :]
+
+    def _keeper_gone(self, keeper: KeeperLink) -> None:
+        if self._finishing:
+            os.waitpid(keeper.pid, 0)
+            self._end()
+            return
+        code = os.waitstatus_to_exitcode(os.waitpid(keeper.pid, 0)[1])
+        if code > 0 and keeper.is_users_python and not self._keeper_ready.done():
+            self._keeper_ready.set_result(None)
+            return
+        self._keeper_output.drain()
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "was stopped"
+        if code > 0:
+            how = "failed: " + "".join(self._keeper_said.decode(errors="replace").splitlines()[-1:])
+        raise Refusal(f"the keeper, the ranks' parent process, {how}", BROKEN)
+
+    # The ranks' doings
+
+    def _on_pmi(self, rank: int, data: bytes) -> None:
+        self._act(self._pmi.receive(rank, data))
+
+    def _act(self, actions: Iterable[pmi.Action]) -> None:
+        for action in actions:
+            if isinstance(action, pmi.Reply):
+                self._ranks[action.rank].answer(action.data)
+                continue
+            if isinstance(action, m.Failing):
+                self._ranks[action.rank].drain_output()
+            self._stream.send(action)
+
+    def _rank_exited(self, rank: int, code: int, peak_memory: int) -> None:
+        link = self._ranks[rank]
+        link.drain()
+        state = "finalized" if link.finalized else self._pmi.states[rank]
+        if state == "initialized" and (abort_code := link.abort_code()) is not None:
+            self._stream.send(pmi.aborted(rank, abort_code))
+        out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
+        self._stream.send(m.Exited(rank, code, state, peak_memory, out_of_memory))
+        self._act(self._pmi.rank_ended(rank))
+
+
+def _reap() -> bool:
+    """True while any child is left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _close_stdin() -> None:
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    os.close(null)
+
+
+def _raise_descriptor_limit(ranks: int) -> None:
+    """The keeper is already running, so the ranks keep the original limit."""
+    needed = ranks * DESCRIPTORS + min(_SPARE_DESCRIPTORS, 32 + ranks * DESCRIPTORS)
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > hard:
+        raise Refusal(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

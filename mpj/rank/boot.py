@@ -1,0 +1,23 @@
+"""The script that a user's interpreter is given: `boot.py keeper FD`, or `boot.py KIND TARGET [ARG...]`.
+
+It loads this folder as the package `_mpj_rank`, so `mpj` need not be installed and sys.path stays the user's.
+"""
+
+import os
+import sys
+
+if sys.version_info < (3, 8):  # noqa: UP036
+    sys.exit("mpjrun needs Python 3.8 or later to run this program")
+
+folder = os.path.dirname(__file__)
+if sys.path and sys.path[0] == os.path.realpath(folder):
+    del sys.path[0]
+package = sys.modules["_mpj_rank"] = type(sys)("_mpj_rank")
+package.__path__ = [folder]
+
+if sys.argv[1] == "keeper":
+    # Only a forked rank comes back from this call.
+    program = __import__("_mpj_rank.keeper").keeper.serve(int(sys.argv[2]))
+else:
+    program = sys.argv[1:]
+__import__("_mpj_rank.entry").entry.run(*program)

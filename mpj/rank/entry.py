@@ -1,0 +1,101 @@
+"""Running a Python program in this interpreter as `python` itself would.
+
+The kinds of program are `script`, `module`, `code` (-c), `function` (pkg.mod:func) and `console` (a
+wheel's entry point: a function that does not look in the working folder).
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+
+from . import failure
+
+_boot = sys.modules["__main__"]  # its frames are still running, so its globals must live
+
+
+def first_folder(kind: str, target: str) -> str | None:
+    """What Python puts at the front of sys.path for this program."""
+    if kind == "script" and _is_application(target):
+        return os.path.abspath(target)
+    if kind == "console" or sys.flags.isolated or getattr(sys.flags, "safe_path", False):
+        return None
+    if kind == "script":
+        return os.path.dirname(os.path.realpath(target))
+    return "" if kind == "code" else os.getcwd()
+
+
+def run(kind: str, target: str, *args: str) -> None:
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    sys.argv = [{"module": "-m", "code": "-c"}.get(kind, target), *args]
+    if (folder := first_folder(kind, target)) is not None:
+        sys.path.insert(0, folder)
+    failure.watch()
+    try:
+        if kind == "module":
+            _run_module(target, set_argv=True)
+        elif kind == "code":
+            exec(compile(target, "<string>", "exec", dont_inherit=True), vars(main))
+        elif kind != "script":
+            sys.exit(_call(target))
+        elif _is_application(target):
+            _run_module("__main__", set_argv=False)
+        else:
+            _run_file(target, vars(main))
+    except SystemExit as stop:
+        failure.exiting(stop)
+        raise
+    except BaseException as error:
+        failure.raised(error, sys.excepthook)
+        # Python's own ending for an uncaught exception follows, without a second traceback.
+        sys.excepthook = lambda *_: None
+        raise
+
+
+def _is_application(path: str) -> bool:
+    """Whether this is a folder or zip file, which Python runs through its `__main__.py`."""
+    if not os.path.isfile(path):
+        return os.path.isdir(path)
+    try:
+        return not path.endswith(".py") and bool(__import__("zipimport").zipimporter(path))
+    except ImportError:
+        return False
+
+
+def _run_module(name: str, set_argv: bool) -> None:
+    import runpy
+
+    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]  # what `python -m` calls
+
+
+def _run_file(path: str, namespace: dict[str, object]) -> None:
+    machinery = sys.modules["_frozen_importlib_external"]
+    path = os.path.join(os.getcwd(), path)
+    compiled = path.endswith(".pyc")
+    loader = (machinery.SourcelessFileLoader if compiled else machinery.SourceFileLoader)("__main__", path)
+    namespace.update(__file__=path, __cached__=None, __loader__=loader)
+    code = loader.get_code("__main__") if compiled else loader.source_to_code(loader.get_data(path), path)
+    exec(code, namespace)
+
+
+def _call(target: str) -> object:
+    module, _, attributes = target.partition(":")
+    __import__(module)
+    function = sys.modules[module]
+    for name in attributes.split("."):
+        function = getattr(function, name)
+    return function(sys.argv[1:]) if _needs_argument(function) else function()  # type: ignore[operator]
+
+
+def _needs_argument(function: object) -> bool:
+    import inspect
+
+    try:
+        inspect.signature(function).bind()  # type: ignore[arg-type]
+    except ValueError:  # written in C, with no signature
+        return False
+    except TypeError:
+        return callable(function)
+    return False

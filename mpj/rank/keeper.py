@@ -1,0 +1,169 @@
+"""The keeper: the parent of a job's ranks on one node, and the fork server of its Python ranks.
+
+It starts and signals ranks as the shepherd says, and reports how they end. If the shepherd goes, it ends
+the job alone.
+"""
+
+from __future__ import annotations
+
+import _socket
+import marshal
+import os
+import select
+import signal
+
+from . import birth, linux, sweep, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_HANDLED = (signal.SIGCHLD, signal.SIGTERM)
+_FD_SIZE = 4
+_MAX_FDS = 8
+
+
+def serve(fd: int) -> list[str]:
+    """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run."""
+    linux.adopt_orphans()
+    linux.signal_when_orphaned(signal.SIGTERM)
+    keeper = _Keeper(fd)
+    try:
+        program = keeper.run()
+    except (EOFError, ConnectionError):
+        program = None
+    if program is None:
+        keeper.clean_up()
+        os._exit(0)
+    return program
+
+
+class _Keeper:
+    def __init__(self, fd: int) -> None:
+        self._socket = _socket.socket(fileno=fd)
+        os.set_inheritable(fd, False)
+        self._private: list[int] = []
+        self._commands: dict[int, wire.Command] = {}
+        self._ranks: dict[int, tuple[int, wire.Command]] = {}
+        self._scratch = self._kvs_name = ""
+
+    def run(self) -> list[str] | None:
+        (_, commands, preload, self._scratch, self._kvs_name), self._private = self._receive()
+        self._commands = {section: wire.Command(**fields) for section, fields in commands.items()}
+        how = birth.prepare(list(self._commands.values()), preload)
+
+        woken, wake = os.pipe()
+        self._private += [woken, wake]
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for signum in _HANDLED:
+            signal.signal(signum, lambda *_: None)
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        poller.register(woken, select.POLLIN)
+        self._say("ready", how)
+
+        finishing = False
+        while self._reap() or not finishing:
+            for ready, _ in poller.poll():
+                if ready == woken:
+                    if signal.SIGTERM in os.read(woken, 4096):
+                        return None
+                    continue
+                (verb, *details), fds = self._receive()
+                if verb == "signal":
+                    self._signal(*details)
+                elif verb == "finish":
+                    finishing = True
+                elif program := self._start(fds, *details):
+                    return program
+        return None
+
+    def clean_up(self) -> None:
+        self._ranks.clear()
+        sweep.end_job(self._reap, self._scratch, self._kvs_name)
+
+    def _receive(self) -> tuple[Any, list[int]]:
+        flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
+        head, extras, _, _ = self._socket.recvmsg(4, _socket.CMSG_SPACE(_MAX_FDS * _FD_SIZE), flags)
+        size = int.from_bytes(head, "big")
+        body = b""
+        while len(body) < size and (more := self._socket.recv(size - len(body))):
+            body += more
+        return marshal.loads(body), [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
+
+    def _say(self, *message: object) -> None:
+        try:
+            wire.send(self._socket.fileno(), *message)
+        except ConnectionError:
+            return  # the next read finds that the shepherd has gone
+
+    def _start(
+        self, fds: list[int], rank: int, section: int, env: dict[str, str], cpus: list[int], args: list[str]
+    ) -> list[str] | None:
+        command = self._commands[section]
+        # A signal must not find the child with the keeper's handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_HANDLED, signal.SIGINT))
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._say("unborn", rank, error.strerror)
+        else:
+            if pid == 0:
+                self._abdicate()
+                command.put_first(args)
+                return birth.become_rank(command, fds, env, cpus, mask)
+            self._ranks[pid] = rank, command
+            _make_group(pid)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for fd in fds:
+            os.close(fd)
+        self._say("started", rank)
+        return None
+
+    def _abdicate(self) -> None:
+        _make_group(0)
+        signal.set_wakeup_fd(-1)
+        for signum in _HANDLED:
+            signal.signal(signum, signal.SIG_DFL)
+        self._socket.close()
+        for fd in self._private:
+            os.close(fd)
+
+    def _signal(self, signum: int) -> None:
+        if signum == signal.SIGKILL:
+            sweep.kill(self._reap)
+        elif signum == signal.SIGTERM:
+            sweep.terminate()
+        elif signum in (signal.SIGSTOP, signal.SIGCONT):
+            for process in linux.descendants():
+                process.send(signum)
+        else:
+            for pid, (_, command) in self._ranks.items():
+                # A user's signal would kill a Python rank's workers, but a wrapper's program needs it.
+                alone = command.program and signum != signal.SIGINT
+                try:
+                    os.kill(pid if alone or os.getpgid(pid) != pid else -pid, signum)
+                except OSError:
+                    continue
+
+    def _reap(self) -> bool:
+        """Report the ranks that have ended. True while any child is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid in self._ranks:
+                code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                self._say("exited", self._ranks.pop(pid)[0], code, usage.ru_maxrss * 1024)
+
+
+def _make_group(pid: int) -> None:
+    """Parent and child both do this, so it is done whichever runs first."""
+    try:
+        os.setpgid(pid, 0)
+    except OSError:
+        return

@@ -1,0 +1,133 @@
+"""Every call and file that only Linux has: prctl, pidfd, /proc, /sys, cgroups and CPU affinity."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+
+SHARED_MEMORY = "/dev/shm"
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_SEND_SIGNAL = 424  # conda's Python is built without signal.pidfd_send_signal
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _read(path: str) -> str:
+    """The file's text, or none if it, or the process that it describes, has gone."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def _list(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _prctl(option: int, value: int) -> None:
+    _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent ends."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def signal_when_orphaned(signum: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signum)
+
+
+class Process:
+    """A process as it was when seen. Its start time tells it from a later one with the same pid."""
+
+    def __init__(self, pid: int) -> None:
+        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split() or ["X"] + ["0"] * 19
+        self.pid = pid
+        self.state = fields[0]
+        self.parent = int(fields[1])
+        self.started = int(fields[19])
+
+    def runs(self) -> bool:
+        now = Process(self.pid)
+        return now.started == self.started and now.state not in "TtZX"
+
+    def send(self, signum: int) -> None:
+        try:
+            pidfd = os.open(f"/proc/{self.pid}", os.O_RDONLY)
+            try:
+                if Process(self.pid).started == self.started:
+                    failed = _libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, int(signum), None, 0)
+                    if failed and ctypes.get_errno() != errno.ESRCH:  # before Linux 5.1, or under seccomp
+                        os.kill(self.pid, signum)
+            finally:
+                os.close(pidfd)
+        except OSError:
+            pass
+
+    def files(self) -> set[str]:
+        """The paths that it has open or mapped."""
+        paths = {line[line.find("/") :] for line in _read(f"/proc/{self.pid}/maps").splitlines()}
+        for fd in _list(f"/proc/{self.pid}/fd"):
+            try:
+                paths.add(os.readlink(f"/proc/{self.pid}/fd/{fd}"))
+            except OSError:
+                continue
+        return paths
+
+
+def descendants() -> list[Process]:
+    """Every process below this one, parents first."""
+    children: dict[int, list[Process]] = {}
+    for name in filter(str.isdigit, _list("/proc")):
+        process = Process(int(name))
+        children.setdefault(process.parent, []).append(process)
+    found = children.pop(os.getpid(), [])
+    for process in found:
+        found.extend(children.pop(process.pid, []))
+    return found
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for want of memory."""
+    return int(_read("/proc/vmstat").partition("\noom_kill ")[2].partition("\n")[0] or 0)
+
+
+def allowed_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def bind(cpus: list[int]) -> None:
+    os.sched_setaffinity(0, cpus)
+
+
+def cpu_domain(cpu: int, level: str) -> str:
+    """A label that the CPUs of one hwthread, core, socket or numa node have in common."""
+    folder = f"/sys/devices/system/cpu/cpu{cpu}"
+    if level == "numa":
+        return "".join(name for name in _list(folder) if name.startswith("node"))
+    if level == "socket":
+        return _read(f"{folder}/topology/physical_package_id")
+    return (level == "core" and _read(f"{folder}/topology/thread_siblings_list")) or str(cpu)
+
+
+def usable_cores() -> int:
+    """The CPUs that this process may run on, or fewer if a cgroup's quota is worth fewer."""
+    cores = len(allowed_cpus())
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        parts = group.rstrip("/").split("/")
+        for depth in range(1, len(parts) + 1):
+            folder = f"/sys/fs/cgroup/{controllers}" + "/".join(parts[:depth])
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            quota = " ".join(_read(f"{folder}/{name}") for name in names).split()
+            if len(quota) == 2 and quota[0].isdigit():
+                cores = min(cores, int(quota[0]) // int(quota[1]))
+    return max(cores, 1)

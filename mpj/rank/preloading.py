@@ -1,0 +1,96 @@
+"""Importing once, in the keeper, what every forked rank would import."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from . import entry, scan
+
+_OUR_IMPORTS = [name for name in sys.modules if name.isalpha() and name != "sitecustomize"]
+
+
+class Doubt(Exception):
+    """A forked rank might not behave as a fresh one."""
+
+
+class _StartsMpi(BaseException):
+    pass
+
+
+class _KeepMpiOut:
+    """MPI_Init must come after the fork, but a parallel build of some packages calls it on import."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == scan.MPI:
+            raise _StartsMpi
+
+
+class _Searching:
+    """Puts a program's own folder first on sys.path for a while."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+
+    def __enter__(self) -> None:
+        if self._folder is not None:
+            sys.path.insert(0, self._folder)
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder in sys.path:
+            sys.path.remove(self._folder)
+
+
+def preload(programs: list[list[str]], named: list[str]) -> list[str]:
+    """Import the `named` modules and the leading imports that all `programs` share. Returns their names."""
+    found = []
+    for kind, target, *_ in programs:
+        with _Searching(entry.first_folder(kind, target)):
+            _check_unhidden()
+            found.append(scan.leading_imports(kind, target))
+    shared = [item for item in found[0] if all(item in others for others in found)]
+    gc.disable()
+    with _Searching(entry.first_folder(*programs[0][:2])):
+        loaded = [_load(name, names) for name, names in [(name, ()) for name in named] + shared]
+    threading = sys.modules.get("threading")
+    if threading and threading.active_count() > 1:
+        raise Doubt("a preloaded module started a thread")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A collection in a rank would touch, and so copy, every page of shared objects.
+    gc.freeze()
+    gc.enable()
+    return list(dict.fromkeys(filter(None, loaded)))
+
+
+def _check_unhidden() -> None:
+    """A fresh interpreter would import the user's `select.py`, where the keeper has Python's."""
+    for name in _OUR_IMPORTS:
+        spec = scan.find(name)
+        if spec and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
+            raise Doubt(f"{spec.origin} hides a standard module")
+
+
+def _load(name: str, names: tuple[str, ...]) -> str | None:
+    if name == scan.MPI:
+        return _load_mpi_library()
+    sys.meta_path.insert(0, _KeepMpiOut)  # type: ignore[arg-type]
+    try:
+        __import__(name, fromlist=names)
+    except _StartsMpi:
+        raise Doubt(f"importing {name} starts MPI") from None
+    except BaseException as error:
+        raise Doubt(f"importing {name} raised {type(error).__name__}") from None
+    finally:
+        sys.meta_path.remove(_KeepMpiOut)  # type: ignore[arg-type]
+    return name
+
+
+def _load_mpi_library() -> str | None:
+    """To find its extension, mpi4py loads the MPI library: the slowest step of a start, and safe to share."""
+    try:
+        scan.find(scan.MPI, __import__("mpi4py").__path__)
+    except Exception:
+        return None  # each rank will meet the same error, and report it
+    return "the MPI library"

@@ -1,0 +1,24 @@
+"""Installs the failure hook in a Python that a wrapper starts, then makes way for the user's sitecustomize.
+
+Any Python that the wrapper runs reads this file, so it keeps to syntax that all of them know.
+"""
+
+import os
+import sys
+
+here = os.path.dirname(os.path.abspath(__file__))
+sys.path[:] = [folder for folder in sys.path if folder != here]
+
+if sys.version_info >= (3, 8):  # noqa: UP036
+    package = sys.modules["_mpj_rank"] = type(sys)("_mpj_rank")
+    package.__path__ = [os.path.dirname(here)]
+
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+        __import__("_mpj_rank.failure").failure.watch_behind_wrapper()

@@ -1,0 +1,112 @@
+"""Ending every process of a job and removing what they leave.
+
+The keeper and the shepherd both adopt orphans, so either finds the whole job below itself if the other dies.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from . import linux
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+# MPI libraries remove these files themselves, unless they are killed first. Most of the names are random,
+# so a file is known to be the job's only while one of the job's processes holds it.
+_SEGMENTS = ("mpich_shar_tmp", "mpich_shm_", "mpich_vci_", "ucx_shm_posix_", "sm_segment.", "vader_segment.")
+_SEGMENT_FOLDERS = (linux.SHARED_MEMORY, "/tmp")
+_MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a new name
+
+
+def terminate() -> None:
+    processes = _freeze()
+    for process in processes:
+        process.send(signal.SIGTERM)
+    for process in reversed(processes):
+        process.send(signal.SIGCONT)
+
+
+def kill(reap: Callable[[], bool]) -> None:
+    """Kill until `reap` says that no child is left, or a process proves unkillable."""
+    processes = _freeze()
+    # multiprocessing's tracker removes its segments when the rank's end closes its pipe. Give it a moment.
+    for process in processes:
+        process.send(signal.SIGKILL if process.parent == os.getpid() else signal.SIGCONT)
+    gone = _wait(lambda: not reap(), 0.2)
+    deadline = time.monotonic() + 5
+    while not gone and time.monotonic() < deadline:
+        for process in _freeze():
+            process.send(signal.SIGKILL)
+        gone = _wait(lambda: not reap(), 0.05)
+
+
+def end_job(reap: Callable[[], bool], scratch: str, kvs_name: str) -> None:
+    """Leave nothing, without anybody's help."""
+    if reap():
+        terminate()
+        if not _wait(lambda: not reap(), 1):
+            kill(reap)
+    _remove_named_segments(kvs_name)
+    _remove_tree(scratch)
+
+
+def _freeze() -> list[linux.Process]:
+    """Stop every descendant, so that none makes a segment unseen, and remove the segments that they hold."""
+    processes = linux.descendants()
+    for process in processes:
+        process.send(signal.SIGSTOP)
+    _wait(lambda: not any(process.runs() for process in processes), 0.5)
+    for process in processes:
+        for path in process.files():
+            folder, name = os.path.split(path)
+            if folder in _SEGMENT_FOLDERS and name.startswith(_SEGMENTS):
+                _remove(path)
+    return processes
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    # Linux has no event for a stop or an end of a process that is not our child.
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return met
+
+
+def _remove_named_segments(kvs_name: str) -> None:
+    """MPICH names its main segments after the FNV-1a hash of `<KVS name>-<count of MPI_Init calls>`."""
+    present = _mpich_segments()
+    for count in range(1, _MAX_INITS + 1) if present else ():
+        world = 2166136261
+        for byte in f"{kvs_name}-{count}".encode():
+            world = (world ^ byte) * 16777619 & 0xFFFFFFFF
+        for name in present:
+            if name.split("_")[2] == f"{world:x}":
+                _remove(f"{linux.SHARED_MEMORY}/{name}")
+
+
+def _mpich_segments() -> list[str]:
+    try:
+        return [name for name in os.listdir(linux.SHARED_MEMORY) if name.startswith(_SEGMENTS[1:3])]
+    except OSError:
+        return []
+
+
+def _remove_tree(folder: str) -> None:
+    # Not shutil: by now the keeper's sys.path starts with the user's folder.
+    for parent, folders, files in os.walk(folder, topdown=False):
+        for name in files + folders:
+            _remove(os.path.join(parent, name))
+    _remove(folder)
+
+
+def _remove(path: str) -> None:
+    for remove in (os.unlink, os.rmdir):
+        try:
+            return remove(path)
+        except OSError:
+            continue
+    return None

@@ -1,0 +1,91 @@
+"""What the keeper and the ranks say to the shepherd, and hear from it.
+
+A message is a tuple whose first item names it, marshalled behind a 4-byte length. marshal needs no import,
+is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
+
+    to the keeper     job commands preload scratch kvs_name   (with descriptors to hold until it exits)
+                      start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
+                      signal number
+                      finish
+    from the keeper   ready how
+                      started rank
+                      unborn rank reason
+                      exited rank code peak_memory
+    from a rank       failing how status detail traceback finalized
+                      finalized
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
+
+
+class Command:
+    """How to start the ranks of one section."""
+
+    def __init__(
+        self,
+        executable: str,
+        argv: list[str],
+        env: dict[str, str],
+        wdir: str,
+        program: list[str] | None = None,
+        fork: bool = False,
+        arg_count: int = 0,
+    ) -> None:
+        self.executable = executable
+        self.argv = argv
+        self.env = env
+        self.wdir = wdir
+        self.program = program or []  # for Python: the kind of entry point, its target and its arguments
+        self.fork = fork  # the keeper's own interpreter, options, variables and folder suit it
+        self.arg_count = arg_count  # how many of the last words of both lists are the program's arguments
+
+    def put_first(self, args: list[str]) -> None:
+        for words in filter(None, (self.argv, self.program)):
+            first = len(words) - self.arg_count
+            words[first:first] = args
+
+
+def pack(*message: object) -> bytes:
+    body = marshal.dumps(message, 4)  # type: ignore[arg-type, unused-ignore]
+    return len(body).to_bytes(4, "big") + body
+
+
+def unpack(buffer: bytearray) -> Iterator[Any]:
+    """Remove and yield the whole messages at the front of `buffer`."""
+    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
+        body = bytes(buffer[4:end])
+        del buffer[:end]
+        yield marshal.loads(body)
+
+
+def send(fd: int, *message: object) -> None:
+    data = memoryview(pack(*message))
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def identify(*fds: int) -> str:
+    """The value of NOTES."""
+    return ",".join(f"{fd}:{os.fstat(fd).st_ino}" for fd in fds)
+
+
+def still_ours(notes: str) -> list[int]:
+    """The descriptors in NOTES that no program or wrapper has closed, redirected or reused."""
+    ours = []
+    for pair in filter(None, notes.split(",")):
+        fd, inode = map(int, pair.split(":"))
+        try:
+            if os.fstat(fd).st_ino == inode:
+                ours.append(fd)
+        except OSError:
+            pass
+    return ours
