@@ -6,6 +6,7 @@ from functools import cached_property
 
 from mpj.core.errors import Refusal
 from mpj.core.messages import Start
+from mpj.core.spec import Parcel
 from mpj.daemon import binding, environment, programs
 from mpj.rank import linux
 from mpj.rank.wire import Command
@@ -40,10 +41,12 @@ class Plan:
             found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
         return found
 
-    def folders(self, number: int) -> list[str]:
-        """Where a section's wheels are unpacked."""
-        wheels = [self.spec.sections[number].wheel, *self.spec.wheels]
-        return [self.code_folders[wheel.digest] for wheel in wheels if wheel]
+    @property
+    def parcels(self) -> list[Parcel]:
+        return list({wheel.digest: wheel for number in self.sections for wheel in self.wheels(number)}.values())
+
+    def wheels(self, number: int) -> list[Parcel]:
+        return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
 
     def env(self, number: int) -> dict[str, str]:
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
@@ -51,7 +54,8 @@ class Plan:
             share = max(linux.usable_cores() // len(self.ranks), 1)
             threads = min(threads or share, share)
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
-        return environment.for_section(self.spec, self.spec.sections[number], self.folders(number), threads) | {
+        folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
+        return environment.for_section(self.spec, self.spec.sections[number], folders, threads) | {
             "MPJ_SIZE": size,
             "MPJ_LOCAL_SIZE": local_size,
             "MPJ_JOB_ID": self.start.job_id,

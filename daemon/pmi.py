@@ -30,9 +30,7 @@ class _Barrier:
 
 
 class PmiServer:
-    def __init__(
-        self, kvs_name: str, node_of_rank: list[int], node: int, appnums: list[int], universe: int
-    ) -> None:
+    def __init__(self, kvs_name: str, node_of_rank: list[int], node: int, appnums: list[int], universe: int) -> None:
         self._kvs_name = kvs_name
         self._size = len(node_of_rank)
         self._appnums = appnums
@@ -149,7 +147,7 @@ class PmiServer:
             barrier.announced = True
             yield from messages.in_batches(self._unshared)
             self._unshared = []
-            yield BarrierIn(name, barrier.members)
+            yield BarrierIn(name, barrier.members, complete=not barrier.missing)
 
 
 def aborted(rank: int, code: int) -> Failing:

@@ -47,7 +47,7 @@ class Shepherd:
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
         tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())]
         for task in tasks:
-            task.add_done_callback(lambda task: task.cancelled() or self._fail(task.exception()))
+            task.add_done_callback(lambda task: self._fail(None if task.cancelled() else task.exception()))
         last_word = await self._over
         for task in tasks:
             task.cancel()
@@ -56,6 +56,7 @@ class Shepherd:
         if isinstance(last_word, m.Refused):
             self._stream.send(last_word)
         sweep.end_job(_reap, self._plan.scratch, self._plan.kvs_name)
+        await asyncio.wait(tasks)
         for link in self._ranks.values():
             link.drain_output()
         self._stream.send(m.Done())
@@ -76,12 +77,12 @@ class Shepherd:
 
     async def _prepare(self) -> None:
         plan = self._plan
-        if plan.spec.parcels:
+        if plan.parcels:
             from mpj.daemon import code
 
             await code.install(plan, self._stream.send, self._chunks)
         ready = self._start_keeper(self._keeper or KeeperLink(plan, self._lifeline))
-        if plan.spec.parcels:
+        if plan.parcels:
             await code.check(plan)
         if (how := await ready) is None:
             # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
@@ -151,7 +152,12 @@ class Shepherd:
             stdin, ours = os.pipe()
             self._feeder = Feeder(ours, self._stream.send)
         fds = [stdin, *link.far_ends]
-        details = plan.appnums[rank], plan.rank_env(local_rank), plan.cpus[local_rank], plan.leading_args(rank)
+        details = (
+            plan.appnums[rank],
+            plan.rank_env(local_rank),
+            plan.cpus[local_rank],
+            plan.leading_args(rank),
+        )
         self._tell_keeper("start", rank, *details, fds=fds)
         for fd in fds:
             os.close(fd)

@@ -1,6 +1,7 @@
 """A shepherd process's first moments: it starts the keeper, and only then imports what it needs itself."""
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -44,7 +45,7 @@ def serve(sock: socket.socket) -> NoReturn:
     plan = Plan(_await_start(sock, decoder))
     os.umask(plan.spec.umask)
     keeper = None
-    if not plan.spec.parcels:
+    if not plan.parcels:
         with contextlib.suppress(Refusal):  # the shepherd meets it again, when it can report it
             keeper = KeeperLink(plan, sock.fileno())
 
@@ -54,6 +55,8 @@ def serve(sock: socket.socket) -> NoReturn:
     from mpj.net.stream import Stream
 
     async def main() -> NoReturn:
+        gc.freeze()
+        gc.enable()
         await Shepherd(plan, await Stream.over(sock, decoder), sock.fileno(), keeper).run()
         os._exit(0)
 
@@ -68,3 +71,10 @@ def _await_start(sock: socket.socket, decoder: Decoder) -> Start:
             if isinstance(message := decoder.next(), Start):
                 return message
     os._exit(BROKEN)
+
+
+def collect(pid: int) -> None:
+    """Wait for a forked shepherd whose stream has ended. If it was stopped, it must go on to clean up."""
+    with contextlib.suppress(ProcessLookupError, ChildProcessError):
+        os.kill(pid, signal.SIGCONT)
+        os.waitpid(pid, 0)

@@ -39,7 +39,7 @@ class Start(_Message, frozen=True):
 
 
 class Chunk(_Message, frozen=True):
-    """The next bytes of the parcel that the node asked for."""
+    """The answer to a Want."""
 
     data: bytes
 
@@ -84,7 +84,7 @@ class NameAnswer(_Message, frozen=True):
 
 
 class Want(_Message, frozen=True):
-    """Send the next chunks of this parcel."""
+    """Send these bytes of a parcel."""
 
     digest: str
     offset: int
@@ -109,14 +109,13 @@ class Output(_Message, frozen=True):
 
 
 class InputTaken(_Message, frozen=True):
-    """The last Input is in the rank's pipe."""
+    """The rank's pipe has room for an Input."""
 
 
 class BarrierIn(_Message, frozen=True):
-    """This node's members are all in a barrier, or one of them has ended and never will be."""
-
     name: str
     members: list[int] | None  # None is every rank
+    complete: bool  # this node's members are all in; if not, one of them has ended and never will be
 
 
 class NameRequest(_Message, frozen=True):

@@ -53,11 +53,6 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     def size(self) -> int:
         return sum(section.size for section in self.sections)
 
-    @property
-    def parcels(self) -> list[Parcel]:
-        programs = [section.wheel for section in self.sections if section.wheel]
-        return list({parcel.digest: parcel for parcel in programs + self.wheels}.values())
-
     def appnums(self) -> list[int]:
         """Each rank's section."""
         return [number for number, section in enumerate(self.sections) for _ in range(section.size)]

@@ -39,7 +39,7 @@ def run(kind: str, target: str, *args: str) -> None:
         elif kind == "code":
             exec(compile(target, "<string>", "exec", dont_inherit=True), vars(main))
         elif kind != "script":
-            sys.exit(_call(target))
+            raise SystemExit(_call(target))
         elif _is_application(target):
             _run_module("__main__", set_argv=False)
         else:

@@ -31,7 +31,7 @@ def watch() -> None:
     _pid, _notes = os.getpid(), os.environ.get(wire.NOTES, "")
     if 1 in wire.still_ours(_notes) and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    sys.meta_path.insert(0, _MpiImport())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _MpiImport())
 
 
 def watch_behind_wrapper() -> None:
@@ -60,9 +60,8 @@ def raised(error: BaseException, hook: Callable[..., object]) -> None:
     """Report an uncaught exception. The launcher prints the traceback, once for all ranks that share it."""
     _drop_our_frames(error)
     details = type(error), error, error.__traceback__
-    if advice := _install_advice(error):
-        if _report("unstartable", 1, advice, b""):
-            return
+    if (advice := _install_advice(error)) and _report("unstartable", 1, advice, b""):
+        return
     status = 130 if isinstance(error, KeyboardInterrupt) else 1
     stock = hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
     stderr_is_ours = sys.stderr is sys.__stderr__ and 2 in wire.still_ours(_notes)
@@ -135,7 +134,7 @@ class _MpiImport:
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         if name != _MPI:
             return None
-        others = [finder for finder in sys.meta_path if finder is not self]  # type: ignore[comparison-overlap]
+        others = [finder for finder in sys.meta_path if finder is not self]
         spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
         if spec and spec.loader:
             loader, execute = spec.loader, spec.loader.exec_module

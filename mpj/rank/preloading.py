@@ -75,7 +75,7 @@ def _check_unhidden() -> None:
 def _load(name: str, names: tuple[str, ...]) -> str | None:
     if name == scan.MPI:
         return _load_mpi_library()
-    sys.meta_path.insert(0, _KeepMpiOut)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _KeepMpiOut)
     try:
         __import__(name, fromlist=names)
     except _StartsMpi:
@@ -83,7 +83,7 @@ def _load(name: str, names: tuple[str, ...]) -> str | None:
     except BaseException as error:
         raise Doubt(f"importing {name} raised {type(error).__name__}") from None
     finally:
-        sys.meta_path.remove(_KeepMpiOut)  # type: ignore[arg-type]
+        sys.meta_path.remove(_KeepMpiOut)
     return name
 
 

@@ -1,0 +1,156 @@
+"""The state of a running job, with no I/O: news and the time in, orders for every node out.
+
+The first failure is the cause. Ranks that end after we have signalled them have not failed.
+"""
+
+import enum
+import signal
+from dataclasses import dataclass
+
+from mpj.core import messages as m
+from mpj.core.errors import TIME_LIMIT
+from mpj.core.spec import JobSpec
+
+SETTLE = 1.0  # after a failure, for the other ranks to end by themselves
+LINGER = 0.25  # after the last rank, for what the ranks started to end by itself
+GIVE_UP = 10.0  # after KILL, for the nodes to say that they are done
+
+
+class Phase(enum.IntEnum):
+    RUNNING = enum.auto()
+    SETTLING = enum.auto()
+    INTERRUPTED = enum.auto()
+    TERMINATING = enum.auto()
+    KILLING = enum.auto()
+    ABANDONED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: int
+    what: str  # for a rank, this follows its name: "raised KeyError"
+    rank: int | None = None
+    traceback: bytes = b""
+
+
+class Job:
+    def __init__(self, spec: JobSpec, now: float) -> None:
+        self._spec = spec
+        self.phase = Phase.RUNNING
+        self.started = False
+        self.deadline = now + spec.timeout if spec.timeout else None
+        self.running = set(range(spec.size))
+        self.exits: dict[int, m.Exited] = {}
+        self.failures: list[Failure] = []
+        self.stopped: set[int] = set()
+        self._failed: set[int] = set()
+        self._orders: list[m.Message] = []
+
+    @property
+    def status(self) -> int:
+        return self.failures[0].status if self.failures else 0
+
+    def take_orders(self) -> list[m.Message]:
+        orders, self._orders = self._orders, []
+        return orders
+
+    def start(self) -> None:
+        if self.phase is Phase.RUNNING:
+            self.started = True
+            self._orders.append(m.Go())
+
+    def rank_failing(self, news: m.Failing, now: float) -> None:
+        what = {
+            "raised": f"raised {news.detail}",
+            "exited": f"exited with status {news.status}",
+            "aborted": f"called MPI_Abort with code {news.detail}",
+            "unstartable": f"could not start: {news.detail}",
+            "garbled": f"broke the PMI protocol with {news.detail}",
+        }[news.how]
+        fatal = news.how in ("aborted", "garbled") or not (news.finalized or self._spec.keep_going)
+        self._rank_failed(Failure(news.status, what, news.rank, news.traceback), fatal, now)
+
+    def rank_exited(self, news: m.Exited, now: float) -> None:
+        self.exits[news.rank] = news
+        if failure := _failure_of(news):
+            self._rank_failed(failure, news.mpi != "finalized" and not self._spec.keep_going, now)
+        self.ranks_gone([news.rank], now)
+
+    def rank_missed_barrier(self, rank: int, now: float) -> None:
+        """The others can never go on, so this ends even a job that was to keep going."""
+        finalized = self.exits[rank].mpi == "finalized"
+        what = "exited with status 0 " + ("while" if finalized else "without calling MPI_Init, while")
+        self._rank_failed(Failure(1, f"{what} other ranks wait for it", rank), True, now)
+
+    def ranks_gone(self, ranks: list[int], now: float) -> None:
+        if not self.running:
+            return
+        self.running.difference_update(ranks)
+        if not self.running:
+            self._orders.append(m.Finish())
+            if self.phase < Phase.TERMINATING:
+                self.phase, self.deadline = max(self.phase, Phase.SETTLING), now + LINGER
+
+    def end(self, failure: Failure, now: float) -> None:
+        """End the job now, for a reason that is no rank's fault."""
+        self.failures.append(failure)
+        if self.phase < Phase.TERMINATING:
+            self._signal(Phase.TERMINATING, now)
+
+    def interrupt(self, signum: signal.Signals, now: float) -> None:
+        """The user wants the job ended. Ctrl-C on a job that is already being stopped skips the grace."""
+        stopping = self.phase >= Phase.INTERRUPTED
+        if not (stopping and self.failures):
+            self.failures.append(Failure(128 + signum, f"interrupted by {signum.name}"))
+        if signum is not signal.SIGINT:
+            phase = Phase.TERMINATING
+        else:
+            phase = Phase.KILLING if stopping else Phase.INTERRUPTED
+        if phase > self.phase:
+            self._signal(phase, now)
+
+    def tick(self, now: float) -> None:
+        if self.deadline is None or now < self.deadline:
+            return
+        if self.phase is Phase.RUNNING:
+            self.end(Failure(TIME_LIMIT, f"time limit of {self._spec.timeout:g} s reached"), now)
+        elif self.phase is Phase.KILLING:
+            self.phase, self.deadline = Phase.ABANDONED, None
+        elif self.phase is Phase.SETTLING or (self.phase is Phase.INTERRUPTED and not self.running):
+            self._signal(Phase.TERMINATING, now)
+        else:
+            self._signal(Phase.KILLING, now)
+
+    def _rank_failed(self, failure: Failure, fatal: bool, now: float) -> None:
+        if self.phase > Phase.SETTLING:
+            return
+        if failure.rank is not None and failure.rank not in self._failed:
+            self._failed.add(failure.rank)
+            self.failures.append(failure)
+        if fatal and self.phase is Phase.RUNNING:
+            self.phase, self.deadline = Phase.SETTLING, now + SETTLE
+
+    def _signal(self, phase: Phase, now: float) -> None:
+        name = {Phase.INTERRUPTED: "SIGINT", Phase.TERMINATING: "SIGTERM", Phase.KILLING: "SIGKILL"}[phase]
+        if self.started:
+            self.stopped |= self.running - self._failed
+        self.phase, self.deadline = phase, now + (GIVE_UP if phase is Phase.KILLING else self._spec.grace)
+        self._orders.append(m.Signal(name))
+
+
+def _failure_of(news: m.Exited) -> Failure | None:
+    if news.code > 0:
+        return Failure(news.code, f"exited with status {news.code}", news.rank)
+    if news.code == 0:
+        forgot = news.mpi == "initialized"
+        return Failure(1, "exited with status 0 without calling MPI_Finalize", news.rank) if forgot else None
+    what = f"was killed by {signal_name(-news.code)}"
+    if news.code in (-signal.SIGKILL, -signal.SIGTERM):
+        what += ", not by mpjrun"
+    if news.out_of_memory:
+        what += f"; it used {news.peak_memory / 2**30:.1f} GiB and the kernel ran short, so memory is the likely cause"
+    return Failure(128 - news.code, what, news.rank)
+
+
+def signal_name(signum: int) -> str:
+    return signal.Signals(signum).name if signum in set(signal.Signals) else f"signal {signum}"

@@ -1,0 +1,166 @@
+"""Where each rank's output goes, and the credit that lets the rank send more."""
+
+import errno
+import os
+import re
+import resource
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from mpj.core.errors import BROKEN, Refusal, printable, reason
+from mpj.core.messages import STDERR, STDOUT, Credit
+from mpj.core.placement import Placement
+from mpj.launcher.job import Failure
+from mpj.launcher.lines import Source
+from mpj.launcher.outlet import Outlet, Writer
+from mpj.launcher.request import Display, window_for
+
+_NAMES = {STDOUT: "standard output", STDERR: "standard error"}
+
+
+@dataclass
+class _Channel:
+    """One stream of one rank, on its way to any number of outlets."""
+
+    rank: int
+    stream: int
+    routes: list[tuple[Outlet, Source]] = field(default_factory=list)
+    received: int = 0
+    credited: int = 0
+
+
+class Output:
+    def __init__(
+        self,
+        display: Display,
+        placement: Placement,
+        node_of_rank: list[int],
+        credit: Callable[[Credit], None],
+        fail: Callable[[Failure], None],
+    ) -> None:
+        self._display = display
+        self._placement = placement
+        self._node_of_rank = node_of_rank
+        self._credit = credit
+        self._fail = fail
+        self._window = window_for(len(placement))
+        self._writers = [Writer(), Writer(), Writer()]  # for files, then by descriptor
+        self._files: dict[str, Outlet] = {}
+        self._channels: dict[tuple[int, int], _Channel] = {}
+        self._channel_of: dict[Source, _Channel] = {}
+        self._own = Source(None)
+        self._screen = {fd: self._outlet(fd, _NAMES[fd], self._writers[fd]) for fd in (STDOUT, STDERR)}
+        if os.path.sameopenfile(STDOUT, STDERR):
+            self._screen[STDERR] = self._screen[STDOUT]
+
+    def open_files(self) -> None:
+        """This empties earlier files, so it waits until the job is sure to start."""
+        paths = {
+            path: None
+            for rank in range(len(self._placement))
+            for stream in (STDOUT, STDERR)
+            for path in self._paths(rank, stream)
+        }
+        if paths:
+            _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        for path in paths:
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            except OSError as error:
+                raise Refusal(f"cannot write {path}: {reason(error)}") from None
+            self._files[path] = self._outlet(fd, path, self._writers[0])
+        for path in filter(os.path.isfile, paths):
+            os.ftruncate(self._files[path].fd, 0)
+
+    def add(self, rank: int, stream: int, data: bytes) -> None:
+        channel = self._channels.get((rank, stream)) or (data and self._open_channel(rank, stream))
+        if channel:
+            channel.received += len(data)
+            for outlet, source in channel.routes:
+                outlet.add(source, data)
+            if not channel.routes:
+                self._give_credit(channel)
+
+    def file_traceback(self, rank: int, traceback: bytes) -> None:
+        """The screen shows equal tracebacks once; a rank's file has its own."""
+        for path in self._paths(rank, STDERR):
+            self._files[path].add(Source(None), traceback)
+
+    def show(self, text: bytes) -> None:
+        if text:
+            self._screen[STDERR].add(self._own, text)
+
+    def say(self, line: str) -> None:
+        self.show(f"mpjrun: {printable(line)}\n".encode())
+
+    async def flush(self) -> None:
+        for channel in self._channels.values():
+            self.add(channel.rank, channel.stream, b"")
+        for outlet in [*self._screen.values(), *self._files.values()]:
+            await outlet.idle.wait()
+
+    def close(self) -> None:
+        for writer in self._writers:
+            writer.close()
+        for outlet in self._files.values():
+            if outlet.idle.is_set():
+                os.close(outlet.fd)
+
+    def _outlet(self, fd: int, name: str, writer: Writer) -> Outlet:
+        def on_error(error: OSError) -> None:
+            if error.errno == errno.EPIPE:
+                self._fail(Failure(128 + signal.SIGPIPE, f"the reader of {name} has gone"))
+            else:
+                self._fail(Failure(BROKEN, f"cannot write {name}: {reason(error)}"))
+
+        return Outlet(fd, writer, self._window, self._on_written, on_error)
+
+    def _open_channel(self, rank: int, stream: int) -> _Channel:
+        display = self._display
+        channel = self._channels[rank, stream] = _Channel(rank, stream)
+        tag = self._tagger(rank)
+        for path in self._paths(rank, stream):
+            if path in self._files:
+                channel.routes.append((self._files[path], Source(rank, tag)))
+        if stream not in display.patterns and any(rank in run for run in display.only_ranks):
+            channel.routes.append((self._screen[stream], Source(rank, tag)))
+        self._channel_of.update((source, channel) for _, source in channel.routes)
+        return channel
+
+    def _paths(self, rank: int, stream: int) -> list[str]:
+        paths = []
+        if pattern := self._display.patterns.get(stream):
+            paths.append(self._expand(pattern, rank))
+        if folder := self._display.folder:
+            paths.append(os.path.join(folder, f"rank-{rank}.{'out' if stream == STDOUT else 'err'}"))
+        return list(dict.fromkeys(map(os.path.abspath, paths)))
+
+    def _tagger(self, rank: int) -> Callable[[], bytes] | None:
+        prefix = os.fsencode(self._expand(self._display.prefix, rank))
+        if self._display.timestamps:
+            return lambda: _timestamp() + prefix
+        return (lambda: prefix) if prefix else None
+
+    def _expand(self, pattern: str, rank: int) -> str:
+        values = {"r": rank, "h": self._placement.host(rank), "p": self._node_of_rank[rank], "g": 0, "%": "%"}
+        return re.sub("%(.)", lambda found: str(values[found[1]]), pattern)
+
+    def _on_written(self, sources: list[Source]) -> None:
+        for source in sources:
+            if channel := self._channel_of.get(source):
+                self._give_credit(channel)
+
+    def _give_credit(self, channel: _Channel) -> None:
+        passed = min((source.passed for _, source in channel.routes), default=channel.received)
+        if passed - channel.credited >= self._window // 4:
+            self._credit(Credit(channel.rank, channel.stream, passed - channel.credited))
+            channel.credited = passed
+
+
+def _timestamp() -> bytes:
+    now = time.time()
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.localtime(now))}.{int(now % 1 * 1000):03} ".encode()

@@ -1,0 +1,79 @@
+"""Reading what the user names by a path or an http(s) URL, up to a limit."""
+
+import os
+import stat
+from typing import BinaryIO
+
+from mpj.core.errors import Refusal, reason
+from mpj.core.limits import MAX_FILE
+
+_TIMEOUT = 30
+
+
+def is_url(where: str) -> bool:
+    return where.lower().startswith(("http://", "https://"))
+
+
+def base_name(where: str) -> str:
+    if is_url(where):
+        from urllib.parse import unquote
+
+        where = unquote(where.partition("#")[0].partition("?")[0])
+    return os.path.basename(where)
+
+
+def open_source(where: str, limit: int) -> BinaryIO:
+    """A regular file with the content. Raises OSError for a path, and Refusal otherwise."""
+    if is_url(where):
+        return _download(where, limit)
+    file = open(where, "rb")  # noqa: SIM115
+    status = os.fstat(file.fileno())
+    _check_size(where, status.st_size, limit)
+    if stat.S_ISREG(status.st_mode):
+        return file
+    with file:
+        return _spool(where, file, limit)
+
+
+def read_text(where: str) -> str:
+    try:
+        with open_source(where, MAX_FILE) as file:
+            text = file.read().decode("utf-8-sig", "surrogateescape")
+    except OSError as error:
+        raise Refusal(f"cannot read {where}: {reason(error)}") from None
+    if "\0" in text:
+        raise Refusal(f"{where} has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text")
+    return text
+
+
+def _download(url: str, limit: int) -> BinaryIO:
+    import http.client
+    import urllib.request
+
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT) as response:
+            _check_size(url, response.length or 0, limit)
+            file = _spool(url, response, limit)
+            if response.length:
+                raise Refusal(f"cannot fetch {url}: the server stopped {response.length:,} bytes short")
+            return file
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", None)
+        raise Refusal(f"cannot fetch {url}: {reason(cause if isinstance(cause, OSError) else error)}") from None
+
+
+def _spool(where: str, source: BinaryIO, limit: int) -> BinaryIO:
+    import tempfile
+
+    file = tempfile.TemporaryFile()  # noqa: SIM115  (it has no name, so it cannot be left behind)
+    while data := source.read(1 << 20):
+        file.write(data)
+        _check_size(where, file.tell(), limit)
+    file.seek(0)
+    return file
+
+
+def _check_size(where: str, size: int, limit: int) -> None:
+    if size > limit:
+        amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
+        raise Refusal(f"{where} is past the limit of {amount}")

@@ -1,0 +1,48 @@
+"""The `mpjrun` command."""
+
+import click
+
+from mpj.cli import command_line, report, to_placement, to_request
+from mpj.cli.flags import TOPICS
+from mpj.core.version import VERSION
+from mpj.launcher import foreground
+
+_INTRODUCTION = """\
+Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...
+
+Start an MPI job. It takes mpiexec's and mpirun's command lines.
+
+  mpjrun -n 4 app.py                    a script; also -m pkg.mod, pkg.mod:func
+  mpjrun -n 4 app.whl                   a wheel, by path or URL
+  mpjrun -n 4 pytest -x                 any command, Python or not
+  mpjrun -n 1 boss.py : -n 3 work.py    several programs in one job
+  mpjrun -n 4 -l --timeout 60 app.py    tagged lines, and a time limit
+
+Long flags take one dash or two. Flags end at the program.
+"""
+
+
+def main(words: list[str]) -> int:
+    return report.guarded("mpjrun", lambda: _run(words))
+
+
+def _run(words: list[str]) -> int:
+    line = command_line.parse(words)
+    if line.flags.help or line.flags.version:
+        click.echo(_help() if line.flags.help else f"mpjrun {VERSION}")
+        return 0
+    layout = to_placement.build(line)
+    if line.flags.dry_run:
+        click.echo(layout.placement.as_conf(), nl=False)
+        return 0
+    return foreground.run(to_request.build(line, layout))
+
+
+def _help() -> str:
+    page = click.HelpFormatter(max_width=110)
+    page.write(_INTRODUCTION)
+    for topic, flags in TOPICS.items():
+        with page.section(topic):
+            names = [" ".join(flag.opts + [flag.type.name] * bool(flag.words)) for flag in flags]
+            page.write_dl([(name, flag.help or "") for name, flag in zip(names, flags, strict=True)], col_max=28)
+    return page.getvalue().rstrip()

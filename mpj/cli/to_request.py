@@ -1,0 +1,137 @@
+"""From a parsed command line to the request that the launcher runs."""
+
+import os
+import sys
+from types import SimpleNamespace
+from typing import Any, BinaryIO
+
+from mpj.cli import to_placement, values
+from mpj.cli.command_line import CommandLine, Part
+from mpj.core.errors import Refusal, printable
+from mpj.core.messages import STDERR, STDOUT
+from mpj.core.ranges import counted
+from mpj.core.spec import JobSpec, Parcel, Section
+from mpj.launcher import sources
+from mpj.launcher.request import Display, Request
+
+
+def build(line: CommandLine, layout: to_placement.Layout) -> Request:
+    flags = line.flags
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise Refusal("the current folder has been removed; change to one that exists") from None
+    files: dict[str, BinaryIO] = {}
+    size = len(layout.placement)
+    if (flags.stdin or 0) >= size:
+        raise Refusal(f"--stdin names rank {flags.stdin}, but the job has {counted(size, 'rank')}")
+    if flags.no_preload and flags.preload:
+        raise Refusal("--preload and --no-preload contradict each other")
+    os.umask(umask := os.umask(0o077))
+    spec = JobSpec(
+        sections=[
+            _section(line, part, count, cwd, files) for part, count in zip(line.parts, layout.sizes, strict=True)
+        ],
+        environ=dict(os.environ),
+        cwd=cwd,
+        python=sys.executable,
+        umask=umask,
+        wheels=[_wheel(path, False, files) for path in flags.wheels],
+        preload=[name for names in flags.preload for name in names],
+        fork=not flags.no_preload,
+        universe=flags.universe or max(layout.slots, size),
+        cpus_per_rank=layout.cpus_per_rank,
+        spread_sockets=bool(flags.mapping and flags.mapping.by == "socket"),
+        mpj_args=flags.mpj_args,
+        stdin_rank=None if flags.stdin == -1 else flags.stdin or 0,
+        timeout=_timeout(flags),
+        keep_going=flags.keep_going,
+        **_given(flags, "bind_to", "device", "grace"),
+    )
+    return Request(spec=spec, placement=layout.placement, display=_display(flags, size), parcels=files)
+
+
+def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(flags, name)) is not None}
+
+
+def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str, BinaryIO]) -> Section:
+    job, own, first = line.flags, part.flags, line.parts[0].flags
+    if not part.argv or part.argv == ["-m"]:
+        where = "after -m" if part.argv else "to run" if len(line.parts) == 1 else "on one side of a `:`"
+        raise Refusal(f"no program {where}; try `mpjrun -n 4 app.py`, or `mpjrun --help`")
+    is_wheel = sources.base_name(part.argv[0]).endswith(".whl")
+    if own.entry is not None and not is_wheel:
+        raise Refusal(f"--entry chooses what to run from a wheel, and {part.argv[0]} is not one")
+    python, path = own.python or first.python, own.path
+    env = {f"OMPI_MCA_{name}": value for name, value in job.mca} | dict(job.genv)
+    env |= _exported(own.exports or first.exports) | dict(own.env)
+    for name in env:
+        if not name or "=" in name:
+            raise Refusal(f"'{name}' cannot be the name of a variable")
+    return Section(
+        size=size,
+        argv=part.argv,
+        wdir=os.path.abspath(own.wdir or cwd),
+        python=os.path.abspath(python) if python and "/" in python else python,
+        wheel=_wheel(part.argv[0], True, files) if is_wheel else None,
+        entry=own.entry,
+        search_path=[os.path.abspath(folder) for folder in path.split(":")] if path else [],
+        inherit=_inherited(job, own),
+        env=env,
+    )
+
+
+def _exported(exports: list[str]) -> dict[str, str]:
+    env = {}
+    for name, equals, value in (export.partition("=") for export in exports):
+        if equals or name in os.environ:
+            env[name] = value if equals else os.environ[name]
+        elif name.endswith("*"):
+            env |= {key: value for key, value in os.environ.items() if key.startswith(name[:-1])}
+        else:
+            print(f"mpjrun: -x {printable(name)}: no such variable is set here", file=sys.stderr, flush=True)
+    return env
+
+
+def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
+    for g, everything, nothing, lists in [
+        ("", own.envall, own.envnone, own.envlist),
+        ("g", job.genvall, job.genvnone, job.genvlist),
+    ]:
+        if everything and (nothing or lists):
+            raise Refusal(f"-{g}envall contradicts -{g}env{'none' if nothing else 'list'}")
+        if everything or nothing or lists:
+            return None if everything else [name for names in lists for name in names]
+    return None
+
+
+def _wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Parcel:
+    from mpj.launcher import parcels
+
+    parcel, file = parcels.open_wheel(where, is_program)
+    files[parcel.digest] = file
+    return parcel
+
+
+def _timeout(flags: SimpleNamespace) -> float | None:
+    if flags.timeout is not None:
+        return flags.timeout or None
+    text = os.environ.get("MPIEXEC_TIMEOUT", "").strip()
+    try:
+        return values.seconds(text) or None if text not in ("", "-1") else None  # Hydra's word for no limit
+    except ValueError as error:
+        raise Refusal(f"MPIEXEC_TIMEOUT: {error}") from None
+
+
+def _display(flags: SimpleNamespace, size: int) -> Display:
+    for run in flags.only_ranks or ():
+        if run.start >= size:
+            raise Refusal(f"--only-ranks names rank {run.start}, but the job has {counted(size, 'rank')}")
+    patterns = {STDOUT: flags.out_pattern, STDERR: flags.err_pattern}
+    return Display(
+        prefix=flags.prefix or ("[%r] " if flags.tag else ""),
+        patterns={stream: pattern for stream, pattern in patterns.items() if pattern},
+        folder=flags.output_dir,
+        **_given(flags, "timestamps", "only_ranks", "exit_codes", "verbose", "quiet"),
+    )

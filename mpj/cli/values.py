@@ -1,0 +1,98 @@
+"""The types of flag values."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+from mpj.core import ranges
+from mpj.core.hosts import number, quoted
+from mpj.core.limits import MAX_RANKS
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """A value read by a function that raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            raise click.UsageError(f"{param.opts[0] if param else self.name}: {error}") from None
+
+
+class Mapping(NamedTuple):
+    by: str = "slot"
+    per_host: int | None = None
+    cpus_per_rank: int | None = None
+
+
+def count(text: str) -> int:
+    return number(text, "the count", 1, MAX_RANKS)
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < 1e9:
+        raise ValueError(f"expected a number of seconds, not {quoted(text)}")
+    return value
+
+
+def one_of(*choices: str) -> Parsed:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}, not {quoted(text)}")
+        return text.lower()
+
+    return Parsed("|".join(choices), parse)
+
+
+def mapping(text: str) -> Mapping:
+    found = re.fullmatch(r"(slot|core|socket|node|ppr:(\d+):node)((?:[:,](?:oversubscribe|pe=\d+))*)", text.lower())
+    if not found:
+        forms = "slot, core, socket, node or ppr:N:node, then :OVERSUBSCRIBE or :PE=N if wanted"
+        raise ValueError(f"expected {forms}; not {quoted(text)}")
+    cpus = re.search(r"pe=(\d+)", found[3])
+    return Mapping(found[1], count(found[2]) if found[2] else None, count(cpus[1]) if cpus else None)
+
+
+def universe(text: str) -> int:
+    """0 stands for the slots that the job has, and -1 is MPI's `unknown`."""
+    return {"system": 0, "infinite": -1}[text.lower()] if text.lower() in ("system", "infinite") else count(text)
+
+
+def rank_set(text: str) -> tuple[range, ...]:
+    try:
+        return tuple(ranges.unfold(text))
+    except ValueError:
+        raise ValueError(f"expected ranks such as 0,2-3, not {quoted(text)}") from None
+
+
+def rank_or_none(text: str) -> int:
+    return -1 if text.lower() == "none" else number(text, "the rank", 0, MAX_RANKS - 1)
+
+
+def pattern(text: str) -> str:
+    for found in re.finditer("%(.?)", text, re.DOTALL):
+        if found[1] not in ("r", "h", "p", "g", "%"):
+            raise ValueError(f"{found[0]} means nothing; use %r for the rank, %h host, %p node, %g group, or %%")
+    return text
+
+
+def names(text: str) -> list[str]:
+    return [name for name in map(str.strip, text.split(",")) if name]
+
+
+def modules(text: str) -> list[str]:
+    for name in names(text):
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise ValueError(f"{quoted(name)} is not a module's name")
+    return names(text)

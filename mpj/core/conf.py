@@ -1,0 +1,68 @@
+"""mpjdev.conf: one `host@port@rank` a line."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mpj.core.errors import Refusal
+from mpj.core.hosts import host_name, lines_of, number, quoted
+from mpj.core.limits import MAX_RANKS
+from mpj.core.placement import Placement
+from mpj.core.ranges import counted, named
+
+_MAX_PORT = 65535
+_HEADER = ("the rank count", "the protocol switch limit")
+
+
+class Conf(NamedTuple):
+    placement: Placement
+    lines: list[int]  # where each rank was written
+
+
+def parse(text: str, where: str) -> Conf:
+    header: list[tuple[int, int]] = []
+    places: dict[int, tuple[str, int, int]] = {}
+    names: dict[str, str] = {}
+    for line, entry in _entries(text):
+        try:
+            if not places and len(header) < 2 and entry.isdigit():
+                header.append((line, number(entry, _HEADER[len(header)], 0, 10**18 if header else MAX_RANKS)))
+                continue
+            host, port, rank = _fields(entry)
+            if rank in places:
+                raise ValueError(f"rank {rank} is already on line {places[rank][2]}")
+            if host not in names:
+                names[host] = host_name(host)
+            places[rank] = names[host], port, line
+        except ValueError as error:
+            raise Refusal(f"{where}:{line}: {error}") from None
+    size = len(places)
+    if not size:
+        raise Refusal(f"{where} has no host@port@rank line")
+    if header and header[0][1] != size:
+        line, count = header[0]
+        raise Refusal(f"{where}:{line}: the count says {counted(count, 'rank')}, but the file has {size:,}")
+    if (last := max(places)) >= size:
+        missing = [rank for rank in range(size) if rank not in places][:20]
+        raise Refusal(
+            f"{where}:{places[last][2]}: rank {last} is past the end, and no line has {named('rank', missing)};"
+            f" ranks must be 0..{size - 1}, each once"
+        )
+    ordered = [places[rank] for rank in range(size)]
+    return Conf(Placement.of((host, port) for host, port, _ in ordered), [line for _, _, line in ordered])
+
+
+def _entries(text: str) -> Iterator[tuple[int, str]]:
+    for line, content in lines_of(text):
+        for entry in content.split(";"):
+            if entry := entry.strip():
+                yield line, entry
+
+
+def _fields(entry: str) -> tuple[str, int, int]:
+    """MPJ Express also writes host@readport@writeport@rank, with or without @debugport."""
+    host, *fields = [field.strip() for field in entry.split("@", 5)]
+    if not 2 <= len(fields) <= 4:
+        raise ValueError(f"expected host@port@rank, not {quoted(entry)}")
+    rank = fields.pop(1 if len(fields) == 2 else 2)
+    ports = [number(port, "the port", 0, _MAX_PORT) for port in fields]
+    return host, ports[0], number(rank, "the rank", 0, MAX_RANKS - 1)
