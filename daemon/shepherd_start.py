@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import socket
-import traceback
+import sys
 from typing import NoReturn
 
 from mpj.core.errors import BROKEN, Refusal
@@ -28,7 +28,7 @@ def fork(keep_stdin: bool) -> tuple[int, socket.socket]:
         os.close(null)
         serve(theirs)
     except Exception:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
     finally:
         os._exit(BROKEN)
 

@@ -1,21 +1,19 @@
 """Cutting an mpiexec command line into the job's flags and its sections.
 
-click converts the values, but cannot do the cutting: it would read an unknown `-foo` as `-f oo`.
+click would read an unknown `-foo` as `-f oo`, knows no sections, and its import would delay every job by
+about as long as MPI_Init takes.
 """
 
 import io
 import re
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import NamedTuple
-
-import click
+from typing import Any, NamedTuple
 
 from mpj.cli.flags import BY_SPELLING, FLAGS, Flag
 from mpj.core.errors import Refusal
 
-_JOB = click.Command("mpjrun", params=[flag for flag in FLAGS if not flag.section], add_help_option=False)
-_SECTION = click.Command("mpjrun", params=[flag for flag in FLAGS if flag.section], add_help_option=False)
+_Given = list[tuple[Flag, object]]
 
 
 class Part(NamedTuple):
@@ -29,20 +27,27 @@ class CommandLine(NamedTuple):
 
 
 def parse(words: list[str]) -> CommandLine:
-    job: list[str] = []
+    job: _Given = []
     parts = list(_cut(words, job, []))
-    if (path := _convert(_JOB, job).config_file) is not None:
+    if (path := _settings(job).config_file) is not None:
         if len(parts) > 1 or parts[0][1]:
             raise Refusal(f"the programs are in {path}, so the command line cannot name one too")
         parts = _read_sections(path, job, parts[0][0])
-    return CommandLine(_convert(_JOB, job), [Part(_convert(_SECTION, flags), argv) for flags, argv in parts])
+    return CommandLine(_settings(job), [Part(_settings(flags), argv) for flags, argv in parts])
 
 
-def _convert(command: click.Command, words: list[str]) -> SimpleNamespace:
-    return SimpleNamespace(**command.make_context("mpjrun", list(words)).params)
+def _settings(given: _Given) -> SimpleNamespace:
+    """A value for every flag. The last one wins, so that a command line can override an alias."""
+    settings: dict[str, Any] = {flag.name: [] if flag.multiple else None if flag.value else False for flag in FLAGS}
+    for flag, value in given:
+        if flag.multiple:
+            settings[flag.name].append(value)
+        else:
+            settings[flag.name] = value
+    return SimpleNamespace(**settings)
 
 
-def _cut(words: list[str], job: list[str], shared: list[str]) -> Iterator[tuple[list[str], list[str]]]:
+def _cut(words: list[str], job: _Given, shared: _Given) -> Iterator[tuple[_Given, list[str]]]:
     """Yield each section's flags, which start as `shared`, and its program. Flags of the job go to `job`."""
     rest = words[::-1]
     while True:
@@ -50,15 +55,8 @@ def _cut(words: list[str], job: list[str], shared: list[str]) -> Iterator[tuple[
         while rest and rest[-1].startswith("-") and rest[-1] != "-m":
             if (word := rest.pop()) == "--":
                 break
-            flag, given = _recognise(word)
-            # Hydra also takes `-genv K=V`.
-            if flag.words == 2 and not given and rest and "=" in rest[-1]:
-                given = [rest.pop()]
-            given = given[0].split("=", 1) if flag.words == 2 and given else given
-            if len(given) + len(rest) < flag.words:
-                raise Refusal(f"{word} needs {flag.type.name} after it")
-            given += [rest.pop() for _ in range(flag.words - len(given))]
-            (own if flag.section else job).extend([flag.opts[0], *given])
+            flag, joined = _recognise(word)
+            (own if flag.section else job).append((flag, _value(flag, word.partition("=")[0], joined, rest)))
         argv = []
         while rest and rest[-1] != ":":
             argv.append(rest.pop())
@@ -66,6 +64,20 @@ def _cut(words: list[str], job: list[str], shared: list[str]) -> Iterator[tuple[
         if not rest:
             return
         rest.pop()
+
+
+def _value(flag: Flag, spelling: str, words: list[str], rest: list[str]) -> object:
+    if not flag.value:
+        return True
+    words = words or (rest and [rest.pop()])
+    if flag.words == 2 and words:  # Hydra also takes `-genv K=V`
+        words = words[0].split("=", 1) if "=" in words[0] or not rest else [*words, rest.pop()]
+    if len(words) < flag.words or not words[0]:
+        raise Refusal(f"{spelling} needs {flag.value.name} after it")
+    try:
+        return flag.value.parse(*words)
+    except ValueError as error:
+        raise Refusal(f"{spelling}: {error}") from None
 
 
 def _recognise(word: str) -> tuple[Flag, list[str]]:
@@ -77,7 +89,7 @@ def _recognise(word: str) -> tuple[Flag, list[str]]:
     if not flag:
         import difflib
 
-        known = {spelling.lstrip("-"): spelling for flag in FLAGS for spelling in flag.opts}
+        known = {spelling.lstrip("-"): spelling for flag in FLAGS for spelling in flag.spellings.split()}
         nearest = difflib.get_close_matches(spelling.lstrip("-")[:100], known, 1, 0)[0]
         raise Refusal(f"{spelling} is not a flag of mpjrun; the nearest is {known[nearest]} (see mpjrun --help)")
     if equals and not flag.words:
@@ -85,23 +97,22 @@ def _recognise(word: str) -> tuple[Flag, list[str]]:
     return flag, [value] if equals else []
 
 
-def _read_sections(path: str, job: list[str], shared: list[str]) -> list[tuple[list[str], list[str]]]:
+def _read_sections(path: str, job: _Given, shared: _Given) -> list[tuple[_Given, list[str]]]:
     from mpj.launcher.sources import read_text
 
     parts = []
     for line, text in _logical_lines(read_text(path)):
         try:
-            found: list[str] = []
+            found: _Given = []
             cut = list(_cut(_words(text), found, shared))
-            if _convert(_JOB, found).config_file is not None:
+            if _settings(found).config_file is not None:
                 raise Refusal("a file of sections cannot name another")
             for flags, argv in cut:
-                _convert(_SECTION, flags)
                 if argv:
                     parts.append((flags, argv))
                 elif flags != shared:
                     raise Refusal("no program follows the flags")
-        except (ValueError, Refusal, click.UsageError) as error:
+        except (ValueError, Refusal) as error:
             raise Refusal(f"{path}:{line}: {error}") from None
         job += found
     if not parts:

@@ -1,30 +1,29 @@
 """mpjrun's flags: their spellings, values and help."""
 
-from typing import Any
-
-import click
+from typing import NamedTuple
 
 from mpj.cli import values
-from mpj.cli.values import Parsed, one_of
+from mpj.cli.values import Value, one_of
 
 
-class Flag(click.Option):
-    """Any spelling takes one dash or two. A flag with no `value` is a switch."""
+class Flag(NamedTuple):
+    name: str
+    spellings: str  # each takes one dash or two
+    value: Value | None  # None for a switch
+    help: str
+    section: bool = False  # it belongs to one `:` section, not to the whole job
+    multiple: bool = False
 
-    def __init__(
-        self, name: str, spellings: str, value: Any, text: str, section: bool = False, **settings: Any
-    ) -> None:
-        kind = Parsed(value, str) if isinstance(value, str) else value
-        super().__init__([*spellings.split(), name], type=kind, is_flag=value is None, help=text, **settings)
-        self.section = section  # it belongs to one `:` section, not to the whole job
-        self.words = 0 if value is None else self.nargs
+    @property
+    def words(self) -> int:
+        return len(self.value.name.split()) if self.value else 0
 
 
-_COUNT = Parsed("N", values.count)
-_SECONDS = Parsed("S", values.seconds)
-_NAMES = Parsed("A,B", values.names)
-_PATTERN = Parsed("PATTERN", values.pattern)
-_PAIRS: dict[str, Any] = {"nargs": 2, "multiple": True}
+_COUNT = Value("N", values.count)
+_SECONDS = Value("S", values.seconds)
+_NAMES = Value("A,B", values.names)
+_PATTERN = Value("PATTERN", values.pattern)
+_PAIR = Value("K V", values.pair)
 
 # fmt: off
 TOPICS = {
@@ -33,13 +32,13 @@ TOPICS = {
         Flag("nodes", "-nn", _COUNT, "Use only the first N hosts."),
         Flag("per_host", "-ppn -N --npernode", _COUNT, "Ranks for each host in turn."),
         Flag("cpus_per_rank", "-nt --cpus-per-rank", _COUNT, "Cores, and so OpenMP threads, for each rank."),
-        Flag("universe", "-usize", Parsed("N|system|infinite", values.universe), "MPI_UNIVERSE_SIZE."),
+        Flag("universe", "-usize", Value("N|system|infinite", values.universe), "MPI_UNIVERSE_SIZE."),
     ],
     "Hosts": [
-        Flag("host_file", "-f -hostfile -machinefile -machinesfile", "FILE", "A file of hosts.", True),
-        Flag("hosts", "-hosts -host -H", "A,B:4", "A list of hosts, with slots if wanted.", True, multiple=True),
-        Flag("conf", "--conf", "FILE|URL", "An mpjdev.conf, with a host@port@rank line for each rank."),
-        Flag("mapping", "--map-by", Parsed("HOW", values.mapping),
+        Flag("host_file", "-f -hostfile -machinefile -machinesfile", Value("FILE"), "A file of hosts.", True),
+        Flag("hosts", "-hosts -host -H", Value("A,B:4"), "A list of hosts, with slots if wanted.", True, multiple=True),
+        Flag("conf", "--conf", Value("FILE|URL"), "An mpjdev.conf, with a host@port@rank line for each rank."),
+        Flag("mapping", "--map-by", Value("HOW", values.mapping),
              "slot, core, socket, node or ppr:N:node; add :PE=N for cores per rank."),
         Flag("dry_run", "--dry-run", None, "Print the placement as an mpjdev.conf, and start nothing."),
         Flag("launcher", "--launcher", one_of("auto", "fork"), "How to reach the hosts."),
@@ -51,27 +50,28 @@ TOPICS = {
         Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
     ],
     "Code": [
-        Flag("python", "--python", "PATH", "The interpreter. Default: the one that runs mpjrun.", True),
-        Flag("entry", "--entry", "NAME|MOD:FUNC", "What to run from a wheel.", True),
-        Flag("wheels", "--with", "WHEEL", "Another wheel to import from.", multiple=True),
-        Flag("preload", "--preload", Parsed("A,B", values.modules),
+        Flag("python", "--python", Value("PATH"), "The interpreter. Default: the one that runs mpjrun.", True),
+        Flag("entry", "--entry", Value("NAME|MOD:FUNC"), "What to run from a wheel.", True),
+        Flag("wheels", "--with", Value("WHEEL"), "Another wheel to import from.", multiple=True),
+        Flag("preload", "--preload", Value("A,B", values.modules),
              "More modules to import once, before the ranks are forked.", multiple=True),
         Flag("no_preload", "--no-preload", None, "Start a fresh interpreter for each rank."),
-        Flag("path", "-path", "DIR:DIR", "Where to look for the program, ahead of PATH.", True),
-        Flag("wdir", "-wdir -wd", "DIR", "The ranks' working folder.", True),
-        Flag("config_file", "-configfile --app", "FILE", "Read the sections from a file, one on each line."),
+        Flag("path", "-path", Value("DIR:DIR"), "Where to look for the program, ahead of PATH.", True),
+        Flag("wdir", "-wdir -wd", Value("DIR"), "The ranks' working folder.", True),
+        Flag("config_file", "-configfile --app", Value("FILE"), "Read the sections from a file, one on each line."),
     ],
     "Environment": [
-        Flag("exports", "-x", "K[=V]", "Set a variable, or pass on mpjrun's own.", True, multiple=True),
-        Flag("genv", "-genv", "K V", "Set a variable for every section.", **_PAIRS),
-        Flag("env", "-env", "K V", "Set a variable for this section.", True, **_PAIRS),
+        Flag("exports", "-x", Value("K[=V]", values.export),
+             "Set a variable, or pass on mpjrun's own.", True, multiple=True),
+        Flag("genv", "-genv", _PAIR, "Set a variable for every section.", multiple=True),
+        Flag("env", "-env", _PAIR, "Set a variable for this section.", True, multiple=True),
         Flag("genvlist", "-genvlist", _NAMES, "Pass on only these variables.", multiple=True),
         Flag("envlist", "-envlist", _NAMES, "The same, for this section.", True, multiple=True),
         Flag("genvnone", "-genvnone", None, "Pass on no variables."),
         Flag("envnone", "-envnone", None, "The same, for this section.", True),
         Flag("genvall", "-genvall", None, "Pass on all variables, which is the default."),
         Flag("envall", "-envall", None, "The same, for this section.", True),
-        Flag("mca", "--mca", "K V", "Set an Open MPI parameter.", **_PAIRS),
+        Flag("mca", "--mca", _PAIR, "Set an Open MPI parameter.", multiple=True),
     ],
     "Streams": [
         Flag("tag", "-l -prepend-rank --tag-output", None, "Start each line with its rank."),
@@ -79,9 +79,9 @@ TOPICS = {
         Flag("timestamps", "--timestamp-output", None, "Start each line with the time."),
         Flag("out_pattern", "-outfile-pattern", _PATTERN, "Send standard output to files."),
         Flag("err_pattern", "-errfile-pattern", _PATTERN, "Send standard error to files."),
-        Flag("output_dir", "--output-dir", "DIR", "Also keep output, as rank-N.out and rank-N.err."),
-        Flag("only_ranks", "--only-ranks", Parsed("0,2-3", values.rank_set), "Show only these ranks' output."),
-        Flag("stdin", "--stdin", Parsed("RANK|none", values.rank_or_none), "Who reads input. Default: 0."),
+        Flag("output_dir", "--output-dir", Value("DIR"), "Also keep output, as rank-N.out and rank-N.err."),
+        Flag("only_ranks", "--only-ranks", Value("0,2-3", values.rank_set), "Show only these ranks' output."),
+        Flag("stdin", "--stdin", Value("RANK|none", values.rank_or_none), "Who reads input. Default: 0."),
     ],
     "Ending": [
         Flag("timeout", "--timeout", _SECONDS, "End the job after this long. Default: MPIEXEC_TIMEOUT."),
@@ -96,10 +96,10 @@ TOPICS = {
         Flag("quiet", "-q", None, "Leave out the verdict on a job's ranks."),
         Flag("default", "--oversubscribe --allow-run-as-root --use-hwthread-cpus", None,
              "Accepted: these are the default."),
-        Flag("switch_limit", "-psl", Parsed("BYTES", int), "Accepted: the MPI library decides."),
+        Flag("switch_limit", "-psl", Value("BYTES"), "Accepted: the MPI library decides."),
     ],
 }
 # fmt: on
 
 FLAGS = [flag for flags in TOPICS.values() for flag in flags]
-BY_SPELLING = {spelling.lstrip("-"): flag for flag in FLAGS for spelling in flag.opts}
+BY_SPELLING = {spelling.lstrip("-"): flag for flag in FLAGS for spelling in flag.spellings.split()}

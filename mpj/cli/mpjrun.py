@@ -1,7 +1,5 @@
 """The `mpjrun` command."""
 
-import click
-
 from mpj.cli import command_line, report, to_placement, to_request
 from mpj.cli.flags import TOPICS
 from mpj.core.version import VERSION
@@ -29,20 +27,22 @@ def main(words: list[str]) -> int:
 def _run(words: list[str]) -> int:
     line = command_line.parse(words)
     if line.flags.help or line.flags.version:
-        click.echo(_help() if line.flags.help else f"mpjrun {VERSION}")
+        print(_help() if line.flags.help else f"mpjrun {VERSION}")
         return 0
     layout = to_placement.build(line)
     if line.flags.dry_run:
-        click.echo(layout.placement.as_conf(), nl=False)
+        print(layout.placement.as_conf(), end="")
         return 0
     return foreground.run(to_request.build(line, layout))
 
 
 def _help() -> str:
+    import click
+
     page = click.HelpFormatter(max_width=110)
     page.write(_INTRODUCTION)
     for topic, flags in TOPICS.items():
         with page.section(topic):
-            names = [" ".join(flag.opts + [flag.type.name] * bool(flag.words)) for flag in flags]
-            page.write_dl([(name, flag.help or "") for name, flag in zip(names, flags, strict=True)], col_max=28)
+            names = [f"{flag.spellings} {flag.value.name if flag.value else ''}" for flag in flags]
+            page.write_dl([(name, flag.help) for name, flag in zip(names, flags, strict=True)], col_max=28)
     return page.getvalue().rstrip()

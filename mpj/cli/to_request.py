@@ -66,9 +66,6 @@ def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str
     python, path = own.python or first.python, own.path
     env = {f"OMPI_MCA_{name}": value for name, value in job.mca} | dict(job.genv)
     env |= _exported(own.exports or first.exports) | dict(own.env)
-    for name in env:
-        if not name or "=" in name:
-            raise Refusal(f"'{name}' cannot be the name of a variable")
     return Section(
         size=size,
         argv=part.argv,

@@ -3,27 +3,16 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import click
+from typing import NamedTuple
 
 from mpj.core import ranges
 from mpj.core.hosts import number, quoted
 from mpj.core.limits import MAX_RANKS
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """A value read by a function that raises ValueError."""
-
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except ValueError as error:
-            raise click.UsageError(f"{param.opts[0] if param else self.name}: {error}") from None
+class Value(NamedTuple):
+    name: str  # for the help, with a word for each word that the flag takes
+    parse: Callable[..., object] = str  # raises ValueError
 
 
 class Mapping(NamedTuple):
@@ -46,13 +35,13 @@ def seconds(text: str) -> float:
     return value
 
 
-def one_of(*choices: str) -> Parsed:
+def one_of(*choices: str) -> Value:
     def parse(text: str) -> str:
         if text.lower() not in choices:
             raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}, not {quoted(text)}")
         return text.lower()
 
-    return Parsed("|".join(choices), parse)
+    return Value("|".join(choices), parse)
 
 
 def mapping(text: str) -> Mapping:
@@ -84,6 +73,17 @@ def pattern(text: str) -> str:
     for found in re.finditer("%(.?)", text, re.DOTALL):
         if found[1] not in ("r", "h", "p", "g", "%"):
             raise ValueError(f"{found[0]} means nothing; use %r for the rank, %h host, %p node, %g group, or %%")
+    return text
+
+
+def pair(name: str, value: str) -> tuple[str, str]:
+    if not name or "=" in name:
+        raise ValueError(f"{quoted(name)} cannot be a name")
+    return name, value
+
+
+def export(text: str) -> str:
+    pair(text.partition("=")[0], "")
     return text
 
 

@@ -1,0 +1,50 @@
+"""Timing two commands in turn, so that both meet the same machine."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+PROGRAMS = Path(__file__).parent / "programs"
+BIN = Path(sys.executable).parent
+MPJRUN = str(BIN / "mpjrun")
+HYDRA = shutil.which("mpiexec", path=BIN)
+TIME_LIMIT = 300
+
+# Users do not have these set, and they change what is measured.
+ENV = {name: value for name, value in os.environ.items() if name not in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")}
+
+
+def output_of(command):
+    words = [str(word) for word in command]
+    done = subprocess.run(words, env=ENV, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=TIME_LIMIT)
+    if done.returncode:
+        sys.exit(f"{' '.join(words)} exited with status {done.returncode}")
+    return done.stdout
+
+
+def seconds(command):
+    start = time.perf_counter()
+    output_of(command)
+    return time.perf_counter() - start
+
+
+def in_turn(ours, theirs, rounds, measure=seconds):
+    """The median of each side's figure, and the median of theirs / ours over the rounds."""
+    measure(ours), measure(theirs)  # fill the page cache
+    pairs = []
+    for turn in range(rounds):
+        step = -1 if turn % 2 else 1
+        pairs.append([measure(command) for command in (ours, theirs)[::step]][::step])
+    medians = [statistics.median(side) for side in zip(*pairs, strict=True)]
+    return *medians, statistics.median(peer / us for us, peer in pairs)
+
+
+def report(work, figures, target, unit="s"):
+    """`target` is the least ratio that will do."""
+    ours, theirs, ratio = figures
+    verdict = "" if target is None else f"target {target:.2f}x {'met' if ratio >= target else 'MISSED'}"
+    print(f"{work:58} ours {ours:7.3f} {unit:3} peer {theirs:7.3f} {unit:3} {ratio:5.2f}x  {verdict}", flush=True)
