@@ -1,0 +1,1 @@
+"""Counting primes on many ranks."""

@@ -1,0 +1,159 @@
+"""A private folder and environment in which to run the installed commands, and checks that they leave nothing."""
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parent.parent
+LIMIT = 60  # for anything that should be quick; a busy machine needs the room
+SHARED_MEMORY = Path("/dev/shm")
+
+
+def wait_until(condition, limit=LIMIT):
+    deadline = time.monotonic() + limit
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.01)
+    return result
+
+
+class Result(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def out(self):
+        return self.stdout.decode()
+
+    @property
+    def err(self):
+        return self.stderr.decode()
+
+    @property
+    def lines(self):
+        """The output of a job that must have succeeded in silence, in a fixed order."""
+        assert (self.status, self.err) == (0, "")
+        return sorted(self.out.splitlines())
+
+    @property
+    def verdict(self):
+        return self.err.splitlines()[-1]
+
+    def refusal(self, status):
+        """The one line that says why nothing ran."""
+        assert (self.status, self.out, self.err.count("\n")) == (status, "", 1), self.err
+        return self.err.rstrip("\n")
+
+
+class Running(subprocess.Popen):
+    seen = b""
+
+    def read_until(self, pattern, count=1, stream=None):
+        """Wait until the output so far has `count` matches, and return them."""
+        stream = stream or self.stdout
+        deadline = time.monotonic() + LIMIT
+        while len(found := re.findall(pattern.encode(), self.seen)) < count:
+            assert select.select([stream], [], [], max(deadline - time.monotonic(), 0))[0], self.seen
+            data = os.read(stream.fileno(), 1 << 16)
+            assert data, (self.seen, self.finish())
+            self.seen += data
+        return found
+
+    def finish(self, input=None):
+        out, err = self.communicate(input, timeout=LIMIT)
+        return Result(self.returncode, self.seen + (out or b""), err or b"")
+
+
+class Sandbox:
+    def __init__(self, folder):
+        self.dir = folder / "work"
+        self.tmp = folder / "tmp"
+        self.home = folder / "home"
+        for path in (self.dir, self.tmp, self.home):
+            path.mkdir()
+        self.mark = uuid.uuid4().hex
+        self.env = {
+            "PATH": f"{BIN}:/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": str(self.home),
+            "TMPDIR": str(self.tmp),
+            "LANG": "C.UTF-8",
+            "TEST_MARK": self.mark,
+        }
+        self.flags = []  # put before those of each job
+        self.prefix = []  # put before each command
+        self._started = []
+        self._segments = set(SHARED_MEMORY.iterdir())
+
+    def write(self, name, text, executable=False):
+        path = self.dir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+        if executable:
+            path.chmod(0o755)
+        return name
+
+    def spawn(self, *command, env=None, **settings):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        words = [word if isinstance(word, bytes) else str(word) for word in (*self.prefix, *command)]
+        settings = {"cwd": self.dir, "start_new_session": True, **pipes, **settings}
+        self._started.append(Running(words, env=self.env | (env or {}), **settings))
+        return self._started[-1]
+
+    def command(self, *command, input=None, **settings):
+        if input is not None:
+            settings["stdin"] = subprocess.PIPE
+        return self.spawn(*command, **settings).finish(input)
+
+    def start(self, *words, **settings):
+        return self.spawn("mpjrun", *self.flags, *words, **settings)
+
+    def run(self, *words, **settings):
+        return self.command("mpjrun", *self.flags, *words, **settings)
+
+    def python(self, ranks, source, *flags, **settings):
+        return self.run(*flags, "-n", ranks, self.write("app.py", source), **settings)
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TEST_MARK") == self.mark:
+                    found.append(process)
+        return found
+
+    def leftovers(self):
+        return self.processes() + list(self.tmp.iterdir()) + self._abandoned_segments()
+
+    def assert_nothing_left(self):
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not self.leftovers(), 15)
+        assert not self.leftovers()
+
+    def close(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        for started in self._started:
+            with started:
+                started.kill()
+
+    def _abandoned_segments(self):
+        """Tests run side by side, so a new segment counts only if no process has it."""
+        new = [path for path in SHARED_MEMORY.iterdir() if path not in self._segments and "decoy" not in path.name]
+        held = ""
+        for pid in psutil.pids() if new else ():
+            with contextlib.suppress(OSError):
+                held += Path(f"/proc/{pid}/maps").read_text(errors="replace")
+        return [path for path in new if str(path) not in held and path.exists()]

@@ -1,0 +1,147 @@
+"""However a job ends, nothing of it is left. The fixtures check that after every test."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+import uuid
+
+import psutil
+import pytest
+from sandbox import SHARED_MEMORY, wait_until
+
+# Holds MPI's segments and multiprocessing's, and starts a process that has left its session and its parent.
+BUSY = """
+import os, signal, subprocess, time
+from multiprocessing import shared_memory
+from mpi4py import MPI
+
+segment = shared_memory.SharedMemory(create=True, size=64)
+subprocess.run(["sh", "-c", "trap '' TERM INT; setsid sleep 600 &"])
+MPI.COMM_WORLD.barrier()
+print("up", os.getppid())
+if MPI.COMM_WORLD.rank == 0:  # it waits inside the call, for a rank that never comes
+    MPI.Win.Allocate_shared(4096, comm=MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED))
+time.sleep(600)
+"""
+
+
+def busy_job(sandbox):
+    job = sandbox.start("--grace", 0.3, "-n", 2, sandbox.write("app.py", BUSY))
+    keeper = psutil.Process(int(job.read_until(r"up (\d+)\n", 2)[0]))
+    return job, keeper
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda signum: signum.name)
+def test_a_signal_ends_the_job_before_mpjrun_returns(anywhere, signum):
+    job, _ = busy_job(anywhere)
+    os.killpg(job.pid, signum)
+    result = job.finish()
+    assert result.status == 128 + signum
+    assert result.verdict == f"mpjrun: interrupted by {signum.name}; stopped 2 ranks"
+    assert anywhere.processes() == []
+
+
+@pytest.mark.parametrize("victim", ["launcher", "group", "shepherd", "keeper"])
+def test_killing_any_one_part_ends_the_job(anywhere, victim):
+    job, keeper = busy_job(anywhere)
+    pid = {"launcher": job.pid, "group": -job.pid, "shepherd": keeper.ppid(), "keeper": keeper.pid}[victim]
+    os.kill(pid, signal.SIGKILL)
+    result = job.finish()
+    if victim in ("shepherd", "keeper"):
+        assert (result.status, victim in result.verdict) == (125, True)
+        assert anywhere.processes() == []
+    anywhere.assert_nothing_left()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_kill_at_any_moment_of_the_start_leaves_nothing(here, seed):
+    chance = random.Random(seed)
+    job = here.start("-n", 4, here.write("app.py", "import numpy, time\nfrom mpi4py import MPI\ntime.sleep(600)"))
+    victim = psutil.Process(job.pid)
+    for _ in range(seed % 3):  # the launcher, its child the shepherd, or that one's child the keeper
+        victim = wait_until(victim.children)[0]
+    time.sleep(chance.uniform(0, 0.9))
+    victim.kill()
+    assert job.finish().status == (125 if seed % 3 else -signal.SIGKILL)
+    here.assert_nothing_left()
+
+
+def test_success_ends_strays_too(anywhere):
+    assert anywhere.run("-n", 2, "sh", "-c", "setsid sleep 600 & echo started").lines == ["started"] * 2
+    assert anywhere.processes() == []
+
+
+def test_a_second_ctrl_c_skips_the_grace(anywhere):
+    source = "import signal, time\nsignal.signal(2, lambda *_: print('not yet'))\nprint('up')\ntime.sleep(600)"
+    job = anywhere.start("--grace", 600, "-n", 2, anywhere.write("app.py", source))
+    job.read_until("up", 2)
+    job.send_signal(signal.SIGINT)
+    job.read_until("not yet", 2)
+    job.send_signal(signal.SIGINT)
+    assert job.finish().status == 130
+
+
+def test_a_closed_output_pipe_ends_the_job(anywhere):
+    result = anywhere.command(
+        "bash", "-c", 'mpjrun "$@" -n 2 yes | head -1; echo ${PIPESTATUS[0]}', "-", *anywhere.flags
+    )
+    assert result.out == "y\n141\n"
+
+
+def test_a_signal_ends_a_job_whose_output_nobody_reads(anywhere):
+    job = anywhere.start("-n", 2, "yes")
+    job.read_until("y")
+    job.terminate()
+    assert job.wait(30) == 143
+
+
+def test_an_outer_job_takes_an_inner_one_with_it(here):
+    job = here.start("--grace", 0, "-n", 1, "mpjrun", "-n", 2, here.write("app.py", BUSY))
+    job.read_until("up", 2)
+    job.terminate()
+    assert job.finish().status == 143
+
+
+def test_what_is_not_the_jobs_is_left_alone(here):
+    decoy = SHARED_MEMORY / f"mpich_shar_tmp_decoy{uuid.uuid4().hex}"
+    other = here.write("other.py", "from mpi4py import MPI\nprint('up')\nif MPI.COMM_WORLD.rank == 0: input()")
+    bystander = here.start("-n", 2, other, stdin=subprocess.PIPE)
+    bystander.read_until("up", 2)
+    job, keeper = busy_job(here)
+    decoy.touch()
+    try:
+        keeper.kill()
+        assert job.finish().status == 125
+        assert decoy.exists()
+    finally:
+        decoy.unlink(missing_ok=True)
+    assert bystander.finish(b"\n").status == 0
+
+
+@pytest.mark.parametrize(
+    "wrapper", [[], ["sh", "-c", 'trap : USR1 USR2; "$@"', "-", "python"]], ids=["plain", "wrapped"]
+)
+def test_usr1_and_usr2_reach_every_rank(anywhere, wrapper):
+    source = """
+        import signal
+        wanted = [signal.SIGUSR1, signal.SIGUSR2]
+        signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+        print("up")
+        for signum in wanted:
+            print(signal.sigwait([signum]).name)
+        """
+    job = anywhere.start("-n", 3, *wrapper, anywhere.write("app.py", source))
+    job.read_until("up", 3)
+    job.send_signal(signal.SIGUSR1)
+    job.read_until("SIGUSR1", 3)
+    job.send_signal(signal.SIGUSR2)
+    assert job.finish().lines.count("SIGUSR2") == 3
+
+
+def test_nohup_is_respected(here):
+    job = here.spawn("nohup", "mpjrun", "-n", 1, "sh", "-c", "echo up; cat", stdin=subprocess.PIPE)
+    job.read_until("up")
+    job.send_signal(signal.SIGHUP)
+    assert job.finish(b"alive\n").lines == ["alive", "up"]
