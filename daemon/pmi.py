@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from mpj.core import messages
 from mpj.core.errors import printable
-from mpj.core.messages import BarrierIn, Failing, Message, NameAnswer, NameRequest
+from mpj.core.messages import BarrierIn, Failing, Joined, Message, NameAnswer, NameRequest
 from mpj.daemon.pmi_wire import Parser, ProtocolError, Request, process_mapping, reply
 
 MAX_NAME, MAX_KEY, MAX_VALUE = 256, 64, 1024
@@ -40,6 +40,7 @@ class PmiServer:
         self._values: dict[bytes, bytes] = {}
         self._unshared: list[tuple[bytes, bytes]] = []
         self._barriers: dict[str, _Barrier] = {}
+        self._joined = False
         self._ended: set[int] = set()
         self.states: dict[int, Literal["unused", "initialized", "finalized"]]
         self.states = dict.fromkeys(self._parsers, "unused")
@@ -84,7 +85,9 @@ class PmiServer:
             case "init":
                 self.states[rank] = "initialized"
                 refused = int(request["pmi_version"] != b"1")
-                return say("response_to_init", refused, pmi_version=1, pmi_subversion=2)
+                news: list[Action] = [] if self._joined else [Joined()]
+                self._joined = True
+                return news + say("response_to_init", refused, pmi_version=1, pmi_subversion=2)
             case "get_maxes":
                 return say("maxes", kvsname_max=MAX_NAME, keylen_max=MAX_KEY, vallen_max=MAX_VALUE)
             case "get_appnum":

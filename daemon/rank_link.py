@@ -7,6 +7,8 @@ import re
 import socket
 from collections.abc import Callable
 
+import msgspec
+
 from mpj.core.errors import printable
 from mpj.core.messages import STDERR, STDOUT, Failing, InputTaken, Message, Output
 from mpj.rank import wire
@@ -133,6 +135,12 @@ class RankLink:
     def abort_code(self) -> int | None:
         found = _ABORT_LINE.search(self._last_words)
         return int(found[1]) if found else None
+
+    def explained(self, news: Failing) -> Failing:
+        """The library's own fatal errors arrive as aborts too."""
+        self.drain_output()
+        by_library = news.how == "aborted" and b": Fatal error in " in self._last_words
+        return msgspec.structs.replace(news, how="fatal") if by_library else news
 
     def _on_stderr(self, data: bytes) -> None:
         self._last_words = (self._last_words + data[-1024:])[-1024:]

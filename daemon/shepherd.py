@@ -214,17 +214,17 @@ class Shepherd:
         for action in actions:
             if isinstance(action, pmi.Reply):
                 self._ranks[action.rank].answer(action.data)
-                continue
-            if isinstance(action, m.Failing):
-                self._ranks[action.rank].drain_output()
-            self._stream.send(action)
+            elif isinstance(action, m.Failing):
+                self._stream.send(self._ranks[action.rank].explained(action))
+            else:
+                self._stream.send(action)
 
     def _rank_exited(self, rank: int, code: int, peak_memory: int) -> None:
         link = self._ranks[rank]
         link.drain()
         state = "finalized" if link.finalized else self._pmi.states[rank]
         if state == "initialized" and (abort_code := link.abort_code()) is not None:
-            self._stream.send(pmi.aborted(rank, abort_code))
+            self._act([pmi.aborted(rank, abort_code)])
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
         self._stream.send(m.Exited(rank, code, state, peak_memory, out_of_memory))
         self._act(self._pmi.rank_ended(rank))

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal
@@ -103,14 +103,17 @@ class Coordinator:
             case m.BarrierIn():
                 for member, reply in self._exchange.enter(node, message):
                     self._streams[member].send(reply)
-                self._check_barriers(job.exits)
+                self._check_barriers(job.exits.values())
+            case m.Joined():
+                self._exchange.joined = True
+                self._check_barriers(job.exits.values())
             case m.NameRequest():
                 self._streams[node].send(self._exchange.answer(message))
             case m.Failing():
                 self._on_failing(message)
             case m.Exited():
                 job.rank_exited(message, now)
-                self._check_barriers([message.rank])
+                self._check_barriers([message])
         self._advance()
 
     def _send_parcel(self, node: int, digest: str, offset: int, count: int) -> None:
@@ -135,10 +138,10 @@ class Coordinator:
             if self._job.phase is Phase.RUNNING:  # the end may be hours away
                 self._loop.call_later(SETTLE, self._show_tracebacks)
 
-    def _check_barriers(self, ended: "list[int] | dict[int, m.Exited]") -> None:
+    def _check_barriers(self, ended: Iterable[m.Exited]) -> None:
         if self._job.phase is Phase.RUNNING:
-            for rank in filter(self._exchange.awaits, ended):
-                self._job.rank_missed_barrier(rank, self._loop.time())
+            for news in filter(self._exchange.awaits, ended):
+                self._job.rank_missed_barrier(news.rank, self._loop.time())
 
     def _end(self, failure: Failure) -> None:
         self._job.end(failure, self._loop.time())

@@ -21,6 +21,7 @@ class Exchange:
         self._pairs: list[tuple[bytes, bytes]] = []
         self._known = dict.fromkeys(node_of_rank, 0)  # how many of the pairs each node has been sent
         self._barriers: dict[str, _Barrier] = {}
+        self.joined = False
         self._ports: dict[bytes, bytes] = {}
 
     def put(self, values: m.Values) -> None:
@@ -43,9 +44,11 @@ class Exchange:
             self._known[member] = len(self._pairs)
         return sends
 
-    def awaits(self, rank: int) -> bool:
-        """Whether others wait in a barrier that this rank is due in."""
-        return any(rank in barrier.members for barrier in self._barriers.values())
+    def awaits(self, ended: m.Exited) -> bool:
+        """Whether others wait, in MPI_Init or a barrier, for a rank that has ended."""
+        if self.joined and ended.mpi == "unused":
+            return True
+        return any(ended.rank in barrier.members for barrier in self._barriers.values())
 
     def answer(self, request: m.NameRequest) -> m.NameAnswer:
         port = self._ports.get(request.service)

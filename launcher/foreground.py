@@ -6,6 +6,7 @@ import os
 import signal
 from typing import TYPE_CHECKING
 
+from mpj.core.errors import BROKEN
 from mpj.daemon import shepherd_start
 from mpj.launcher.nodes import Nodes
 from mpj.launcher.request import Request
@@ -39,6 +40,11 @@ def run(request: Request) -> int:
 
     status = asyncio.new_event_loop().run_until_complete(main())
     shepherd_start.collect(pid)
+    if status == BROKEN and request.parcels:
+        from mpj.daemon.cache import Cache
+
+        with contextlib.suppress(OSError):
+            Cache().trim()  # a shepherd that was killed may have been unpacking
     return status
 
 

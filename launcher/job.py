@@ -64,10 +64,11 @@ class Job:
             "raised": f"raised {news.detail}",
             "exited": f"exited with status {news.status}",
             "aborted": f"called MPI_Abort with code {news.detail}",
+            "fatal": "met a fatal MPI error (the library's message is above)",
             "unstartable": f"could not start: {news.detail}",
             "garbled": f"broke the PMI protocol with {news.detail}",
         }[news.how]
-        fatal = news.how in ("aborted", "garbled") or not (news.finalized or self._spec.keep_going)
+        fatal = news.how in ("aborted", "fatal", "garbled") or not (news.finalized or self._spec.keep_going)
         self._rank_failed(Failure(news.status, what, news.rank, news.traceback), fatal, now)
 
     def rank_exited(self, news: m.Exited, now: float) -> None:

@@ -139,7 +139,7 @@ class Sandbox:
     def assert_nothing_left(self):
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not self.leftovers(), 15)
-        assert not self.leftovers()
+        assert not (left := self.leftovers()), left
 
     def close(self):
         for process in self.processes():

@@ -14,7 +14,11 @@ def show(*names):
 
 
 def test_a_rank_knows_its_place(here):
-    source = "import mpj, os\nc = mpj.context()\nprint(*c[:6], c.device, os.environ['MPJ_ATTEMPT'], open(c.conf).read().split())"
+    source = """
+        import mpj, os
+        me = mpj.context()
+        print(*me[:6], me.device, os.environ["MPJ_ATTEMPT"], open(me.conf).read().split())
+        """
     here.write("mpjdev.conf", "localhost@7001@1\nlocalhost@7000@0")
     conf = "['localhost@7000@0', 'localhost@7001@1']"
     assert here.python(2, source, "--conf", "mpjdev.conf").lines == [
@@ -100,4 +104,6 @@ def test_other_programs_get_default_signals_and_the_users_extra_descriptors(here
     result = here.command(
         "bash", "-c", "mpjrun -n 1 grep -h -e SigBlk -e SigIgn -e extra /proc/self/status <(echo extra)"
     )
-    assert result.lines == ["SigBlk:\t" + "0" * 16, "SigIgn:\t" + "0" * 16, "extra"]
+    blocked, ignored, extra = result.lines
+    assert [int(line.split()[1], 16) % 2**31 for line in (blocked, ignored)] == [0, 0]  # 32 and 33 are libc's
+    assert extra == "extra"

@@ -130,6 +130,12 @@ def test_the_abort_code_survives_a_wrapper(here, ranks, comm):
     assert "called MPI_Abort with code 9" in result.verdict
 
 
+def test_a_fatal_error_in_the_library_is_not_blamed_on_mpi_abort(here):
+    result = here.python(2, one_rank_does("world.Set_errhandler(MPI.ERRORS_ARE_FATAL); world.send(0, dest=9)"))
+    assert result.status != 0
+    assert "met a fatal MPI error" in result.verdict
+
+
 def test_a_programs_own_excepthook_is_used(here):
     source = "import sys\nsys.excepthook = lambda *_: print('my hook')\nraise ValueError"
     result = here.python(1, source)

@@ -123,15 +123,13 @@ def test_mpi_sessions_work(anywhere):
         from mpi4py import MPI
         session = MPI.Session.Init()
         group = session.Create_group("mpi://WORLD")
-        pair = group.Incl([0, 2])
-        if pair.rank != MPI.UNDEFINED:
-            comm = MPI.Intracomm.Create_from_group(pair)
-            print(comm.allreduce(group.rank))
-            comm.Free()
-        pair.Free(), group.Free()
+        comm = MPI.Intracomm.Create_from_group(group)
+        comm.Barrier()
+        print(comm.size)
+        comm.Free(), group.Free()
         session.Finalize()
         """
-    assert anywhere.python(3, source).lines == ["2", "2"]
+    assert anywhere.python(3, source).lines == ["3"] * 3
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

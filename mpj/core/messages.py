@@ -112,6 +112,10 @@ class InputTaken(_Message, frozen=True):
     """The rank's pipe has room for an Input."""
 
 
+class Joined(_Message, frozen=True):
+    """A rank here has called MPI_Init, which waits for every rank, though not always in a PMI barrier."""
+
+
 class BarrierIn(_Message, frozen=True):
     name: str
     members: list[int] | None  # None is every rank
@@ -129,7 +133,7 @@ class Failing(_Message, frozen=True):
     """A rank has failed, though its process may linger in MPI_Finalize."""
 
     rank: int
-    how: Literal["raised", "exited", "aborted", "unstartable", "garbled"]
+    how: Literal["raised", "exited", "aborted", "fatal", "unstartable", "garbled"]
     status: int
     detail: str = ""
     traceback: bytes = b""
@@ -172,6 +176,7 @@ Message = (
     | Refused
     | Output
     | InputTaken
+    | Joined
     | BarrierIn
     | NameRequest
     | Failing

@@ -67,7 +67,12 @@ def _is_application(path: str) -> bool:
 def _run_module(name: str, set_argv: bool) -> None:
     import runpy
 
-    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]  # what `python -m` calls
+    try:
+        runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]  # what `python -m` calls
+    except SystemExit as stop:
+        if type(stop.__context__).__module__ == "runpy":
+            failure.not_found(str(stop.__context__))
+        raise
 
 
 def _run_file(path: str, namespace: dict[str, object]) -> None:
@@ -82,9 +87,16 @@ def _run_file(path: str, namespace: dict[str, object]) -> None:
 
 def _call(target: str) -> object:
     module, _, attributes = target.partition(":")
-    __import__(module)
+    try:
+        __import__(module)
+    except ModuleNotFoundError as error:
+        if f"{module}.".startswith(f"{error.name}."):
+            failure.not_found(str(error))
+        raise
     function = sys.modules[module]
     for name in attributes.split("."):
+        if not hasattr(function, name):
+            failure.not_found(f"{module} has no attribute '{attributes}'")
         function = getattr(function, name)
     return function(sys.argv[1:]) if _needs_argument(function) else function()  # type: ignore[operator]
 

@@ -49,6 +49,11 @@ def watch_behind_wrapper() -> None:
     sys.excepthook = hook
 
 
+def not_found(problem: str) -> None:
+    """The program does not exist. The launcher says so, once for all ranks."""
+    sys.exit(127 if _report("unstartable", 127, problem, b"") else problem)
+
+
 def exiting(stop: SystemExit) -> None:
     code = stop.code
     status = code & 0xFF if isinstance(code, int) else int(code is not None)
@@ -148,10 +153,22 @@ class _MpiImport:
         return spec
 
 
+def _keep_children_apart() -> None:
+    """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
+    if os.environ.pop("PMI_FD", None) is None:
+        # This is such a worker. It will end without MPI_Finalize, and nobody else needs its segment.
+        from . import linux
+
+        segment = f"{linux.SHARED_MEMORY}/mpich_shm_{os.getpid():x}_0"
+        if os.path.exists(segment):
+            os.unlink(segment)
+    os.putenv(wire.NOTES, "")
+    os.putenv("PYTHONPATH", ":".join(filter(None, [_OUR_FOLDER + "site", os.environ.get("PYTHONPATH")])))
+
+
 def _on_mpi_import(mpi: Any) -> None:
     if mpi.Is_initialized():
-        # A child that imports mpi4py again, as multiprocessing's do, must not join the job as this rank.
-        os.environ.pop("PMI_FD", None)
+        _keep_children_apart()
     finalize = mpi.Finalize
 
     # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.

@@ -47,11 +47,18 @@ class Process:
     """A process as it was when seen. Its start time tells it from a later one with the same pid."""
 
     def __init__(self, pid: int) -> None:
-        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split() or ["X"] + ["0"] * 19
+        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split() or ["X"] + ["0"] * 31
         self.pid = pid
         self.state = fields[0]
         self.parent = int(fields[1])
         self.started = int(fields[19])
+        self._caught = int(fields[31])
+
+    def catches(self, signum: int) -> bool:
+        return bool(self._caught >> signum - 1 & 1)
+
+    def command(self) -> str:
+        return _read(f"/proc/{self.pid}/cmdline")
 
     def runs(self) -> bool:
         now = Process(self.pid)

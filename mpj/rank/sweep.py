@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 # so a file is known to be the job's only while one of the job's processes holds it.
 _SEGMENTS = ("mpich_shar_tmp", "mpich_shm_", "mpich_vci_", "ucx_shm_posix_", "sm_segment.", "vader_segment.")
 _SEGMENT_FOLDERS = (linux.SHARED_MEMORY, "/tmp")
+_TRACKER = "from multiprocessing.resource_tracker import main"
 _MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a new name
 
 
 def terminate() -> None:
-    processes = _freeze()
+    processes = linux.descendants()
+    # A stopped process may wake with the signal in any thread, and Python's main thread would sleep on.
+    _take_segments(processes, stop=[process for process in processes if not process.catches(signal.SIGTERM)])
     for process in processes:
         process.send(signal.SIGTERM)
     for process in reversed(processes):
@@ -32,16 +35,17 @@ def terminate() -> None:
 
 def kill(reap: Callable[[], bool]) -> None:
     """Kill until `reap` says that no child is left, or a process proves unkillable."""
-    processes = _freeze()
-    # multiprocessing's tracker removes its segments when the rank's end closes its pipe. Give it a moment.
-    for process in processes:
-        process.send(signal.SIGKILL if process.parent == os.getpid() else signal.SIGCONT)
-    gone = _wait(lambda: not reap(), 0.2)
-    deadline = time.monotonic() + 5
-    while not gone and time.monotonic() < deadline:
-        for process in _freeze():
-            process.send(signal.SIGKILL)
-        gone = _wait(lambda: not reap(), 0.05)
+    start = time.monotonic()
+    while time.monotonic() < start + 6:
+        processes = linux.descendants()
+        # multiprocessing's tracker removes its segments and ends, once the processes that it serves have.
+        spare = time.monotonic() < start + 3
+        doomed = dict.fromkeys(process for process in processes if not (spare and _TRACKER in process.command()))
+        _take_segments(list(doomed), stop=list(doomed))
+        for process in processes:
+            process.send(signal.SIGKILL if process in doomed else signal.SIGCONT)
+        if _wait(lambda: not reap(), 0.05):
+            return
 
 
 def end_job(reap: Callable[[], bool], scratch: str, kvs_name: str) -> None:
@@ -54,18 +58,16 @@ def end_job(reap: Callable[[], bool], scratch: str, kvs_name: str) -> None:
     _remove_tree(scratch)
 
 
-def _freeze() -> list[linux.Process]:
-    """Stop every descendant, so that none makes a segment unseen, and remove the segments that they hold."""
-    processes = linux.descendants()
-    for process in processes:
+def _take_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:
+    """Remove the segments that these processes hold. Those that are stopped first cannot make one unseen."""
+    for process in stop:
         process.send(signal.SIGSTOP)
-    _wait(lambda: not any(process.runs() for process in processes), 0.5)
+    _wait(lambda: not any(process.runs() for process in stop), 0.5)
     for process in processes:
         for path in process.files():
             folder, name = os.path.split(path)
             if folder in _SEGMENT_FOLDERS and name.startswith(_SEGMENTS):
                 _remove(path)
-    return processes
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> bool:
@@ -77,11 +79,11 @@ def _wait(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def _remove_named_segments(kvs_name: str) -> None:
-    """MPICH names its main segments after the FNV-1a hash of `<KVS name>-<count of MPI_Init calls>`."""
+    """MPICH 5 names its main segments after the KVS name's FNV-1a hash. After 5.0 a count of inits is added."""
     present = _mpich_segments()
-    for count in range(1, _MAX_INITS + 1) if present else ():
+    for suffix in ["", *(f"-{count + 1}" for count in range(_MAX_INITS))] if present else ():
         world = 2166136261
-        for byte in f"{kvs_name}-{count}".encode():
+        for byte in (kvs_name + suffix).encode():
             world = (world ^ byte) * 16777619 & 0xFFFFFFFF
         for name in present:
             if name.split("_")[2] == f"{world:x}":
