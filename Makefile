@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -name '*.py')
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-rig lint bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
 
 test: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pytest -n 3 $(TESTS)
+
+# Needs root, iproute2, nftables and OpenSSH.
+test-rig: $(VENV)/installed $(VENV)/tools
+	$(BIN)/pytest -n 2 -m rig $(TESTS)
 
 lint: $(VENV)/installed $(VENV)/tools
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 """Unpacking a parcel into a cache folder. Its importable files go in `site`."""
 
 import configparser
+import shutil
 import sys
+import tarfile
 import threading
 import zipfile
 import zlib
@@ -45,10 +47,39 @@ def unpack_wheel(name: str, file: BinaryIO, folder: Path, stop: threading.Event)
     return Manifest(size, {script: f"{module}:{attr}" for script, module, attr, kind in entries if kind == "console"})
 
 
+def unpack_folder(name: str, file: BinaryIO, folder: Path, stop: threading.Event) -> Manifest:
+    """A tar file with only folders and regular files, so that no link can lead a later member outside."""
+    size = 0
+    file.seek(0)
+    (folder / "site").mkdir()
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            for member in archive:
+                if stop.is_set():
+                    raise InterruptedError
+                _check_inside(member.name)
+                if not (member.isfile() or member.isdir()):
+                    raise ValueError(f"{member.name} is neither a file nor a folder")
+                _check_size(name, size := size + member.size)
+                target = folder / "site" / member.name
+                if not (content := archive.extractfile(member)):
+                    target.mkdir(exist_ok=True)
+                    continue
+                target.touch(member.mode & 0o755 | 0o600)
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+    except (tarfile.TarError, ValueError) as error:
+        raise Refusal(f"{name} cannot be unpacked: {error}") from None
+    return Manifest(size)
+
+
 def _check(name: str, archive: zipfile.ZipFile) -> int:
     for path in archive.namelist():
         _check_inside(path)
-    size = sum(member.file_size for member in archive.infolist())  # zipfile never reads past what is declared
+    return _check_size(name, sum(member.file_size for member in archive.infolist()))  # zipfile reads no more
+
+
+def _check_size(name: str, size: int) -> int:
     if size > MAX_CODE:
         raise Refusal(f"{name} unpacks to {size / 2**30:.1f} GiB, past the limit of {MAX_CODE >> 30} GiB")
     return size

@@ -45,12 +45,17 @@ class Cache:
             os.utime(entry)
         return entry, manifest
 
+    def temporary(self) -> Path:
+        """A folder that `trim` removes if this process ends without doing so."""
+        with self._locked():
+            folder = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=self.folder))
+            _lock(folder, fcntl.LOCK_SH)
+        return folder
+
     @contextlib.contextmanager
     def building(self) -> Iterator[Path]:
         """A folder to fill and then `publish`."""
-        with self._locked():
-            partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=self.folder))
-            _lock(partial, fcntl.LOCK_SH)
+        partial = self.temporary()
         try:
             yield partial
         finally:
@@ -72,7 +77,7 @@ class Cache:
             for entry in sorted(self.folder.iterdir(), key=lambda entry: -entry.lstat().st_mtime):
                 size = _size(entry)
                 total += size
-                if entry.name.startswith(_PARTIAL) or total > capacity:
+                if entry.name.startswith(_PARTIAL) or total >= capacity:
                     with contextlib.suppress(OSError):
                         os.close(_lock(entry, fcntl.LOCK_EX | fcntl.LOCK_NB))
                         (entry / _MANIFEST).unlink(missing_ok=True)

@@ -7,8 +7,9 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import packaging
 
@@ -19,9 +20,11 @@ from mpj.daemon import python_command
 from mpj.daemon.cache import Cache, Manifest
 from mpj.daemon.environment import RANK_FOLDER
 from mpj.daemon.plan import Plan
+from mpj.daemon.working_copy import WorkingCopy
 
 _CHUNK = 1 << 20
 _CHUNKS_AHEAD = 4
+_T = TypeVar("_T")
 
 
 async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]") -> None:
@@ -34,6 +37,10 @@ async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.
             raise Refusal(f"cannot unpack {parcel.name} in {cache.folder}: {reason(error)}", BROKEN) from None
         plan.code_folders[parcel.digest] = str(found[0] / "site")
         manifests[parcel.digest] = found[1]
+    if plan.spec.shipped:
+        plan.copy = WorkingCopy(cache, plan.start.job_id)
+        await _in_thread(partial(plan.copy.fill, plan.code_folders[plan.spec.shipped.digest]))
+        plan.spec = plan.copy.relocated(plan.spec)
     for number in plan.sections:
         section = plan.spec.sections[number]
         if section.wheel:
@@ -83,8 +90,14 @@ async def _fetch(
 async def _unpack(parcel: Parcel, file: BinaryIO, folder: Path) -> Manifest:
     from mpj.daemon import archives
 
+    unpack = archives.unpack_wheel if parcel.name.endswith(".whl") else archives.unpack_folder
+    return await _in_thread(lambda stop: unpack(parcel.name, file, folder, stop))
+
+
+async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:
+    """`task` gives up soon after its event is set."""
     stop = threading.Event()
-    work = asyncio.ensure_future(asyncio.to_thread(archives.unpack_wheel, parcel.name, file, folder, stop))
+    work = asyncio.ensure_future(asyncio.to_thread(task, stop))
     try:
         return await asyncio.shield(work)
     finally:  # if the job ends first, the folder is removed only after the last write to it

@@ -9,16 +9,24 @@ RANK_FOLDER = os.path.dirname(mpj.rank.__file__)
 _HOOK_FOLDER = os.path.join(RANK_FOLDER, "site")
 _OUR_THREADS = "_MPJ_THREADS"  # equal to OMP_NUM_THREADS while that is our choice and not the user's
 
+# These describe a machine or a login on it, so ranks get the node's values and not the launcher's.
+_NODES_OWN = {
+    *("HOME", "USER", "LOGNAME", "HOST", "HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR"),
+    *("DISPLAY", "XAUTHORITY", "KRB5CCNAME", "DBUS_SESSION_BUS_ADDRESS"),
+}
+_NODES_OWN_PREFIXES = ("SSH_", "XDG_SESSION_")
+
 # What a launcher gave to the rank that mpjrun is now running in. A new job starts without it.
 _OUTER_JOB_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDI_", "MPI_LOCAL", "_MPJ_")
 
 
 def for_section(spec: JobSpec, section: Section, code_folders: list[str], threads: int | None) -> dict[str, str]:
     """`threads` is each rank's share of the cores, if they must share."""
-    env = _without_outer_job(spec.environ)
+    env = {name: value for name, value in spec.environ.items() if not _is_nodes_own(name)}
+    env = _without_outer_job(env | {name: value for name, value in os.environ.items() if _is_nodes_own(name)})
     if section.inherit is not None:
         env = {name: env[name] for name in section.inherit if name in env}
-    if section.wdir != spec.cwd and "PWD" in env:
+    if (section.wdir != spec.cwd or spec.shipped) and "PWD" in env:
         env["PWD"] = section.wdir
     env |= section.env
     if threads and not any(name.endswith("_NUM_THREADS") and value for name, value in env.items()):
@@ -30,6 +38,10 @@ def for_section(spec: JobSpec, section: Section, code_folders: list[str], thread
 def with_failure_hook(env: dict[str, str]) -> dict[str, str]:
     """For a program that may be a wrapper around Python."""
     return _searching_first([_HOOK_FOLDER], env)
+
+
+def _is_nodes_own(name: str) -> bool:
+    return name in _NODES_OWN or name.startswith(_NODES_OWN_PREFIXES)
 
 
 def _searching_first(folders: list[str], env: dict[str, str]) -> dict[str, str]:

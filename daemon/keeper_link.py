@@ -22,6 +22,7 @@ class KeeperLink:
         self._buffer = bytearray()
         theirs.set_inheritable(True)
         try:
+            os.umask(plan.spec.umask)
             os.chdir(keeper.wdir)
             self.pid = os.posix_spawn(
                 keeper.executable,

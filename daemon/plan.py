@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from mpj.core.errors import Refusal
 from mpj.core.messages import Start
@@ -10,6 +11,10 @@ from mpj.core.spec import Parcel
 from mpj.daemon import binding, environment, programs
 from mpj.rank import linux
 from mpj.rank.wire import Command
+
+if TYPE_CHECKING:
+    from mpj.daemon.network import Network
+    from mpj.daemon.working_copy import WorkingCopy
 
 _BOOT = os.path.join(environment.RANK_FOLDER, "boot.py")
 
@@ -29,6 +34,7 @@ class Plan:
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
+        self.copy: WorkingCopy | None = None  # of the shipped folder
 
     @cached_property
     def programs(self) -> dict[int, programs.Program]:
@@ -37,13 +43,15 @@ class Plan:
             section = self.spec.sections[number]
             if not (os.path.isdir(section.wdir) and os.access(section.wdir, os.X_OK)):
                 problem = "cannot be entered" if os.path.exists(section.wdir) else "does not exist"
-                raise Refusal(f"the working folder {section.wdir} {problem}")
+                advice = "; bring it with --ship, or choose another with -wdir" if self.start.lease else ""
+                raise Refusal(f"the working folder {section.wdir} {problem}{advice}")
             found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
         return found
 
     @property
     def parcels(self) -> list[Parcel]:
-        return list({wheel.digest: wheel for number in self.sections for wheel in self.wheels(number)}.values())
+        parcels = [self.spec.shipped, *(wheel for number in self.sections for wheel in self.wheels(number))]
+        return list({parcel.digest: parcel for parcel in parcels if parcel}.values())
 
     def wheels(self, number: int) -> list[Parcel]:
         return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
@@ -55,7 +63,9 @@ class Plan:
             threads = min(threads or share, share)
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
-        return environment.for_section(self.spec, self.spec.sections[number], folders, threads) | {
+        env = environment.for_section(self.spec, self.spec.sections[number], folders, threads)
+        env |= self._unless_set(number, self._network.interface_variables if self._network else {})
+        return env | {
             "MPJ_SIZE": size,
             "MPJ_LOCAL_SIZE": local_size,
             "MPJ_JOB_ID": self.start.job_id,
@@ -75,7 +85,19 @@ class Plan:
             "MPJ_PORT": str(self.start.placement.ports[rank]),
             "PMI_RANK": str(rank),
             "MPI_LOCALRANKID": str(local_rank),
-        }
+        } | self._unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
+
+    @cached_property
+    def _network(self) -> "Network | None":
+        if len(self.ranks) == len(self.node_of_rank):
+            return None
+        from mpj.daemon.network import Network
+
+        return Network(self.spec, self.start, self.ranks)
+
+    def _unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
+        given = self.spec.environ.keys() | self.spec.sections[number].env.keys() if variables else set()
+        return {name: value for name, value in variables.items() if name not in given}
 
     def leading_args(self, rank: int) -> list[str]:
         return [str(rank), self.conf, self.spec.device] if self.spec.mpj_args else []

@@ -13,6 +13,7 @@ from mpj.daemon import pmi
 from mpj.daemon.keeper_link import KeeperLink
 from mpj.daemon.plan import Plan
 from mpj.daemon.rank_link import DESCRIPTORS, Feeder, RankLink, Reader
+from mpj.daemon.shepherd_start import blank
 from mpj.net.stream import Stream
 from mpj.rank import linux, sweep
 
@@ -45,22 +46,28 @@ class Shepherd:
             why = m.Refused(f"the shepherd was sent {signum.name}", BROKEN)
             self._loop.add_signal_handler(signum, self._end, why)
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
-        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())]
-        for task in tasks:
+        self._loop.add_signal_handler(
+            signal.SIGUSR1, self._end, m.Refused("the daemon was told to end its jobs", BROKEN)
+        )
+        if self._plan.start.lease:
+            self._stream.keep_lease(self._plan.start.lease)
+        listening, preparing = asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())
+        for task in (listening, preparing):
             task.add_done_callback(lambda task: self._fail(None if task.cancelled() else task.exception()))
         last_word = await self._over
-        for task in tasks:
-            task.cancel()
+        preparing.cancel()
         if self._keeper:
             self._loop.remove_reader(self._keeper.socket)
-        if isinstance(last_word, m.Refused):
+        if last_word:
             self._stream.send(last_word)
         sweep.end_job(_reap, self._plan.scratch, self._plan.kvs_name)
-        await asyncio.wait(tasks)
+        await asyncio.wait([preparing])
         for link in self._ranks.values():
             link.drain_output()
+        if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.dissolve)):
+            self._stream.send(m.Notice(notice))
         self._stream.send(m.Done())
-        await self._stream.close()
+        await asyncio.wait([listening])
 
     def _end(self, last_word: m.Message | None = None) -> None:
         if not self._over.done():
@@ -104,8 +111,10 @@ class Shepherd:
     # The coordinator's orders
 
     async def _listen(self) -> None:
-        while message := await self._stream.receive():
+        while (message := await self._stream.receive()) and not isinstance(message, m.Verdict):
             match message:
+                case _ if self._over.done():
+                    continue
                 case m.Chunk(data):
                     self._chunks.put_nowait(data)
                 case m.Go():
@@ -129,6 +138,7 @@ class Shepherd:
         self._end()
 
     def _signal(self, signum: signal.Signals) -> None:
+        self._stream.patient = signum is signal.SIGSTOP  # the launcher is stopping too
         if signum in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
             if not self._ranks:
                 self._end()
@@ -147,7 +157,7 @@ class Shepherd:
             stdin = os.open(os.devnull, os.O_RDONLY)
         elif plan.start.shares_stdin:
             stdin = os.dup(0)
-            _close_stdin()
+            blank(0)
         else:
             stdin, ours = os.pipe()
             self._feeder = Feeder(ours, self._stream.send)
@@ -238,12 +248,6 @@ def _reap() -> bool:
     except ChildProcessError:
         return False
     return True
-
-
-def _close_stdin() -> None:
-    null = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(null, 0)
-    os.close(null)
 
 
 def _raise_descriptor_limit(ranks: int) -> None:

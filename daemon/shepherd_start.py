@@ -1,4 +1,4 @@
-"""A shepherd process's first moments: it starts the keeper, and only then imports what it needs itself."""
+"""The ways in which a shepherd process begins."""
 
 import contextlib
 import gc
@@ -6,44 +6,70 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from mpj.core.errors import BROKEN, Refusal
 from mpj.core.messages import Start
-from mpj.net.frames import GREETING, Decoder
+from mpj.net.frames import Decoder
+
+START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 
 
-def fork(keep_stdin: bool) -> tuple[int, socket.socket]:
-    """Fork a shepherd out of the terminal's reach, and return its pid and stream. The caller has no threads."""
+def fork(start: Start, alone: bool = False) -> tuple[int, socket.socket]:
+    """Fork a shepherd for this job, out of the terminal's reach. Returns its pid, and its stream past the greeting.
+
+    The caller has no threads. A caller that holds other jobs' connections says `alone`.
+    """
     ours, theirs = socket.socketpair()
-    if pid := os.fork():
-        theirs.close()
-        return pid, ours
-    try:
-        os.setsid()
+    if not (pid := os.fork()):
         ours.close()
-        null = os.open(os.devnull, os.O_RDWR)
-        for fd in (1,) if keep_stdin else (0, 1):
-            os.dup2(null, fd)
-        os.close(null)
-        serve(theirs)
+        _become_shepherd(lambda: _serve(start, theirs, alone))
+    theirs.close()
+    return pid, ours
+
+
+def collect(pid: int) -> None:
+    """Wait for a forked shepherd whose stream has ended. If it was stopped, it must go on, to clean up."""
+    os.kill(pid, signal.SIGCONT)
+    os.waitpid(pid, 0)
+
+
+def _become_shepherd(serve: Callable[[], None]) -> NoReturn:
+    from mpj.rank import linux
+
+    try:
+        with contextlib.suppress(PermissionError):  # sshd has already made it a leader
+            os.setsid()
+        signal.set_wakeup_fd(-1)
+        for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
+            signal.signal(signum, signal.SIG_DFL)
+        linux.adopt_orphans()
+        serve()
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(BROKEN)
 
 
-def serve(sock: socket.socket) -> NoReturn:
-    """Look after one job, as the coordinator at the other end of `sock` directs."""
+def blank(*fds: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in fds:
+        os.dup2(null, fd)
+    os.close(null)
+
+
+def _serve(start: Start, sock: socket.socket, alone: bool) -> None:
+    """The keeper starts first, so that its imports overlap those of the shepherd."""
     from mpj.daemon.keeper_link import KeeperLink
     from mpj.daemon.plan import Plan
-    from mpj.rank import linux
 
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    linux.adopt_orphans()
-    decoder = Decoder()
-    plan = Plan(_await_start(sock, decoder))
-    os.umask(plan.spec.umask)
+    gc.freeze()  # the parent's objects must never close their descriptors' numbers here
+    if alone:
+        os.closerange(3, sock.fileno())
+        os.closerange(sock.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    blank(*((1,) if start.shares_stdin else (0, 1)))
+    plan = Plan(start)
     keeper = None
     if not plan.parcels:
         with contextlib.suppress(Refusal):  # the shepherd meets it again, when it can report it
@@ -54,27 +80,42 @@ def serve(sock: socket.socket) -> NoReturn:
     from mpj.daemon.shepherd import Shepherd
     from mpj.net.stream import Stream
 
-    async def main() -> NoReturn:
-        gc.freeze()
+    async def main() -> None:
         gc.enable()
-        await Shepherd(plan, await Stream.over(sock, decoder), sock.fileno(), keeper).run()
-        os._exit(0)
+        await Shepherd(plan, await Stream.over(sock, Decoder(greeted=True)), sock.fileno(), keeper).run()
 
-    asyncio.run(main())
-
-
-def _await_start(sock: socket.socket, decoder: Decoder) -> Start:
-    with contextlib.suppress(ConnectionError, Refusal):
-        sock.sendall(GREETING)
-        while data := sock.recv(1 << 20):
-            decoder.feed(data)
-            if isinstance(message := decoder.next(), Start):
-                return message
-    os._exit(BROKEN)
+    asyncio.new_event_loop().run_until_complete(main())
+    os._exit(0)
 
 
-def collect(pid: int) -> None:
-    """Wait for a forked shepherd whose stream has ended. If it was stopped, it must go on to clean up."""
-    with contextlib.suppress(ProcessLookupError, ChildProcessError):
-        os.kill(pid, signal.SIGCONT)
-        os.waitpid(pid, 0)
+def _serve_command(own_socket: int | None) -> None:
+    """Started as a command: by ssh with its stream on stdin and stdout, or on this machine with a socket."""
+    import asyncio
+
+    from mpj.core.messages import Claim, Survey
+    from mpj.daemon.plan import Plan
+    from mpj.daemon.shepherd import Shepherd
+    from mpj.net.stream import Stream
+    from mpj.rank import linux
+
+    async def main() -> None:
+        fds = [os.dup(fd) for fd in ((own_socket, own_socket) if own_socket else (0, 1))]
+        if own_socket:
+            os.close(own_socket)
+        blank(*((1,) if own_socket else (0, 1)))
+        lifeline = os.dup(fds[1])
+        stream = await Stream.over_pair(*fds)
+        async with asyncio.timeout(START_SECONDS):
+            while isinstance(message := await stream.receive(), Survey):
+                address = "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3])
+                stream.send(Claim(linux.machine_identity(), [], address))
+        if isinstance(message, Start):
+            await Shepherd(Plan(message), stream, lifeline, None).run()
+
+    with contextlib.suppress(Refusal, TimeoutError):  # the launcher has seen the same
+        asyncio.new_event_loop().run_until_complete(main())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _become_shepherd(lambda: _serve_command(int(sys.argv[1]) if sys.argv[1:] else None))

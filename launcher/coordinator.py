@@ -6,44 +6,46 @@ import signal
 from collections.abc import Coroutine, Iterable
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, Refusal, printable
 from mpj.core.ranges import named
 from mpj.launcher import verdict
 from mpj.launcher.exchange import Exchange
 from mpj.launcher.job import SETTLE, Failure, Job, Phase
-from mpj.launcher.nodes import Nodes
+from mpj.launcher.nodes import Link, Nodes
 from mpj.launcher.output import Output
+from mpj.launcher.progress import Progress
 from mpj.launcher.request import Request
 from mpj.launcher.stdin import StdinRelay
-from mpj.net.stream import Stream
 
-_CHUNK = 1 << 20
 _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
 
 
 class Coordinator:
     """Installs no signal handler, so it can run in any thread."""
 
-    def __init__(self, request: Request, nodes: Nodes, streams: list[Stream]) -> None:
+    def __init__(self, request: Request, nodes: Nodes, links: list[Link], began: float) -> None:
+        """`began` is on the monotonic clock."""
         self._request = request
         self._nodes = nodes
-        self._streams = streams
+        self._links = links
+        self._streams = [link.stream for link in links]
         self._loop = asyncio.get_running_loop()
-        self._job = Job(request.spec, self._loop.time())
+        self._job = Job(request.spec, began)
         self._exchange = Exchange(nodes.of_rank)
         self._output = Output(request.display, request.placement, nodes.of_rank, self._credit, self._end)
-        self._unready = set(range(len(streams)))
-        self._busy = set(range(len(streams)))
+        self._unready = set(range(len(links)))
+        self._busy = set(range(len(links)))
         self._over = asyncio.Event()
         self._hurry = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._stdin: StdinRelay | None = None
         self._tracebacks_shown = 0
+        self._progress = Progress(self._output.show if os.isatty(2) and not request.display.quiet else lambda _: None)
 
     async def run(self) -> int:
         """See the job through, and return its exit status."""
-        if timeout := self._request.spec.timeout:
-            self._loop.call_later(timeout, self._hurry.set)
+        if self._job.deadline:
+            self._loop.call_at(self._job.deadline, self._hurry.set)
         self._advance()
         async with asyncio.TaskGroup() as group:
             listeners = [group.create_task(self._listen(node)) for node in self._busy]
@@ -53,8 +55,10 @@ class Coordinator:
         for node in sorted(self._busy):
             what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
             self._job.failures.append(Failure(BROKEN, what))
+        self._progress.finish()
+        cause = verdict.lines(self._job, self._request.placement)[-1:]
         for stream in self._streams:
-            stream.abort()
+            stream.send(m.Verdict(self._job.status, printable("".join(cause))))
         if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
         self._give_verdict()
@@ -74,12 +78,12 @@ class Coordinator:
         try:
             while (message := await self._streams[node].receive()) and not isinstance(message, m.Done):
                 self._hear(node, message)
-            problem = None if message else self._nodes.explain_loss(node)
+            problem = None if message else self._links[node].explain_loss()
         except Refusal as refusal:
-            problem = f"{self._nodes.names[node]}: {refusal.message}"
+            problem = refusal.message
         self._busy.remove(node)
         if problem and self._job.running:
-            self._end(Failure(BROKEN, problem))
+            self._end(Failure(BROKEN, f"lost {self._nodes.names[node]}: {problem}"), gone=self._nodes.ranks[node])
         self._job.ranks_gone(self._nodes.ranks[node], self._loop.time())
         self._advance()
 
@@ -90,11 +94,15 @@ class Coordinator:
                 self._output.add(rank, stream, data)
                 return
             case m.Want(digest, offset, count):
-                self._send_parcel(node, digest, offset, count)
+                self._streams[node].send(self._request.chunk(message))
+                size = os.fstat(self._request.parcels[digest].fileno()).st_size
+                self._progress.update(node, digest, offset + count, size, now)
+            case m.Notice(text):
+                self._output.say(self._locate(node, text))
             case m.Ready(how):
                 self._on_ready(node, how)
-            case m.Refused(text, status):
-                self._end(Failure(status, self._nodes.locate(node, text)))
+            case m.Refused(text, status) if job.started or not job.failures:
+                self._end(Failure(status, self._locate(node, text)))
             case m.InputTaken():
                 self._stdin = self._stdin or StdinRelay(lambda data: self._streams[node].send(m.Input(data)))
                 self._stdin.ask()
@@ -116,15 +124,15 @@ class Coordinator:
                 self._check_barriers([message])
         self._advance()
 
-    def _send_parcel(self, node: int, digest: str, offset: int, count: int) -> None:
-        fd = self._request.parcels[digest].fileno()
-        self._streams[node].send(m.Chunk(os.pread(fd, min(count, _CHUNK), offset)))
+    def _locate(self, node: int, text: str) -> str:
+        return text if self._request.route.launcher == "here" else f"on {self._nodes.names[node]}: {text}"
 
     def _on_ready(self, node: int, how: str) -> None:
         if self._request.display.verbose:
             self._output.say(f"{named('rank', self._nodes.ranks[node])} on {self._nodes.names[node]}: {how}")
         self._unready.remove(node)
         if not self._unready and not self._job.failures:
+            self._progress.finish()
             try:
                 self._output.open_files()
             except Refusal as refusal:
@@ -143,7 +151,8 @@ class Coordinator:
             for news in filter(self._exchange.awaits, ended):
                 self._job.rank_missed_barrier(news.rank, self._loop.time())
 
-    def _end(self, failure: Failure) -> None:
+    def _end(self, failure: Failure, gone: Iterable[int] = ()) -> None:
+        self._job.ranks_gone(gone, self._loop.time())
         self._job.end(failure, self._loop.time())
         self._advance()
 

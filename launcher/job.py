@@ -5,6 +5,7 @@ The first failure is the cause. Ranks that end after we have signalled them have
 
 import enum
 import signal
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mpj.core import messages as m
@@ -83,7 +84,7 @@ class Job:
         what = "exited with status 0 " + ("while" if finalized else "without calling MPI_Init, while")
         self._rank_failed(Failure(1, f"{what} other ranks wait for it", rank), True, now)
 
-    def ranks_gone(self, ranks: list[int], now: float) -> None:
+    def ranks_gone(self, ranks: Iterable[int], now: float) -> None:
         if not self.running:
             return
         self.running.difference_update(ranks)

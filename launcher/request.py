@@ -1,12 +1,17 @@
 """A job as the launcher is asked for it: the spec that goes to the nodes, and what stays on this side."""
 
+import os
 from typing import BinaryIO
 
 from msgspec import Struct
 
-from mpj.core.limits import MAX_RANKS
+from mpj.core.limits import MAX_FRAME, MAX_RANKS
+from mpj.core.messages import Chunk, Want
 from mpj.core.placement import Placement
+from mpj.core.ranges import fold, named
 from mpj.core.spec import JobSpec
+
+DAEMON_PORT = 10055
 
 
 class Display(Struct, frozen=True, kw_only=True):
@@ -20,11 +25,34 @@ class Display(Struct, frozen=True, kw_only=True):
     quiet: bool = False
 
 
+class Route(Struct, frozen=True, kw_only=True):
+    """How to reach the hosts. The launcher `here` is for a job that names none."""
+
+    launcher: str = "here"
+    ssh: str | None = None
+    users: dict[str, str] = {}  # by host, in lower case
+    port: int = DAEMON_PORT
+    lease: float = 60.0
+
+
 class Request(Struct, frozen=True, kw_only=True):
     spec: JobSpec
     placement: Placement
     display: Display = Display()
     parcels: dict[str, BinaryIO] = {}  # by digest
+    route: Route = Route()
+    conf: str | None = None
+    conf_lines: list[int] = []  # where each rank was written
+
+    def origin(self, host: str) -> str:
+        """A host with the lines, or else the ranks, that name it."""
+        ranks = [rank for rank in range(len(self.placement)) if self.placement.host(rank) == host]
+        if self.conf:
+            return f"{self.conf}:{fold(self.conf_lines[rank] for rank in ranks)}: {host}"
+        return f"{host} ({named('rank', ranks)})"
+
+    def chunk(self, want: Want) -> Chunk:
+        return Chunk(os.pread(self.parcels[want.digest].fileno(), min(want.count, MAX_FRAME // 2), want.offset))
 
 
 def window_for(ranks: int) -> int:

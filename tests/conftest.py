@@ -4,8 +4,10 @@ import subprocess
 import threading
 from pathlib import Path
 
+import loopback
 import pytest
 from hypothesis import settings
+from rig import Rig
 from sandbox import BIN, LIMIT, Sandbox
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -23,10 +25,39 @@ def here(tmp_path):
         sandbox.close()
 
 
-@pytest.fixture
-def anywhere(here):
-    """Jobs that must behave alike however their nodes are reached."""
+@pytest.fixture(params=["local", "daemon", "ssh", pytest.param("sshd", marks=pytest.mark.rig)])
+def anywhere(request, here):
+    """Jobs that must behave alike however their nodes are reached. Apart from `local`, they have two nodes."""
+    if request.param == "daemon":
+        request.getfixturevalue("shared_daemons").attach(here)
+    elif request.param == "ssh":
+        loopback.use_stand_in_ssh(here)
+    elif request.param == "sshd":
+        request.getfixturevalue("rig").attach(here)
+        here.flags = ["--launcher", "ssh", "-hosts", "rig2,rig3"]
     return here
+
+
+@pytest.fixture(scope="session")
+def shared_daemons(tmp_path_factory):
+    with loopback.Daemons(tmp_path_factory.mktemp("daemons")) as daemons:
+        yield daemons
+
+
+@pytest.fixture
+def daemons(here, tmp_path):
+    """Two daemons that a test may harm. Jobs in `here` go to them."""
+    with loopback.Daemons(tmp_path / "daemons") as daemons:
+        daemons.attach(here)
+        yield daemons
+        here.assert_nothing_left()
+
+
+@pytest.fixture(scope="session")
+def rig(tmp_path_factory):
+    """It fails, and never skips, where it cannot be built."""
+    with Rig(tmp_path_factory.mktemp("rig")) as rig:
+        yield rig
 
 
 @pytest.fixture(scope="session")

@@ -93,6 +93,7 @@ class Sandbox:
         }
         self.flags = []  # put before those of each job
         self.prefix = []  # put before each command
+        self.watched = []  # functions that list more leftovers
         self._started = []
         self._segments = set(SHARED_MEMORY.iterdir())
 
@@ -134,7 +135,8 @@ class Sandbox:
         return found
 
     def leftovers(self):
-        return self.processes() + list(self.tmp.iterdir()) + self._abandoned_segments()
+        elsewhere = [item for look in self.watched for item in look()]
+        return self.processes() + list(self.tmp.iterdir()) + self._abandoned_segments() + elsewhere
 
     def assert_nothing_left(self):
         with contextlib.suppress(AssertionError):

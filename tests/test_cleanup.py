@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -50,7 +51,8 @@ def test_killing_any_one_part_ends_the_job(anywhere, victim):
     os.kill(pid, signal.SIGKILL)
     result = job.finish()
     if victim in ("shepherd", "keeper"):
-        assert (result.status, victim in result.verdict) == (125, True)
+        assert result.status == 125
+        assert re.match("mpjrun: lost " if victim == "shepherd" else "mpjrun: .*the keeper", result.verdict)
         assert anywhere.processes() == []
     anywhere.assert_nothing_left()
 

@@ -5,6 +5,7 @@ about as long as MPI_Init takes.
 """
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -69,6 +70,9 @@ def _cut(words: list[str], job: _Given, shared: _Given) -> Iterator[tuple[_Given
 def _value(flag: Flag, spelling: str, words: list[str], rest: list[str]) -> object:
     if not flag.value:
         return True
+    # MPJ Express's -src takes no value. A folder is never a program, so one that follows must be the value.
+    if flag.name == "ship" and not (words or (rest and os.path.isdir(rest[-1]))):
+        return "."
     words = words or (rest and [rest.pop()])
     if flag.words == 2 and words:  # Hydra also takes `-genv K=V`
         words = words[0].split("=", 1) if "=" in words[0] or not rest else [*words, rest.pop()]

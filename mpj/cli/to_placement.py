@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     slots: int
     cpus_per_rank: int | None
     hosts: list[Host]  # those that the user named
+    conf_lines: list[int] | None = None
 
 
 def build(line: CommandLine) -> Layout:
@@ -79,10 +80,10 @@ def _first(count: int | None, hosts: list[Host]) -> list[Host]:
 def _from_conf(where: str, sizes: list[int | None], cpus: int | None) -> Layout:
     from mpj.core import conf
 
-    placement = conf.parse(read_text(where), where).placement
+    placement, lines = conf.parse(read_text(where), where)
     counts = [size or 1 for size in sizes]
     if sizes.count(None) == 1:
         counts[sizes.index(None)] += max(len(placement) - sum(counts), 0)
     if sum(counts) != len(placement):
         raise Refusal(f"{where} has {counted(len(placement), 'rank')}, but -n asks for {sum(counts):,}")
-    return Layout(placement, counts, len(placement), cpus, [Host(name) for name in placement.hosts])
+    return Layout(placement, counts, len(placement), cpus, [Host(name) for name in placement.hosts], lines)

@@ -9,10 +9,11 @@ from mpj.cli import to_placement, values
 from mpj.cli.command_line import CommandLine, Part
 from mpj.core.errors import Refusal, printable
 from mpj.core.messages import STDERR, STDOUT
+from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec, Parcel, Section
 from mpj.launcher import sources
-from mpj.launcher.request import Display, Request
+from mpj.launcher.request import Display, Request, Route
 
 
 def build(line: CommandLine, layout: to_placement.Layout) -> Request:
@@ -37,6 +38,8 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         python=sys.executable,
         umask=umask,
         wheels=[_wheel(path, False, files) for path in flags.wheels],
+        shipped=_shipped(flags.ship, files) if flags.ship else None,
+        shipped_from=os.path.abspath(flags.ship or cwd),
         preload=[name for names in flags.preload for name in names],
         fork=not flags.no_preload,
         universe=flags.universe or max(layout.slots, size),
@@ -46,9 +49,33 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         stdin_rank=None if flags.stdin == -1 else flags.stdin or 0,
         timeout=_timeout(flags),
         keep_going=flags.keep_going,
-        **_given(flags, "bind_to", "device", "grace"),
+        **_given(flags, "bind_to", "device", "grace", "interface", "port_range"),
     )
-    return Request(spec=spec, placement=layout.placement, display=_display(flags, size), parcels=files)
+    return Request(
+        spec=spec,
+        placement=layout.placement,
+        display=_display(flags, size),
+        parcels=files,
+        route=_route(flags, layout.hosts),
+        conf=flags.conf,
+        conf_lines=layout.conf_lines or [],
+    )
+
+
+def _route(flags: SimpleNamespace, hosts: list[Host]) -> Route:
+    launcher = flags.launcher or "auto"
+    if (launcher == "auto" and not hosts) or (launcher == "fork" and len(hosts) <= 1):
+        launcher = "here"
+    users = {host.name.lower(): host.user for host in hosts if host.user}
+    return Route(launcher=launcher, users=users, **_given(flags, "ssh", "port", "lease"))
+
+
+def _shipped(folder: str, files: dict[str, BinaryIO]) -> Parcel:
+    from mpj.launcher import shipping
+
+    parcel, file = shipping.pack(os.path.abspath(folder))
+    files[parcel.digest] = file
+    return parcel
 
 
 def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:

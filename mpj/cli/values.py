@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mpj.core import ranges
-from mpj.core.hosts import number, quoted
+from mpj.core.hosts import host_name, number, quoted
 from mpj.core.limits import MAX_RANKS
 
 
@@ -33,6 +33,31 @@ def seconds(text: str) -> float:
     if not 0 <= value < 1e9:
         raise ValueError(f"expected a number of seconds, not {quoted(text)}")
     return value
+
+
+def lease(text: str) -> float:
+    if seconds(text) < 0.5:
+        raise ValueError(f"the lease must be at least 0.5 s, not {text}")
+    return seconds(text)
+
+
+def port(text: str) -> int:
+    return number(text, "the port", 1, 65535)
+
+
+def port_range(text: str) -> tuple[int, int]:
+    ends = re.split("[-:]", text)
+    if len(ends) != 2 or port(ends[0]) > port(ends[1]):
+        raise ValueError(f"expected ports such as 20000-20100, not {quoted(text)}")
+    return port(ends[0]), port(ends[1])
+
+
+def address(text: str) -> tuple[str, int | None]:
+    """HOST, HOST:PORT, [IPv6]:PORT, or a bare IPv6 address."""
+    host, colon, digits = text.rpartition(":")
+    if not colon or (":" in host and not host.endswith("]")):
+        return host_name(text), None
+    return host_name(host), number(digits, "the port", 0, 65535)
 
 
 def one_of(*choices: str) -> Value:

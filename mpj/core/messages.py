@@ -18,6 +18,18 @@ class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
 # From the coordinator
 
 
+class Survey(_Message, frozen=True):
+    """Which of these hosts, given with their addresses, are you?"""
+
+    hosts: dict[str, list[str]]
+
+
+class Ask(_Message, frozen=True):
+    """To a daemon, from `mpjdaemon`. The answer is a Report."""
+
+    verb: Literal["status", "halt", "clean"]
+
+
 class Start(_Message, frozen=True):
     """Prepare this node's part of a job, then say Ready."""
 
@@ -28,6 +40,8 @@ class Start(_Message, frozen=True):
     node: int
     shares_stdin: bool  # the shepherd's own descriptor 0 is the user's input
     window: int  # how many bytes of each output stream may be on their way
+    lease: float | None = None
+    addresses: list[str] = []  # where each node was reached, if known
 
     # msgpack cannot carry the surrogates that stand for non-UTF-8 bytes in arguments and variables.
     @staticmethod
@@ -58,6 +72,13 @@ class Finish(_Message, frozen=True):
     """No rank runs anywhere: clean up once the last stray has gone, then say Done."""
 
 
+class Verdict(_Message, frozen=True):
+    """The job is over everywhere. A node hangs up only after this, so that nothing it sent is lost."""
+
+    status: int
+    text: str
+
+
 class Credit(_Message, frozen=True):
     rank: int
     stream: int
@@ -80,7 +101,41 @@ class NameAnswer(_Message, frozen=True):
     port: bytes | None  # None if the request failed
 
 
-# From a shepherd
+# From a node
+
+
+class Claim(_Message, frozen=True):
+    identity: str  # the same however the node was reached
+    hosts: list[str]
+    address: str
+
+
+class JobSummary(msgspec.Struct, frozen=True):
+    id: str
+    ranks: str
+    program: str
+    seconds: float
+
+
+class Report(_Message, frozen=True):
+    version: str
+    pid: int
+    hostname: str
+    listen: str
+    python: str
+    cores: int
+    memory: int
+    uptime: float
+    draining: bool
+    cache: int
+    jobs: list[JobSummary]  # after `halt` or `clean`, those that were ended
+    freed: int = 0
+
+
+class Notice(_Message, frozen=True):
+    """Something that the user should know."""
+
+    text: str
 
 
 class Want(_Message, frozen=True):
@@ -155,6 +210,10 @@ class Done(_Message, frozen=True):
 # Both ways
 
 
+class Beat(_Message, frozen=True):
+    """Renews the lease."""
+
+
 class Values(_Message, frozen=True):
     """Keys that ranks have put, sent ahead of the barrier that publishes them."""
 
@@ -162,7 +221,14 @@ class Values(_Message, frozen=True):
 
 
 Message = (
-    Start
+    Survey
+    | Ask
+    | Verdict
+    | Claim
+    | Report
+    | Notice
+    | Beat
+    | Start
     | Chunk
     | Go
     | Signal

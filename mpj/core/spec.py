@@ -36,12 +36,16 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     python: str  # the launcher's interpreter, for programs that name none
     umask: int
     wheels: list[Parcel] = []
+    shipped: Parcel | None = None
+    shipped_from: str = ""  # the folder's path on the launcher's side
     preload: list[str] = []
     fork: bool = True
     universe: int | None = None
     cpus_per_rank: int | None = None
     bind_to: Binding = "none"
     spread_sockets: bool = False
+    interface: str | None = None
+    port_range: tuple[int, int] | None = None
     device: str = "niodev"
     mpj_args: bool = False
     stdin_rank: int | None = 0

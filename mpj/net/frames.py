@@ -35,12 +35,17 @@ def _checked(size: int) -> int:
 
 
 class Decoder:
-    def __init__(self) -> None:
+    def __init__(self, greeted: bool = False) -> None:
         self._buffer = bytearray()
-        self.greeted = False
+        self._greeted = greeted
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
+
+    def take_rest(self) -> bytes:
+        """What has been fed and not yet decoded."""
+        rest, self._buffer = bytes(self._buffer), bytearray()
+        return rest
 
     def next(self) -> Message | None:
         """The next whole message, if there is one. Raises Refusal if the peer does not speak our protocol."""
@@ -59,7 +64,7 @@ class Decoder:
         return message
 
     def _greeting(self) -> bool:
-        if self.greeted:
+        if self._greeted:
             return True
         found = _ANY_GREETING.search(self._buffer, 0, _MAX_NOISE)
         if not found:
@@ -69,5 +74,5 @@ class Decoder:
         if (theirs := found[1].decode()) != VERSION:
             raise Refusal(f"it runs mpjrun {theirs} and this is {VERSION}; install the same on both", BROKEN)
         del self._buffer[: found.end()]
-        self.greeted = True
+        self._greeted = True
         return True

@@ -1,50 +1,91 @@
-"""A two-way stream of messages over any asyncio connection."""
+"""A two-way stream of messages over any asyncio connection, with a lease if it crosses a network."""
 
 import asyncio
-import contextlib
+import os
 import socket
+import stat
 
-from mpj.core.messages import Message
-from mpj.net.frames import Decoder, encode
+from mpj.core.errors import BROKEN, Refusal
+from mpj.core.messages import Beat, Message
+from mpj.net.frames import GREETING, Decoder, encode
 
-_READ_SIZE = 1 << 20
+READ_SIZE = 1 << 20
+_BEATS = 10  # in each lease
+
+
+class Silence(Refusal):
+    """The peer's lease has lapsed."""
 
 
 class Stream:
-    """The caller has sent the greeting. Sending never waits: credits bound what can pile up."""
+    """Sending never waits: credits bound what can pile up."""
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, decoder: Decoder | None = None
     ) -> None:
-        self._reader = reader
-        self._writer = writer
-        self._decoder = decoder or Decoder()
+        """A `decoder` means that the conversation has begun, and so that the greeting has been sent."""
+        self.reader = reader
+        self.writer = writer
+        self.decoder = decoder or Decoder()
+        self.patient = False  # the peer has said that it will be silent
+        self._missed = 0
+        if not decoder:
+            writer.write(GREETING)
 
     @classmethod
     async def over(cls, sock: socket.socket, decoder: Decoder | None = None) -> "Stream":
-        return cls(*await asyncio.open_connection(sock=sock, limit=_READ_SIZE), decoder)
+        return cls(*await asyncio.open_connection(sock=sock, limit=READ_SIZE), decoder)
+
+    @classmethod
+    async def over_pair(cls, read_fd: int, write_fd: int) -> "Stream":
+        """What sshd gives a command: two pipes, or one socket twice."""
+        if stat.S_ISSOCK(os.fstat(read_fd).st_mode) and os.path.sameopenfile(read_fd, write_fd):
+            return await cls.over(socket.socket(fileno=read_fd))
+        loop = asyncio.get_running_loop()
+        reader = asyncio.StreamReader(READ_SIZE)
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(read_fd, "rb", 0))
+        transport, protocol = await loop.connect_write_pipe(
+            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(write_fd, "wb", 0)
+        )
+        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop))
+
+    @property
+    def address(self) -> str:
+        """This end's IP address."""
+        return str(self.writer.get_extra_info("sockname")[0]).removeprefix("::ffff:")
 
     def send(self, message: Message) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(encode(message))
+        if not self.writer.is_closing():
+            self.writer.write(encode(message))
 
     async def receive(self) -> Message | None:
-        """The next message, or None once the peer has gone. Raises Refusal for a peer that makes no sense."""
-        while (message := self._decoder.next()) is None:
-            try:
-                data = await self._reader.read(_READ_SIZE)
-            except OSError:
-                return None
-            if not data:
-                return None
-            self._decoder.feed(data)
-        return message
+        """The next message, or None once the peer has gone. Raises Refusal if it is silent or makes no sense."""
+        while True:
+            while (message := self.decoder.next()) is None:
+                try:
+                    data = await self.reader.read(READ_SIZE)
+                except OSError:
+                    return None
+                if not data:
+                    return None
+                self._missed = 0
+                self.decoder.feed(data)
+            if not isinstance(message, Beat):
+                return message
 
-    async def close(self) -> None:
-        """Send what is still buffered, then hang up."""
-        self._writer.close()
-        with contextlib.suppress(OSError):
-            await self._writer.wait_closed()
+    def keep_lease(self, seconds: float) -> None:
+        """Show that we live, and expect the same. Beats are counted, not timed, so our own pause costs only one."""
+        if self.writer.is_closing():
+            return
+        self._missed = 0 if self.patient else self._missed + 1
+        if self._missed < _BEATS - 1:
+            self.send(Beat())
+            asyncio.get_running_loop().call_later(seconds / _BEATS, self.keep_lease, seconds)
+        else:
+            self.reader.set_exception(Silence(f"nothing was heard from it within the lease of {seconds:g} s", BROKEN))
+            self.abort()
 
     def abort(self) -> None:
-        self._writer.transport.abort()
+        """Hang up at once. What the system has already taken is still delivered."""
+        if not self.writer.is_closing():
+            self.writer.transport.abort()

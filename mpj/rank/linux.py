@@ -105,6 +105,17 @@ def oom_kills() -> int:
     return int(_read("/proc/vmstat").partition("\noom_kill ")[2].partition("\n")[0] or 0)
 
 
+def machine_identity() -> str:
+    """Differs between machines, and between containers that have their own network or host name."""
+    return f"{_read('/proc/sys/kernel/random/boot_id').strip()} {os.readlink('/proc/self/ns/net')} {os.uname()[1]}"
+
+
+def rdma_ports() -> list[str]:
+    """InfiniBand and RoCE ports, as UCX names them."""
+    folder = "/sys/class/infiniband"
+    return [f"{device}:{port}" for device in sorted(_list(folder)) for port in _list(f"{folder}/{device}/ports")]
+
+
 def allowed_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 

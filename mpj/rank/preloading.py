@@ -68,7 +68,7 @@ def _check_unhidden() -> None:
     """A fresh interpreter would import the user's `select.py`, where the keeper has Python's."""
     for name in _OUR_IMPORTS:
         spec = scan.find(name)
-        if spec and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
+        if spec and spec.has_location and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
             raise Doubt(f"{spec.origin} hides a standard module")
 
 

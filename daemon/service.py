@@ -1,0 +1,177 @@
+"""The daemon: admits launchers that hold the key, claims its hosts, and forks a shepherd for each job."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shlex
+import signal
+import sys
+import time
+from dataclasses import dataclass, field
+
+import psutil
+
+import mpj.daemon.code
+import mpj.daemon.network
+import mpj.daemon.shepherd  # noqa: F401  (imported once here, not in each shepherd)
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, Refusal, printable
+from mpj.core.ranges import fold
+from mpj.core.version import VERSION
+from mpj.daemon import matching, shepherd_start
+from mpj.daemon.cache import Cache
+from mpj.net import addresses
+from mpj.net.stream import READ_SIZE, Stream
+from mpj.net.tls import Listener
+from mpj.rank import linux
+
+log = logging.getLogger("mpjdaemon")
+_ENDING_SECONDS = 15
+
+
+@dataclass
+class _Job:
+    id: str
+    ranks: str
+    program: str
+    began: float = field(default_factory=time.monotonic)
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def summary(self) -> m.JobSummary:
+        return m.JobSummary(self.id, self.ranks, self.program, time.monotonic() - self.began)
+
+
+class Daemon:
+    """It starts no thread, because it forks."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._identity = os.urandom(16).hex()
+        self._began = time.monotonic()
+        self._jobs: dict[int, _Job] = {}  # by the shepherd's pid
+        self._draining = asyncio.Event()
+        self._last_rejection = -60.0
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        for signum in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(signum, self._on_signal, signum)
+        serving = asyncio.create_task(self._listener.serve(self._welcome, self._rejected))
+        log.info("mpjdaemon %s is listening on %s", VERSION, self._where())
+        await self._draining.wait()
+        while self._jobs:
+            await next(iter(self._jobs.values())).over.wait()
+        serving.cancel()
+        log.info("stopped")
+
+    def _where(self) -> str:
+        return addresses.shown(self._listener.host, self._listener.port)
+
+    def _on_signal(self, signum: signal.Signals) -> None:
+        if signum is signal.SIGINT or self._draining.is_set():
+            self._end_jobs()
+        elif self._jobs:
+            log.info("draining: %d running; a second TERM ends them", len(self._jobs))
+        self._draining.set()
+
+    def _end_jobs(self) -> None:
+        for pid in self._jobs:  # they are our unreaped children, so the pids are still theirs
+            os.kill(pid, signal.SIGUSR1)
+            os.kill(pid, signal.SIGCONT)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if job := self._jobs.pop(ended[0], None):  # as a container's first process it has other children
+                    log.info("job %s ended%s", job.id, "; its shepherd died" if ended[1] else "")
+                    job.over.set()
+                    if ended[1]:
+                        Cache().trim()
+
+    def _rejected(self, who: str) -> None:
+        if time.monotonic() > self._last_rejection + 1:  # strangers must not fill the log
+            self._last_rejection = time.monotonic()
+            log.warning("turned away %s", who)
+
+    async def _welcome(self, stream: Stream) -> None:
+        peer = stream.writer.get_extra_info("peername")[0].removeprefix("::ffff:")
+        try:
+            async with asyncio.timeout(shepherd_start.START_SECONDS):
+                while isinstance(message := await stream.receive(), m.Survey):
+                    stream.send(self._claim(message, peer, stream.address))
+            if isinstance(message, m.Ask):
+                await self._answer(message.verb, stream)
+            elif isinstance(message, m.Start) and not self._draining.is_set():
+                await self._run_job(message, stream, peer)
+        except (Refusal, OSError) as error:
+            log.warning("dropped %s: %s", peer, printable(str(error)) or "it sent no job")
+        finally:
+            stream.abort()
+
+    def _claim(self, survey: m.Survey, peer: str, address: str) -> m.Message:
+        if self._draining.is_set():
+            return m.Refused("the daemon is draining, and takes no new job", BROKEN)
+        hosts = matching.own_hosts(survey.hosts, self._listener.only_address, addresses.is_mine(peer))
+        return m.Claim(self._identity, hosts, address)
+
+    async def _answer(self, verb: str, stream: Stream) -> None:
+        jobs = list(self._jobs.values())
+        summaries = [job.summary() for job in jobs]
+        if verb != "status":
+            log.info("asked to %s", verb)
+            self._end_jobs()
+            async with asyncio.timeout(_ENDING_SECONDS):
+                for job in jobs:
+                    await job.over.wait()
+        freed = Cache().trim(0) if verb == "clean" else 0
+        report = m.Report(
+            version=VERSION,
+            pid=os.getpid(),
+            hostname=os.uname().nodename,
+            listen=self._where(),
+            python=printable(sys.executable),
+            cores=linux.usable_cores(),
+            memory=psutil.virtual_memory().total,
+            uptime=time.monotonic() - self._began,
+            draining=self._draining.is_set(),
+            cache=Cache().size(),
+            jobs=summaries,
+            freed=freed,
+        )
+        stream.send(report)
+        if verb == "halt":
+            self._draining.set()
+        await stream.receive()  # after `halt`, the asker knows that we have gone when this connection ends
+
+    async def _run_job(self, start: m.Start, stream: Stream, peer: str) -> None:
+        placement = start.placement
+        ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
+        job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
+        pid, sock = shepherd_start.fork(start, alone=True)
+        self._jobs[pid] = job
+        log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
+        reader, writer = await asyncio.open_connection(sock=sock, limit=READ_SIZE)
+        writer.write(stream.decoder.take_rest())
+        waits = [_relay(stream.reader, writer), _relay(reader, stream.writer), _long_after(job.over)]
+        tasks = list(map(asyncio.create_task, waits))
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        writer.transport.abort()
+        if pid in self._jobs:
+            os.kill(pid, signal.SIGCONT)  # if somebody stopped it, it must still clean up
+
+
+async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError):
+        while data := await reader.read(READ_SIZE):
+            writer.write(data)
+            await writer.drain()
+
+
+async def _long_after(event: asyncio.Event) -> None:
+    """A relay into a dead link would otherwise wait until TCP gives up."""
+    await event.wait()
+    await asyncio.sleep(_ENDING_SECONDS)

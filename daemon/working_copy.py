@@ -1,0 +1,66 @@
+"""A job's own copy of its shipped folder. Ranks work in it, so that nothing they write reaches the cache."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import platformdirs
+from msgspec.structs import replace
+
+from mpj.core.errors import printable
+from mpj.core.ranges import counted
+from mpj.core.spec import JobSpec
+from mpj.daemon.cache import Cache
+
+
+class WorkingCopy:
+    def __init__(self, cache: Cache, job_id: str) -> None:
+        self._holder = cache.temporary()
+        self._root = self._holder / "shipped"
+        self._kept = platformdirs.user_state_path("mpj") / "outputs" / job_id
+        self._copied: dict[str, int] | None = None
+
+    def fill(self, source: str, stop: threading.Event) -> None:
+        def copy(original: str, target: str) -> None:
+            if not stop.is_set():
+                shutil.copy2(original, target)
+                copied[target] = os.stat(target).st_mtime_ns
+
+        copied: dict[str, int] = {}
+        shutil.copytree(source, self._root, copy_function=copy)
+        self._copied = copied
+
+    def relocated(self, spec: JobSpec) -> JobSpec:
+        """The job, with its folders and its programs' paths pointing into the copy."""
+
+        def moved(path: str) -> str | None:
+            inside = Path(path).is_relative_to(spec.shipped_from)
+            return str(self._root / Path(path).relative_to(spec.shipped_from)) if inside else None
+
+        sections = []
+        for section in spec.sections:
+            wdir = moved(section.wdir) or (str(self._root) if section.wdir == spec.cwd else section.wdir)
+            argv = []
+            for word in section.argv:
+                there = moved(os.path.normpath(os.path.join(spec.cwd, word))) if "/" in word else None
+                still_right = there == os.path.normpath(os.path.join(wdir, word))
+                argv.append(there if there and os.path.exists(there) and not still_right else word)
+            sections.append(replace(section, wdir=wdir, argv=argv))
+        return replace(spec, sections=sections, cwd=moved(spec.cwd) or str(self._root))
+
+    def dissolve(self) -> str | None:
+        """Remove the copy, but keep what the ranks wrote in it. Says where that is."""
+        written = [
+            path
+            for path in (self._root.rglob("*") if self._copied is not None else ())
+            if path.is_file() and "__pycache__" not in path.parts
+            if (self._copied or {}).get(str(path)) != path.stat().st_mtime_ns
+        ]
+        for path in written:
+            target = self._kept / path.relative_to(self._root)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, target)
+        shutil.rmtree(self._holder, ignore_errors=True)
+        notice = f"kept {counted(len(written), 'file')} that the ranks wrote in the shipped folder, in {self._kept}"
+        return printable(notice) if written else None

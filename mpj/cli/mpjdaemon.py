@@ -1,0 +1,176 @@
+"""The `mpjdaemon` command."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from mpj.cli import values
+from mpj.core import conf
+from mpj.core import hosts as host_files
+from mpj.core.errors import Refusal, printable
+from mpj.core.placement import Host
+from mpj.core.ranges import counted
+from mpj.core.version import VERSION
+from mpj.launcher import sources
+from mpj.launcher.request import DAEMON_PORT
+from mpj.net import key
+
+if TYPE_CHECKING:
+    from mpj.launcher.admin import Outcome
+
+_ON_HOSTS = {
+    "boot": "Install the key and start a daemon on each host, over ssh.",
+    "halt": "End each host's jobs and stop its daemon.",
+    "status": "Say whether each host's daemon runs.",
+    "info": "Describe each host's daemon and its jobs.",
+    "clean": "End each host's mpjrun jobs and empty its cache.",
+}
+
+
+def main(words: list[str]) -> int:
+    if words[:1] == ["run"] and words[1:] not in ([], ["-h"], ["--help"]):
+        from mpj.cli import mpjrun
+
+        return mpjrun.main(words[1:], as_node=True)
+    # MPJ Express writes `-boot`, and any long flag takes one dash or two.
+    words = [word[1:] if index == 0 and word[1:] in _ON_HOSTS else word for index, word in enumerate(words)]
+    words = ["-" + word if re.match(r"-[a-z]{2}", word) else word for word in words]
+    try:
+        return int(mpjdaemon.main(words or ["--help"], "mpjdaemon", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        raise Refusal(" ".join(error.format_message().split())) from None
+
+
+def _parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str | None], object]:
+    def callback(_: click.Context, __: click.Parameter, text: str | None) -> object:
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+_port = click.option(
+    "--dport", "--port", "port", default=str(DAEMON_PORT), callback=_parsed(values.port), help="The daemons' port."
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION, message="mpjdaemon %(version)s")
+def mpjdaemon() -> None:
+    """Run and manage the daemons that start mpjrun's ranks."""
+
+
+@mpjdaemon.command()
+@click.option("--force", is_flag=True, help="Replace the key. Daemons that have the old one will refuse you.")
+def init(force: bool) -> None:
+    """Make the cluster key."""
+    if not key.install(key.generate(), force):
+        raise Refusal(f"{key.path()} already exists; --force replaces it")
+    print(f"made the cluster key {printable(str(key.path()))}")
+
+
+@mpjdaemon.command()
+@click.option(
+    "--listen",
+    metavar="HOST[:PORT]",
+    default="127.0.0.1",
+    callback=_parsed(values.address),
+    help="Default: loopback. `::` is every address.",
+)
+@_port
+def serve(listen: tuple[str, int | None], port: int) -> None:
+    """Run a daemon in the foreground. TERM lets its jobs finish."""
+    from mpj.daemon.service import Daemon
+    from mpj.net.tls import Listener
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    listener = Listener(listen[0], port if listen[1] is None else listen[1], key.context(server=True))
+    asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
+
+
+@mpjdaemon.command(
+    short_help="Run this node's lines of a conf, with no launcher.",
+    options_metavar="--conf FILE [flags] PROGRAM [args]",
+)
+@click.pass_context
+def run(context: click.Context) -> None:
+    """Start this on every node of the conf, in any order. Rank 0's node coordinates and shows the output.
+
+    It takes mpjrun's flags. --listen HOST[:PORT] says which address this node is, and --lease how long to
+    wait for the others.
+    """
+    print(context.get_help())
+
+
+def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, **settings: Any) -> int:
+    from mpj.launcher.admin import Admin
+
+    verb = click.get_current_context().info_name or ""
+    hosts = _hosts(targets)
+    if verb == "boot" and not key.exists() and key.install(key.generate(), replace=False):
+        click.echo(f"made the cluster key {printable(str(key.path()))}", err=True)
+    outcomes = asyncio.new_event_loop().run_until_complete(Admin(port, **settings).on_all(verb, hosts))
+    if as_json:
+        print(msgspec.json.format(msgspec.json.encode([_as_record(outcome) for outcome in outcomes]).decode()))
+    else:
+        width = max(len(host.name) for host in hosts)
+        for outcome in outcomes:
+            print(f"{outcome.host:{width}}  {printable(_describe(verb, outcome))}")
+    return int(not all(outcome.ok for outcome in outcomes))
+
+
+def _hosts(targets: tuple[str, ...]) -> list[Host]:
+    """Each target is a host file, an mpjdev.conf or a list of hosts."""
+    hosts = []
+    for target in targets or ["machines" if os.path.exists("machines") else "localhost"]:
+        if "/" not in target and not os.path.isfile(target):
+            hosts += host_files.parse_list(target, target)
+        elif re.search(r"(?m)^[^#\n]*@\s*\d+\s*@\s*\d", text := sources.read_text(target)):
+            hosts += map(Host, conf.parse(text, target).placement.hosts)
+        else:
+            hosts += host_files.parse_file(text, target)
+    return list({host.name.lower(): host for host in hosts}.values())
+
+
+def _as_record(outcome: "Outcome") -> dict[str, object]:
+    details = msgspec.structs.asdict(outcome.report) if outcome.report else {}
+    return {"host": outcome.host, "ok": outcome.ok, "state": outcome.state, **details}
+
+
+def _describe(verb: str, outcome: "Outcome") -> str:
+    if not (report := outcome.report):
+        return outcome.state if outcome.ok else f"FAILED: {outcome.state}"
+    jobs = counted(len(report.jobs), "job")
+    if verb in ("halt", "clean"):
+        return f"{outcome.state}: ended {jobs}" + (f", freed {report.freed >> 20} MiB" if verb == "clean" else "")
+    text = f"{outcome.state}: {jobs}, on {report.listen}, pid {report.pid}"
+    if verb == "info":
+        text += f", mpjrun {report.version} under {report.python}, up {report.uptime:.0f} s"
+        text += f", {counted(report.cores, 'core')}, {report.memory >> 30} GiB, cache {report.cache >> 20} MiB"
+        text += "".join(f"; job {job.id}, ranks {job.ranks}: {job.program}" for job in report.jobs)
+    return text
+
+
+for _verb, _summary in _ON_HOSTS.items():
+    _options: list[click.Parameter] = [
+        click.Argument(["targets"], nargs=-1, metavar="[FILE|HOST]..."),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
+    ]
+    if _verb == "boot":
+        _options += [
+            click.Option(["--launcher-exec", "ssh_program"], metavar="PROGRAM", help="What to run in place of ssh."),
+            click.Option(["--listen"], metavar="HOST", callback=_parsed(host_files.host_name), help="Default: all."),
+            click.Option(["--force"], is_flag=True, help="Replace a different key that a host has."),
+        ]
+    _help = f"{_summary}\n\nFILE is a host file or an mpjdev.conf. Default: ./machines, else localhost."
+    mpjdaemon.add_command(
+        _port(click.Command(_verb, callback=_on_hosts, params=_options, help=_help, short_help=_summary))
+    )

@@ -1,0 +1,73 @@
+"""The cluster key: one self-signed certificate and its private key, which both ends of a connection present."""
+
+import os
+import ssl
+from pathlib import Path
+
+import platformdirs
+
+from mpj.core.errors import Refusal, reason
+
+_HEADER = b"mpjrun cluster key, format 1\n"  # PEM ignores text outside its markers
+
+
+def path() -> Path:
+    return platformdirs.user_config_path("mpj") / "cluster.key"
+
+
+def exists() -> bool:
+    return os.path.lexists(path())
+
+
+def generate() -> bytes:
+    from datetime import datetime
+
+    from cryptography import x509
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    secret = Ed25519PrivateKey.generate()
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "mpjrun cluster")])
+    # Valid at any date, so that a node with a wrong clock still works.
+    dates = datetime(1970, 1, 1), datetime(9999, 12, 31)
+    builder = x509.CertificateBuilder(name, name, secret.public_key(), x509.random_serial_number(), *dates)
+    private = secret.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    return _HEADER + private + builder.sign(secret, None).public_bytes(forms.Encoding.PEM)
+
+
+def install(content: bytes, replace: bool) -> bool:
+    """Write the key, whole or not at all. False if there is one already and it is not to be replaced."""
+    import tempfile
+
+    path().parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path().parent) as folder:
+        draft = Path(folder, "key")
+        draft.touch(0o600)
+        draft.write_bytes(content)
+        try:
+            (os.replace if replace else os.link)(draft, path())
+        except FileExistsError:
+            return False
+    return True
+
+
+def context(server: bool) -> ssl.SSLContext:
+    """TLS that accepts only a peer with the same key."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    tls.minimum_version = ssl.TLSVersion.TLSv1_3
+    tls.check_hostname = False
+    tls.verify_mode = ssl.CERT_REQUIRED
+    if server:
+        tls.num_tickets = 0
+    try:
+        if path().stat().st_mode & 0o077:
+            raise Refusal(f"others can read the cluster key; run `chmod 600 {path()}`")
+        tls.load_cert_chain(path(), password="")
+        tls.load_verify_locations(path())
+    except FileNotFoundError:
+        raise Refusal(f"there is no cluster key at {path()}; copy it there, or run `mpjdaemon init`") from None
+    except ssl.SSLError:
+        raise Refusal(f"{path()} is not a cluster key; copy it again, or run `mpjdaemon init --force`") from None
+    except OSError as error:
+        raise Refusal(f"cannot read {path()}: {reason(error)}") from None
+    return tls

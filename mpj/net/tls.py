@@ -1,0 +1,154 @@
+"""Mutual TLS on TCP: dialling, and listening so that strangers can hold only a little, for a short time."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections.abc import Callable, Coroutine
+
+from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.net.addresses import shown
+from mpj.net.stream import READ_SIZE, Stream
+
+HANDSHAKE_SECONDS = 10
+# The oldest stranger makes way for the newest. Those that have not sent a byte are counted apart, so that
+# idle connections cannot push out a handshake.
+_MAX_SILENT = 128
+_MAX_SHAKING = 32
+_WILDCARDS = ("0.0.0.0", "::")
+
+
+class NoAnswer(Refusal):
+    """Nothing took the connection."""
+
+    refused = False  # the machine is there, and says that nothing listens
+
+
+async def dial(host: str, addresses: list[str], port: int, tls: ssl.SSLContext, seconds: float) -> Stream:
+    sock = await _connect(host, addresses, port, seconds)
+    try:
+        connection = await asyncio.open_connection(
+            sock=sock, ssl=tls, server_hostname="", limit=READ_SIZE, ssl_handshake_timeout=HANDSHAKE_SECONDS
+        )
+    except ssl.SSLCertVerificationError:
+        raise Refusal(f"{shown(host, port)} has a different cluster key; give both machines the same", BROKEN) from None
+    except OSError as error:
+        why = getattr(error, "reason", None) or reason(error)
+        raise Refusal(f"what answers at {shown(host, port)} is not a working mpjdaemon ({why})", BROKEN) from None
+    return Stream(*connection)
+
+
+async def _connect(host: str, addresses: list[str], port: int, seconds: float) -> socket.socket:
+    why, refused = "the name is unknown", False
+    for address in addresses:
+        family, *_, target = socket.getaddrinfo(address, port, flags=socket.AI_NUMERICHOST)[0]
+        try:
+            sock = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        except OSError as error:
+            why = reason(error)
+            continue
+        sock.setblocking(False)
+        try:
+            async with asyncio.timeout(seconds):
+                await asyncio.get_running_loop().sock_connect(sock, target)
+            return _tuned(sock)
+        except OSError as error:
+            sock.close()
+            why = os.strerror(error.errno) if error.errno else f"no reply in {seconds:g} s"
+            refused = refused or error.errno == errno.ECONNREFUSED
+    failure = NoAnswer(f"no daemon answers at {shown(host, port)} ({why})", BROKEN)
+    failure.refused = refused
+    raise failure
+
+
+def _tuned(sock: socket.socket) -> socket.socket:
+    """Keepalive stands in for the lease while a job is stopped with Ctrl-Z."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in [(socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3)]:
+        sock.setsockopt(socket.IPPROTO_TCP, option, value)
+    return sock
+
+
+class Listener:
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext) -> None:
+        """`::` is every address, of both families."""
+        try:
+            if host == "::" and not socket.has_dualstack_ipv6():
+                host = "0.0.0.0"
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            family, *_, where = min(found, key=lambda entry: entry[0])
+            self._socket = socket.create_server(where, family=family, backlog=1024, dualstack_ipv6=host == "::")
+        except (OSError, UnicodeError) as error:
+            why = reason(error).partition(" (while")[0]
+            raise Refusal(f"cannot listen on {shown(host, port)}: {why}", BROKEN) from None
+        self._socket.setblocking(False)
+        self._tls = tls
+        self._silent: dict[asyncio.Task[None], None] = {}
+        self._shaking: dict[asyncio.Task[None], None] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.host, self.port = self._socket.getsockname()[:2]
+        self.only_address: str | None = None if self.host in _WILDCARDS else self.host
+
+    async def serve(
+        self, welcome: Callable[[Stream], Coroutine[None, None, None]], rejected: Callable[[str], None]
+    ) -> None:
+        """Runs until cancelled. `welcome` gets each peer that has proved it holds the key."""
+        loop = asyncio.get_running_loop()
+        with self._socket:
+            while True:
+                try:
+                    sock, peer = await loop.sock_accept(self._socket)
+                except OSError:  # out of descriptors, or the peer has already left
+                    await asyncio.sleep(0.1)
+                    continue
+                task = asyncio.create_task(self._admit(sock, peer[0], welcome, rejected))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+                await asyncio.sleep(0)  # let it take its place in the queue
+
+    async def _admit(
+        self,
+        sock: socket.socket,
+        peer: str,
+        welcome: Callable[[Stream], Coroutine[None, None, None]],
+        rejected: Callable[[str], None],
+    ) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        reader = asyncio.StreamReader(READ_SIZE)
+        try:
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                _queue(task, self._silent, _MAX_SILENT)
+                await _readable(sock)
+                self._silent.pop(task, None)
+                _queue(task, self._shaking, _MAX_SHAKING)
+                transport, protocol = await loop.connect_accepted_socket(
+                    lambda: asyncio.StreamReaderProtocol(reader), _tuned(sock), ssl=self._tls
+                )
+        except (OSError, asyncio.CancelledError) as error:
+            loop.call_soon(sock.close)  # after a transport that was being made has let go of it
+            rejected(f"{peer}: {getattr(error, 'reason', None) or type(error).__name__}")
+            return
+        finally:
+            self._silent.pop(task, None)
+            self._shaking.pop(task, None)
+        await welcome(Stream(reader, asyncio.StreamWriter(transport, protocol, reader, loop)))
+
+
+def _queue(task: "asyncio.Task[None]", waiting: "dict[asyncio.Task[None], None]", most: int) -> None:
+    waiting[task] = None
+    if len(waiting) > most:
+        oldest = next(iter(waiting))
+        del waiting[oldest]
+        oldest.cancel()
+
+
+async def _readable(sock: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sock, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sock)
