@@ -139,9 +139,10 @@ class Sandbox:
         return self.processes() + list(self.tmp.iterdir()) + self._abandoned_segments() + elsewhere
 
     def assert_nothing_left(self):
-        with contextlib.suppress(AssertionError):
-            wait_until(lambda: not self.leftovers(), 15)
-        assert not (left := self.leftovers()), left
+        deadline = time.monotonic() + 15
+        while left := self.leftovers():
+            assert time.monotonic() < deadline, left
+            time.sleep(0.02)
 
     def close(self):
         for process in self.processes():

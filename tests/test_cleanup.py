@@ -76,7 +76,13 @@ def test_success_ends_strays_too(anywhere):
 
 
 def test_a_second_ctrl_c_skips_the_grace(anywhere):
-    source = "import signal, time\nsignal.signal(2, lambda *_: print('not yet'))\nprint('up')\ntime.sleep(600)"
+    source = """
+        import os, signal, time
+        signal.signal(2, lambda *_: os.write(1, b"not yet\\n"))
+        print("up")
+        while True:
+            time.sleep(0.1)
+        """
     job = anywhere.start("--grace", 600, "-n", 2, anywhere.write("app.py", source))
     job.read_until("up", 2)
     job.send_signal(signal.SIGINT)

@@ -26,7 +26,8 @@ def node(here):
 def test_nodes_start_in_any_order_each_with_its_own_variables_and_code(here, node):
     started = []
     for host in (C, A, B):
-        source = f"import os\nfrom mpi4py import MPI\ndef main(): print(MPI.COMM_WORLD.allreduce(1), '{host}', os.environ['K'])"
+        source = f"def main(): print(MPI.COMM_WORLD.allreduce(1), '{host}', os.environ['K'])\n"
+        source += "import os\nfrom mpi4py import MPI"
         (here.dir / host).mkdir()
         started.append(node(host, make_wheel(here.dir / host, {"app.py": source}), env={"K": host}))
         time.sleep(0.3)
