@@ -1,61 +1,98 @@
-"""The shepherd's end of its keeper: starting it, and talking to it."""
+"""Starting a keeper, fresh or from a warm template, and the shepherd's end of its socket."""
 
 import contextlib
 import os
 import signal
 import socket
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpj.core.errors import NOT_RUNNABLE, Refusal, reason
 from mpj.daemon.plan import Plan
 from mpj.rank import wire
 
+if TYPE_CHECKING:
+    from mpj.daemon.templates import Template
+
+_PARTING_SECONDS = 10
+
+
+def spawn(command: wire.Command, role: str, sock: socket.socket, output: int) -> int:
+    """Start boot.py under the user's interpreter. This changes our own working folder."""
+    sock.set_inheritable(True)
+    os.chdir(command.wdir)
+    return os.posix_spawn(
+        command.executable,
+        [*command.argv, role, str(sock.fileno())],
+        command.env,
+        file_actions=[
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, output, 1),
+            (os.POSIX_SPAWN_DUP2, output, 2),
+        ],
+        setsigmask=(),
+        setsigdef=(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGQUIT),
+    )
+
 
 class KeeperLink:
-    def __init__(self, plan: Plan, lifeline: int, watch_python: bool = True) -> None:
+    def __init__(
+        self, plan: Plan, lifeline: int, watch_python: bool = True, template: "Template | None" = None
+    ) -> None:
         """The keeper holds `lifeline` open, so the launcher sees it close only when both of us are done."""
-        keeper, commands = plan.commands(watch_python)
+        self.command, commands = plan.commands(watch_python)
         self.is_users_python = any(command.fork for command in commands.values())
+        self.template = template
         self.socket, theirs = socket.socketpair()
         self.output, said = os.pipe()  # what it prints, such as warnings from preloaded packages
         self._buffer = bytearray()
-        theirs.set_inheritable(True)
+        self._code = 0
         try:
             os.umask(plan.spec.umask)
-            os.chdir(keeper.wdir)
-            self.pid = os.posix_spawn(
-                keeper.executable,
-                [*keeper.argv, "keeper", str(theirs.fileno())],
-                keeper.env,
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, said, 1),
-                    (os.POSIX_SPAWN_DUP2, said, 2),
-                ],
-                setsigmask=(),
-                setsigdef=(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGQUIT),
-            )
+            if template:
+                _send(template.socket, ["fork"], [theirs.fileno(), said])
+            else:
+                self._pid = spawn(self.command, "keeper", theirs, said)
         except OSError as error:
-            raise Refusal(f"cannot run {keeper.executable}: {reason(error)}", NOT_RUNNABLE) from None
+            raise Refusal(f"cannot run {self.command.executable}: {reason(error)}", NOT_RUNNABLE) from None
         finally:
             theirs.close()
             os.close(said)
         fields = {section: vars(command) for section, command in commands.items()}
-        self.send("job", fields, plan.spec.preload, plan.scratch, plan.kvs_name, fds=[lifeline])
+        self.send("job", fields, plan.spec.preload, plan.spec.umask, plan.scratch, plan.kvs_name, fds=[lifeline])
 
     def send(self, *message: object, fds: list[int] | None = None) -> None:
         """This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
-        data = wire.pack(*message)
-        with contextlib.suppress(ConnectionError):  # `receive` reports it
-            sent = socket.send_fds(self.socket, [data[:4]], fds) if fds else 0
-            self.socket.sendall(data[sent:])
+        _send(self.socket, list(message), fds)
 
-    def receive(self) -> Iterator[Any] | None:
-        """The messages that have come, or None if the keeper has gone. Call it when the socket is readable."""
+    def receive(self) -> Iterator[Any]:
+        """The messages that have come; last of all, `ended` with an exit code. Call it when the socket is readable."""
         try:
             data = self.socket.recv(1 << 16)
         except ConnectionError:
-            return None
+            data = b""
         self._buffer += data
-        return wire.unpack(self._buffer) if data else None
+        for message in wire.unpack(self._buffer):
+            if message[0] == "ended":  # a guardian's word, which counts once it has gone too
+                self._code = message[1]
+            else:
+                yield message
+        if not data:
+            yield "ended", self._code if self.template else os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+
+    def dismiss(self) -> None:
+        """A template's keeper is out of the shepherd's reach, so it is told to end the job, and waited for."""
+        if self.template:
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_WR)
+                self.socket.settimeout(_PARTING_SECONDS)
+                while self.socket.recv(1 << 16):
+                    pass
+
+
+def _send(sock: socket.socket, message: list[object], fds: list[int] | None) -> None:
+    data = wire.pack(*message)
+    with contextlib.suppress(ConnectionError):  # the end of the socket reports it
+        sent = socket.send_fds(sock, [data[: 1 << 10]], fds) if fds else 0
+        if data[sent:]:
+            sock.sendall(data[sent:])

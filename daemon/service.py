@@ -21,6 +21,7 @@ from mpj.core.ranges import fold
 from mpj.core.version import VERSION
 from mpj.daemon import matching, shepherd_start
 from mpj.daemon.cache import Cache
+from mpj.daemon.templates import Templates
 from mpj.net import addresses
 from mpj.net.stream import READ_SIZE, Stream
 from mpj.net.tls import Listener
@@ -50,6 +51,7 @@ class Daemon:
         self._identity = os.urandom(16).hex()
         self._began = time.monotonic()
         self._jobs: dict[int, _Job] = {}  # by the shepherd's pid
+        self._templates = Templates()
         self._draining = asyncio.Event()
         self._last_rejection = -60.0
 
@@ -64,6 +66,7 @@ class Daemon:
         while self._jobs:
             await next(iter(self._jobs.values())).over.wait()
         serving.cancel()
+        self._templates.clear()
         log.info("stopped")
 
     def _where(self) -> str:
@@ -84,7 +87,8 @@ class Daemon:
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if job := self._jobs.pop(ended[0], None):  # as a container's first process it has other children
+                self._templates.child_ended(ended[0])
+                if job := self._jobs.pop(ended[0], None):
                     log.info("job %s ended%s", job.id, "; its shepherd died" if ended[1] else "")
                     job.over.set()
                     if ended[1]:
@@ -125,6 +129,7 @@ class Daemon:
             async with asyncio.timeout(_ENDING_SECONDS):
                 for job in jobs:
                     await job.over.wait()
+            self._templates.clear()
         freed = Cache().trim(0) if verb == "clean" else 0
         report = m.Report(
             version=VERSION,
@@ -149,7 +154,7 @@ class Daemon:
         placement = start.placement
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
-        pid, sock = shepherd_start.fork(start, alone=True)
+        pid, sock = shepherd_start.fork(start, self._templates)
         self._jobs[pid] = job
         log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
         reader, writer = await asyncio.open_connection(sock=sock, limit=READ_SIZE)

@@ -5,14 +5,15 @@ import os
 import resource
 import signal
 from collections.abc import Iterable
+from typing import Any
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, reason
 from mpj.core.ranges import counted
 from mpj.daemon import pmi
-from mpj.daemon.keeper_link import KeeperLink
+from mpj.daemon.keeping import Keeping
 from mpj.daemon.plan import Plan
-from mpj.daemon.rank_link import DESCRIPTORS, Feeder, RankLink, Reader
+from mpj.daemon.rank_link import DESCRIPTORS, Feeder, RankLink
 from mpj.daemon.shepherd_start import blank
 from mpj.net.stream import Stream
 from mpj.rank import linux, sweep
@@ -22,33 +23,25 @@ _SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
 
 
 class Shepherd:
-    def __init__(self, plan: Plan, stream: Stream, lifeline: int, keeper: KeeperLink | None) -> None:
-        """`keeper` is one that was started ahead."""
+    def __init__(self, plan: Plan, stream: Stream, keeper: Keeping) -> None:
         self._plan = plan
         self._stream = stream
-        self._lifeline = lifeline
         self._keeper = keeper
         self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        self._keeper_ready: asyncio.Future[str | None] = self._loop.create_future()
-        self._keeper_said = b""
         universe = plan.spec.universe or len(plan.node_of_rank)
         self._pmi = pmi.PmiServer(plan.kvs_name, plan.node_of_rank, plan.start.node, plan.appnums, universe)
         self._ranks: dict[int, RankLink] = {}
         self._unstarted = list(reversed(range(len(plan.ranks))))
         self._feeder: Feeder | None = None
-        self._finishing = False
         self._oom_kills = linux.oom_kills()
 
     async def run(self) -> None:
-        for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            why = m.Refused(f"the shepherd was sent {signum.name}", BROKEN)
-            self._loop.add_signal_handler(signum, self._end, why)
+        causes = {signum: f"the shepherd was sent {signum.name}" for signum in (signal.SIGTERM, signal.SIGHUP)}
+        for signum, cause in (causes | {signal.SIGUSR1: "the daemon was told to end its jobs"}).items():
+            self._loop.add_signal_handler(signum, self._end, m.Refused(cause, BROKEN))
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
-        self._loop.add_signal_handler(
-            signal.SIGUSR1, self._end, m.Refused("the daemon was told to end its jobs", BROKEN)
-        )
         if self._plan.start.lease:
             self._stream.keep_lease(self._plan.start.lease)
         listening, preparing = asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())
@@ -56,11 +49,10 @@ class Shepherd:
             task.add_done_callback(lambda task: self._fail(None if task.cancelled() else task.exception()))
         last_word = await self._over
         preparing.cancel()
-        if self._keeper:
-            self._loop.remove_reader(self._keeper.socket)
         if last_word:
             self._stream.send(last_word)
-        sweep.end_job(_reap, self._plan.scratch, self._plan.kvs_name)
+        self._keeper.dismiss()
+        sweep.end_job(sweep.reap, self._plan.scratch, self._plan.kvs_name)
         await asyncio.wait([preparing])
         for link in self._ranks.values():
             link.drain_output()
@@ -77,7 +69,9 @@ class Shepherd:
         if isinstance(error, Refusal):
             self._end(m.Refused(error.message, error.status))
         elif error:
-            what = f"{error.filename}: {reason(error)}" if getattr(error, "filename", 0) else repr(error)  # type: ignore[attr-defined]
+            what = (
+                f"{error.filename}: {reason(error)}" if isinstance(error, OSError) and error.filename else repr(error)
+            )
             self._fail(Refusal(f"the shepherd failed: {what}", BROKEN))
 
     # Before any rank starts
@@ -88,25 +82,16 @@ class Shepherd:
             from mpj.daemon import code
 
             await code.install(plan, self._stream.send, self._chunks)
-        ready = self._start_keeper(self._keeper or KeeperLink(plan, self._lifeline))
-        if plan.parcels:
-            await code.check(plan)
-        if (how := await ready) is None:
-            # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
-            how = await self._start_keeper(KeeperLink(plan, self._lifeline, watch_python=False))
+            _, how = await asyncio.gather(code.check(plan), self._keeper.start(self._hear_keeper))
+        else:
+            how = await self._keeper.start(self._hear_keeper)
+        if self._keeper.said:
+            self._stream.send(m.Output(plan.ranks[0], m.STDERR, self._keeper.said))
         _raise_descriptor_limit(len(plan.ranks))
         os.mkdir(plan.scratch, 0o700)
         with open(plan.conf, "w", encoding="utf-8") as conf:
             conf.write(plan.start.placement.as_conf())
-        self._stream.send(m.Ready(how or ""))
-
-    def _start_keeper(self, keeper: KeeperLink) -> "asyncio.Future[str | None]":
-        self._keeper = keeper
-        self._keeper_ready = self._loop.create_future()
-        self._keeper_said = b""
-        self._keeper_output = Reader(keeper.output, self._on_keeper_output)
-        self._loop.add_reader(keeper.socket, self._hear_keeper, keeper)
-        return self._keeper_ready
+        self._stream.send(m.Ready(how))
 
     # The coordinator's orders
 
@@ -123,8 +108,7 @@ class Shepherd:
                 case m.Signal(name):
                     self._signal(signal.Signals[name])
                 case m.Finish():
-                    self._finishing = True
-                    self._tell_keeper("finish")
+                    self._keeper.tell("finish")
                 case m.Credit(rank, stream, count) if rank in self._ranks:
                     self._ranks[rank].outputs[stream].allow(count)
                 case m.Input(data) if self._feeder:
@@ -145,7 +129,7 @@ class Shepherd:
                 return
             while self._unstarted:
                 self._stream.send(m.Exited(self._plan.ranks[self._unstarted.pop()], -signum, "unused", 0, False))
-        self._tell_keeper("signal", int(signum))
+        self._keeper.tell("signal", int(signum))
 
     def _start_next(self) -> None:
         if not self._unstarted:
@@ -168,52 +152,22 @@ class Shepherd:
             plan.cpus[local_rank],
             plan.leading_args(rank),
         )
-        self._tell_keeper("start", rank, *details, fds=fds)
+        self._keeper.tell("start", rank, *details, fds=fds)
         for fd in fds:
             os.close(fd)
 
     # The keeper's news
 
-    def _tell_keeper(self, *message: object, fds: list[int] | None = None) -> None:
-        if self._keeper:
-            self._keeper.send(*message, fds=fds)
-
-    def _hear_keeper(self, keeper: KeeperLink) -> None:
-        news = keeper.receive()
-        if news is None:
-            self._loop.remove_reader(keeper.socket)
-            self._keeper_gone(keeper)
-        for message in news or ():
-            match message:
-                case ("ready", how):
-                    self._keeper_output.drain()
-                    if self._keeper_said:
-                        self._stream.send(m.Output(self._plan.ranks[0], m.STDERR, self._keeper_said))
-                    self._keeper_ready.set_result(how)
-                case ("started", _):
-                    self._start_next()
-                case ("unborn", rank, why):
-                    raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
-                case ("exited", rank, code, peak_memory):
-                    self._rank_exited(rank, code, peak_memory)
-
-    def _on_keeper_output(self, data: bytes) -> None:
-        self._keeper_said = (self._keeper_said + data)[-(64 << 10) :]
-
-    def _keeper_gone(self, keeper: KeeperLink) -> None:
-        if self._finishing:
-            os.waitpid(keeper.pid, 0)
-            self._end()
-            return
-        code = os.waitstatus_to_exitcode(os.waitpid(keeper.pid, 0)[1])
-        if code > 0 and keeper.is_users_python and not self._keeper_ready.done():
-            self._keeper_ready.set_result(None)
-            return
-        self._keeper_output.drain()
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "was stopped"
-        if code > 0:
-            how = "failed: " + "".join(self._keeper_said.decode(errors="replace").splitlines()[-1:])
-        raise Refusal(f"the keeper, the ranks' parent process, {how}", BROKEN)
+    def _hear_keeper(self, message: Any) -> None:
+        match message:
+            case ("started", _):
+                self._start_next()
+            case ("unborn", rank, why):
+                raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
+            case ("exited", rank, code, peak_memory):
+                self._rank_exited(rank, code, peak_memory)
+            case ("finished",):
+                self._end()
 
     # The ranks' doings
 
@@ -238,16 +192,6 @@ class Shepherd:
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
         self._stream.send(m.Exited(rank, code, state, peak_memory, out_of_memory))
         self._act(self._pmi.rank_ended(rank))
-
-
-def _reap() -> bool:
-    """True while any child is left."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
 
 
 def _raise_descriptor_limit(ranks: int) -> None:

@@ -2,29 +2,33 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from mpj.core.errors import BROKEN, Refusal
 from mpj.core.messages import Start
 from mpj.net.frames import Decoder
 
+if TYPE_CHECKING:
+    from mpj.daemon.templates import Templates
+
 START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 
 
-def fork(start: Start, alone: bool = False) -> tuple[int, socket.socket]:
+def fork(start: Start, templates: "Templates | None" = None) -> tuple[int, socket.socket]:
     """Fork a shepherd for this job, out of the terminal's reach. Returns its pid, and its stream past the greeting.
 
-    The caller has no threads. A caller that holds other jobs' connections says `alone`.
+    The caller has no threads. One with `templates` is a daemon, whose other descriptors are not the job's.
     """
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()
-        _become_shepherd(lambda: _serve(start, theirs, alone))
+        _become_shepherd(lambda: _serve(start, theirs, templates))
     theirs.close()
     return pid, ours
 
@@ -59,30 +63,33 @@ def blank(*fds: int) -> None:
     os.close(null)
 
 
-def _serve(start: Start, sock: socket.socket, alone: bool) -> None:
+def _serve(start: Start, sock: socket.socket, templates: "Templates | None") -> None:
     """The keeper starts first, so that its imports overlap those of the shepherd."""
     from mpj.daemon.keeper_link import KeeperLink
     from mpj.daemon.plan import Plan
 
     gc.freeze()  # the parent's objects must never close their descriptors' numbers here
-    if alone:
-        os.closerange(3, sock.fileno())
-        os.closerange(sock.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    if templates:
+        kept = sorted([2, sock.fileno(), *templates.descriptors(), os.sysconf("SC_OPEN_MAX")])
+        for below, above in itertools.pairwise(kept):
+            os.closerange(below + 1, above)
     blank(*((1,) if start.shares_stdin else (0, 1)))
     plan = Plan(start)
     keeper = None
-    if not plan.parcels:
+    if not (plan.parcels or templates):
         with contextlib.suppress(Refusal):  # the shepherd meets it again, when it can report it
             keeper = KeeperLink(plan, sock.fileno())
 
     import asyncio
 
+    from mpj.daemon.keeping import Keeping
     from mpj.daemon.shepherd import Shepherd
     from mpj.net.stream import Stream
 
     async def main() -> None:
         gc.enable()
-        await Shepherd(plan, await Stream.over(sock, Decoder(greeted=True)), sock.fileno(), keeper).run()
+        stream = await Stream.over(sock, Decoder(greeted=True))
+        await Shepherd(plan, stream, Keeping(plan, sock.fileno(), keeper, templates)).run()
 
     asyncio.new_event_loop().run_until_complete(main())
     os._exit(0)
@@ -93,6 +100,7 @@ def _serve_command(own_socket: int | None) -> None:
     import asyncio
 
     from mpj.core.messages import Claim, Survey
+    from mpj.daemon.keeping import Keeping
     from mpj.daemon.plan import Plan
     from mpj.daemon.shepherd import Shepherd
     from mpj.net.stream import Stream
@@ -110,7 +118,8 @@ def _serve_command(own_socket: int | None) -> None:
                 address = "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3])
                 stream.send(Claim(linux.machine_identity(), [], address))
         if isinstance(message, Start):
-            await Shepherd(Plan(message), stream, lifeline, None).run()
+            plan = Plan(message)
+            await Shepherd(plan, stream, Keeping(plan, lifeline, None, None)).run()
 
     with contextlib.suppress(Refusal, TimeoutError):  # the launcher has seen the same
         asyncio.new_event_loop().run_until_complete(main())

@@ -69,9 +69,7 @@ class Daemons(contextlib.AbstractContextManager):
         sandbox.watched.append(self.leftovers)
 
     def leftovers(self):
-        daemons = {daemon.pid for daemon in self.running.values()}
-        processes = [process for process in self.box.processes() if process.pid not in daemons]
-        return [*processes, *self.box.tmp.iterdir(), *self.box.home.glob("*/mpj/*/partial-*")]
+        return [*self.box.processes(), *self.box.tmp.iterdir(), *self.box.home.glob("*/mpj/*/partial-*")]
 
     def process(self, host):
         return psutil.Process(self.running[host].pid)

@@ -12,6 +12,9 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
+from sandbox import is_server
+
 NUMBERS = (1, 2, 3)
 _PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
@@ -21,6 +24,12 @@ def _run(*command, input=None):
     return subprocess.run(
         words, env=_PATH, input=input, stdout=subprocess.PIPE, text=True, check=True, timeout=30
     ).stdout
+
+
+def _is_template(pid):
+    with contextlib.suppress(psutil.Error):
+        return is_server(psutil.Process(pid))
+    return False
 
 
 class Rig(contextlib.AbstractContextManager):
@@ -66,7 +75,11 @@ class Rig(contextlib.AbstractContextManager):
         sandbox.prefix = self.on(1)
         sandbox.env |= self.env(1)
         before = {pid for number in NUMBERS for pid in self._pids(number)}
-        sandbox.watched.append(lambda: [pid for number in NUMBERS for pid in self._pids(number) if pid not in before])
+        sandbox.watched.append(
+            lambda: [
+                pid for number in NUMBERS for pid in self._pids(number) if pid not in before and not _is_template(pid)
+            ]
+        )
         sandbox.watched.append(lambda: list(self.folder.glob("rig?/tmp/*")))
 
     def received_bytes(self, number):

@@ -28,6 +28,15 @@ def wait_until(condition, limit=LIMIT):
     return result
 
 
+def is_server(process):
+    """A daemon or its warm template, but nothing forked from either for a job."""
+    try:
+        words, parents_words = process.cmdline(), process.parent().cmdline()
+    except (psutil.Error, AttributeError):
+        return False
+    return ("serve" in words and "serve" not in parents_words) or ("template" in words and "serve" in parents_words)
+
+
 class Result(NamedTuple):
     status: int
     stdout: bytes
@@ -126,11 +135,11 @@ class Sandbox:
     def python(self, ranks, source, *flags, **settings):
         return self.run(*flags, "-n", ranks, self.write("app.py", source), **settings)
 
-    def processes(self):
+    def processes(self, servers=False):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("TEST_MARK") == self.mark:
+                if process.environ().get("TEST_MARK") == self.mark and (servers or not is_server(process)):
                     found.append(process)
         return found
 
@@ -145,7 +154,7 @@ class Sandbox:
             time.sleep(0.02)
 
     def close(self):
-        for process in self.processes():
+        for process in self.processes(servers=True):
             with contextlib.suppress(psutil.Error):
                 process.kill()
         for started in self._started:

@@ -13,21 +13,28 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Iterable, NoReturn
 
+    from .scan import Import
 
-def prepare(commands: list[wire.Command], preload: list[str]) -> str:
-    """Import what the forked ranks will share, or decide against forking. Says which, for --verbose."""
+
+def prepare(commands: list[wire.Command], preload: list[str]) -> tuple[str, list[Import]]:
+    """Import what the forked ranks will share, or decide against forking. Says which, and what was imported."""
     forked = [command for command in commands if command.fork]
     if not forked:
-        return "each rank is a fresh process"
+        return "each rank is a fresh process", []
     from . import preloading
 
+    if preloading.warm:  # a template has the job's variables, apart from those that change each time
+        os.environ.update(forked[0].env)
+        os.chdir(forked[0].wdir)
     try:
-        loaded = preloading.preload([command.program for command in forked], preload)
+        imports, loaded = preloading.preload([command.program for command in forked], preload)
     except preloading.Doubt as doubt:
+        if preloading.warm:
+            os._exit(1)  # the shepherd tries another keeper
         for command in forked:
             command.fork = False
-        return f"each rank is a fresh interpreter, because {doubt}"
-    return f"ranks are forked after importing {', '.join(loaded) or 'nothing'}"
+        return f"each rank is a fresh interpreter, because {doubt}", []
+    return f"ranks are forked after importing {', '.join(loaded) or 'nothing'}", imports
 
 
 def become_rank(

@@ -1,4 +1,4 @@
-"""The script that a user's interpreter is given: `boot.py keeper FD`, or `boot.py KIND TARGET [ARG...]`.
+"""The script that a user's interpreter is given: `boot.py keeper|template FD`, or `boot.py KIND TARGET [ARG...]`.
 
 It loads this folder as the package `_mpj_rank`, so `mpj` need not be installed and sys.path stays the user's.
 """
@@ -15,9 +15,9 @@ if sys.path and sys.path[0] == os.path.realpath(folder):
 package = sys.modules["_mpj_rank"] = type(sys)("_mpj_rank")
 package.__path__ = [folder]
 
-if sys.argv[1] == "keeper":
+if sys.argv[1] in ("keeper", "template"):
     # Only a forked rank comes back from this call.
-    program = __import__("_mpj_rank.keeper").keeper.serve(int(sys.argv[2]))
+    program = __import__("_mpj_rank." + sys.argv[1], fromlist=["serve"]).serve(int(sys.argv[2]))
 else:
     program = sys.argv[1:]
 __import__("_mpj_rank.entry").entry.run(*program)

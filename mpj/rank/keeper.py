@@ -7,20 +7,13 @@ the job alone.
 from __future__ import annotations
 
 import _socket
-import marshal
 import os
 import select
 import signal
 
 from . import birth, linux, sweep, wire
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
-_FD_SIZE = 4
-_MAX_FDS = 8
 
 
 def serve(fd: int) -> list[str]:
@@ -48,9 +41,10 @@ class _Keeper:
         self._scratch = self._kvs_name = ""
 
     def run(self) -> list[str] | None:
-        (_, commands, preload, self._scratch, self._kvs_name), self._private = self._receive()
+        (_, commands, preload, umask, self._scratch, self._kvs_name), self._private = wire.receive(self._socket)
         self._commands = {section: wire.Command(**fields) for section, fields in commands.items()}
-        how = birth.prepare(list(self._commands.values()), preload)
+        os.umask(umask)
+        how, imports = birth.prepare(list(self._commands.values()), preload)
 
         woken, wake = os.pipe()
         self._private += [woken, wake]
@@ -61,7 +55,7 @@ class _Keeper:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         poller.register(woken, select.POLLIN)
-        self._say("ready", how)
+        self._say("ready", how, imports)
 
         finishing = False
         while self._reap() or not finishing:
@@ -70,7 +64,7 @@ class _Keeper:
                     if signal.SIGTERM in os.read(woken, 4096):
                         return None
                     continue
-                (verb, *details), fds = self._receive()
+                (verb, *details), fds = wire.receive(self._socket)
                 if verb == "signal":
                     self._signal(*details)
                 elif verb == "finish":
@@ -82,15 +76,6 @@ class _Keeper:
     def clean_up(self) -> None:
         self._ranks.clear()
         sweep.end_job(self._reap, self._scratch, self._kvs_name)
-
-    def _receive(self) -> tuple[Any, list[int]]:
-        flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
-        head, extras, _, _ = self._socket.recvmsg(4, _socket.CMSG_SPACE(_MAX_FDS * _FD_SIZE), flags)
-        size = int.from_bytes(head, "big")
-        body = b""
-        while len(body) < size and (more := self._socket.recv(size - len(body))):
-            body += more
-        return marshal.loads(body), [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
 
     def _say(self, *message: object) -> None:
         try:
@@ -157,8 +142,7 @@ class _Keeper:
             if pid == 0:
                 return True
             if pid in self._ranks:
-                code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                self._say("exited", self._ranks.pop(pid)[0], code, usage.ru_maxrss * 1024)
+                self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), usage.ru_maxrss * 1024)
 
 
 def _make_group(pid: int) -> None:

@@ -43,6 +43,11 @@ def signal_when_orphaned(signum: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, signum)
 
 
+def exit_code(status: int) -> int:
+    """From a wait status; negative for a signal."""
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
 class Process:
     """A process as it was when seen. Its start time tells it from a later one with the same pid."""
 

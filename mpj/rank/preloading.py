@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 
 from . import entry, scan
 
-_OUR_IMPORTS = [name for name in sys.modules if name.isalpha() and name != "sitecustomize"]
+warm: list[scan.Import] = []  # what was imported before this job was known
 
 
 class Doubt(Exception):
@@ -42,17 +43,28 @@ class _Searching:
             sys.path.remove(self._folder)
 
 
-def preload(programs: list[list[str]], named: list[str]) -> list[str]:
-    """Import the `named` modules and the leading imports that all `programs` share. Returns their names."""
+def preload(programs: list[list[str]], named: list[str]) -> tuple[list[scan.Import], list[str]]:
+    """Import the `named` modules and the leading imports that all `programs` share. Returns these, and all in words."""
     found = []
     for kind, target, *_ in programs:
-        with _Searching(entry.first_folder(kind, target)):
-            _check_unhidden()
+        with _Searching(folder := entry.first_folder(kind, target)):
+            _check_unhidden(folder)
             found.append(scan.leading_imports(kind, target))
     shared = [item for item in found[0] if all(item in others for others in found)]
-    gc.disable()
+    if not all(item in shared for item in warm):
+        raise Doubt("the template has imported more than the program does")
     with _Searching(entry.first_folder(*programs[0][:2])):
-        loaded = [_load(name, names) for name, names in [(name, ()) for name in named] + shared]
+        return shared, _load_all([*((name, ()) for name in named), *shared])
+
+
+def warm_up(imports: list[scan.Import]) -> None:
+    warm.extend(imports)
+    _load_all(imports)
+
+
+def _load_all(imports: list[scan.Import]) -> list[str]:
+    gc.disable()
+    loaded = [_load(name, names) for name, names in imports]
     threading = sys.modules.get("threading")
     if threading and threading.active_count() > 1:
         raise Doubt("a preloaded module started a thread")
@@ -64,12 +76,13 @@ def preload(programs: list[list[str]], named: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, loaded)))
 
 
-def _check_unhidden() -> None:
+def _check_unhidden(folder: str | None) -> None:
     """A fresh interpreter would import the user's `select.py`, where the keeper has Python's."""
-    for name in _OUR_IMPORTS:
+    names = os.listdir(folder or ".") if folder is not None and os.path.isdir(folder or ".") else []
+    for name in {name.partition(".")[0] for name in names} & sys.modules.keys() - {"__main__", "sitecustomize"}:
         spec = scan.find(name)
         if spec and spec.has_location and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
-            raise Doubt(f"{spec.origin} hides a standard module")
+            raise Doubt(f"{spec.origin} hides a module of the same name")
 
 
 def _load(name: str, names: tuple[str, ...]) -> str | None:

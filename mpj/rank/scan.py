@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Sequence
 
+    Import = tuple[str, tuple[str, ...]]  # a module, and the names taken from it
+
 # Importing these leaves no thread, connection or random state that a fork would break or share,
 # apart from what birth.py renews.
 FORK_SAFE = frozenset({"numpy", "scipy", "pandas", "matplotlib"})
@@ -27,8 +29,8 @@ class _Stop(Exception):
     pass
 
 
-def leading_imports(kind: str, target: str) -> list[tuple[str, tuple[str, ...]]]:
-    """Each fork-safe module, or MPI, with the names taken from it, in the program's order."""
+def leading_imports(kind: str, target: str) -> list[Import]:
+    """Each fork-safe module, or MPI, in the program's order."""
     scan = _Scan()
     try:
         if kind == "code":
@@ -56,7 +58,7 @@ def is_standard(spec: ModuleSpec) -> bool:
 
 class _Scan:
     def __init__(self) -> None:
-        self.found: list[tuple[str, tuple[str, ...]]] = []
+        self.found: list[Import] = []
         self._seen: dict[str, ModuleSpec] = {}
 
     def file(self, path: str, package: str) -> None:

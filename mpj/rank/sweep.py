@@ -48,12 +48,26 @@ def kill(reap: Callable[[], bool]) -> None:
             return
 
 
-def end_job(reap: Callable[[], bool], scratch: str, kvs_name: str) -> None:
-    """Leave nothing, without anybody's help."""
+def reap() -> bool:
+    """True while any child is left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def end_processes(reap: Callable[[], bool]) -> None:
     if reap():
         terminate()
         if not _wait(lambda: not reap(), 1):
             kill(reap)
+
+
+def end_job(reap: Callable[[], bool], scratch: str, kvs_name: str) -> None:
+    """Leave nothing, without anybody's help."""
+    end_processes(reap)
     _remove_named_segments(kvs_name)
     _remove_tree(scratch)
 

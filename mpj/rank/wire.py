@@ -3,20 +3,24 @@
 A message is a tuple whose first item names it, marshalled behind a 4-byte length. marshal needs no import,
 is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
 
-    to the keeper     job commands preload scratch kvs_name   (with descriptors to hold until it exits)
+    to the keeper     job commands preload umask scratch kvs_name   (with descriptors to hold until it exits)
                       start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number
                       finish
-    from the keeper   ready how
+    from the keeper   ready how imports
                       started rank
                       unborn rank reason
                       exited rank code peak_memory
+    from a guardian   ended code
+    to a template     imports imports
+                      fork                                    (with the keeper's socket and output pipe)
     from a rank       failing how status detail traceback finalized
                       finalized
 """
 
 from __future__ import annotations
 
+import _socket
 import marshal
 import os
 
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from typing import Any, Iterator
 
 NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
+_MAX_FDS = 8
 
 
 class Command:
@@ -71,6 +76,17 @@ def send(fd: int, *message: object) -> None:
     data = memoryview(pack(*message))
     while data:
         data = data[os.write(fd, data) :]
+
+
+def receive(sock: _socket.socket) -> tuple[Any, list[int]]:
+    """Wait for a message, and the descriptors that come with it. Raises EOFError at the end."""
+    flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
+    head, extras, _, _ = sock.recvmsg(4, _socket.CMSG_SPACE(_MAX_FDS * 4), flags)
+    size = int.from_bytes(head, "big")
+    body = b""
+    while len(body) < size and (more := sock.recv(size - len(body))):
+        body += more
+    return marshal.loads(body), [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
 
 
 def identify(*fds: int) -> str:

@@ -1,0 +1,86 @@
+"""Getting a job a working keeper, and hearing from it."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from mpj.core.errors import BROKEN, Refusal
+from mpj.daemon.keeper_link import KeeperLink
+from mpj.daemon.plan import Plan
+from mpj.daemon.rank_link import Reader
+
+if TYPE_CHECKING:
+    from mpj.daemon.templates import Templates
+
+
+class Keeping:
+    def __init__(self, plan: Plan, lifeline: int, early: KeeperLink | None, templates: "Templates | None") -> None:
+        """`early` is a keeper that was started ahead."""
+        self._plan = plan
+        self._lifeline = lifeline
+        self._link = early
+        # Modules that the user names may be the user's own, which are always read afresh.
+        self._templates = None if plan.spec.preload else templates
+        self._finishing = False
+        self.said = b""  # what the keeper has printed
+
+    async def start(self, on_news: Callable[[Any], None]) -> str:
+        """Wait until a keeper is ready, and say how it starts ranks. Its later messages go to `on_news`."""
+        loop = asyncio.get_running_loop()
+        self._on_news = on_news
+        for link in self._candidates():
+            self._link, self.said = link, b""
+            self._ready: asyncio.Future[Any] = loop.create_future()
+            self._output = Reader(link.output, self._on_output)
+            loop.add_reader(link.socket, self._hear, link)
+            if ready := await self._ready:
+                break
+        _, how, imports = ready
+        if self._templates and imports:
+            self._templates.wish(link.command, imports)
+        return f"{how}{', from a warm template' if link.template else ''}"
+
+    def tell(self, *message: object, fds: list[int] | None = None) -> None:
+        self._finishing = self._finishing or message == ("finish",)
+        if self._link:
+            self._link.send(*message, fds=fds)
+
+    def dismiss(self) -> None:
+        if self._link:
+            asyncio.get_running_loop().remove_reader(self._link.socket)
+            self._link.dismiss()
+
+    def _candidates(self) -> Iterator[KeeperLink]:
+        plan, lifeline, early = self._plan, self._lifeline, self._link
+        for template in self._templates.suiting(plan.commands(True)[0]) if self._templates else ():
+            yield KeeperLink(plan, lifeline, template=template)
+        yield early or KeeperLink(plan, lifeline)
+        # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
+        yield KeeperLink(plan, lifeline, watch_python=False)
+
+    def _on_output(self, data: bytes) -> None:
+        self.said = (self.said + data)[-(64 << 10) :]
+
+    def _hear(self, link: KeeperLink) -> None:
+        for message in link.receive():
+            if message[0] == "ready":
+                self._output.drain()
+                self._ready.set_result(message)
+            elif message[0] == "ended":
+                asyncio.get_running_loop().remove_reader(link.socket)
+                self._on_end(link, message[1])
+            else:
+                self._on_news(message)
+
+    def _on_end(self, link: KeeperLink, code: int) -> None:
+        if self._finishing:
+            self._on_news(("finished",))
+        elif link.is_users_python and not self._ready.done() and (code > 0 or (link.template and code == 0)):
+            self._ready.set_result(None)
+        else:
+            self._output.drain()
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "was stopped"
+            if code > 0:
+                how = "failed: " + "".join(self.said.decode(errors="replace").splitlines()[-1:])
+            raise Refusal(f"the keeper, the ranks' parent process, {how}", BROKEN)

@@ -1,0 +1,85 @@
+"""A daemon's warm templates."""
+
+import os
+import signal
+
+import psutil
+import pytest
+from loopback import HOSTS
+from sandbox import wait_until
+
+
+@pytest.fixture
+def node(here, daemons):
+    here.flags = ["-dport", daemons.port, "-hosts", HOSTS[0], "-v"]
+    return here
+
+
+def templates(daemons):
+    return [child for child in daemons.process(HOSTS[0]).children() if "template" in child.cmdline()]
+
+
+def run(node, daemons, source, **settings):
+    """The job's lines, and whether it started warm."""
+    ended = daemons.log(HOSTS[0]).count(" ended")
+    result = node.python(2, source, **settings)
+    assert result.status == 0, result
+    wait_until(lambda: daemons.log(HOSTS[0]).count(" ended") > ended)
+    return sorted(result.out.splitlines()), "from a warm template" in result.err
+
+
+def test_nothing_of_one_job_reaches_the_next(node, daemons):
+    source = """
+        import os
+        import numpy.random
+        from mpi4py import MPI
+        print(numpy.random.random())
+        print("job", os.environ["MPJ_JOB_ID"])
+        print("state", MPI.COMM_WORLD.allreduce(1), hasattr(numpy, "mark"), "MARK" in os.environ, oct(os.umask(0)))
+        print("descriptors", len(os.listdir("/proc/self/fd")))
+        numpy.mark = os.environ["MARK"] = "left"
+        """
+    runs = [run(node, daemons, source, umask=mask) for mask in (0o22, 0o27, 0o77)]
+    assert [warm for _, warm in runs] == [False, True, True]
+    lines = {line for lines, _ in runs for line in lines}
+    assert sum(line[0].isdigit() for line in lines) == 6
+    assert [sum(line.startswith(word) for line in lines) for word in ("job", "descriptors")] == [3, 1]
+    assert {line for line in lines if "state" in line} == {f"state 2 False False 0o{mask}" for mask in (22, 27, 77)}
+
+
+def test_changed_code_packages_and_variables_are_seen(node, daemons):
+    node.env["PYTHONPATH"] = "site"
+    node.write("site/numpy/__init__.py", "import os; SEEN = 'one', os.environ.get('K')")
+    node.write("own.py", "WORD = 'a'")
+    source = "import numpy, own\nprint(*numpy.SEEN, own.WORD)"
+    assert run(node, daemons, source) == (["one None a"] * 2, False)
+    node.write("own.py", "WORD = 'bb'")
+    assert run(node, daemons, source) == (["one None bb"] * 2, True)
+    assert run(node, daemons, source, env={"K": "k"}) == (["one k bb"] * 2, False)
+    late = "import os\nos.environ['K'] = 'late'\n" + source
+    assert run(node, daemons, late) == (["one late bb"] * 2, False)
+    node.write("site/numpy/__init__.py", "SEEN = ['upgraded']")
+    assert run(node, daemons, source) == (["upgraded bb"] * 2, False)
+
+
+def test_templates_are_few_and_go_when_cleaned(node, daemons):
+    node.write("site/numpy/__init__.py", "")
+    for number in range(6):
+        run(node, daemons, "import numpy", env={"PYTHONPATH": "site", "K": str(number)})
+    wait_until(lambda: len(templates(daemons)) == 4)
+    assert node.command("mpjdaemon", "clean", "-dport", daemons.port, HOSTS[0]).status == 0
+    wait_until(lambda: not templates(daemons))
+
+
+@pytest.mark.parametrize("victim", ["keeper", "guardian", "shepherd", "daemon"])
+def test_killing_any_part_of_a_warm_job_leaves_nothing(node, daemons, victim):
+    run(node, daemons, "from mpi4py import MPI")
+    source = "import os, time\nfrom mpi4py import MPI\nos.system('setsid sleep 600 &')\nprint('up', os.getppid())"
+    job = node.start("-n", 2, node.write("app.py", source + "\ntime.sleep(600)"))
+    keeper = psutil.Process(int(job.read_until(r"up (\d+)\n", 2)[0]))
+    daemon = daemons.process(HOSTS[0])
+    (shepherd,) = set(daemon.children()) - set(templates(daemons))
+    pids = {"keeper": keeper.pid, "guardian": keeper.ppid(), "shepherd": shepherd.pid, "daemon": daemon.pid}
+    os.kill(pids[victim], signal.SIGKILL)
+    result = job.finish()
+    assert (result.status, "from a warm template" in result.err) == (125, True)
