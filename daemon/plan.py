@@ -1,13 +1,14 @@
 """This node's part of a job, worked out before anything starts: its ranks, their commands and variables."""
 
+import marshal
 import os
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mpj.core.errors import Refusal
 from mpj.core.messages import Start
-from mpj.core.spec import Parcel
+from mpj.core.spec import Parcel, World
 from mpj.daemon import binding, environment, programs
 from mpj.rank import linux
 from mpj.rank.wire import Command
@@ -25,16 +26,33 @@ class Plan:
         self.spec = start.unpack()
         self.node_of_rank = [start.node_of_host[index] for index in start.placement.host_index]
         self.ranks = [rank for rank, node in enumerate(self.node_of_rank) if node == start.node]
+        self.processes = 1 if self.spec.threads else len(self.ranks)
         self.appnums = self.spec.appnums()
         self.sections = sorted({self.appnums[rank] for rank in self.ranks})
         # MPICH names shared memory after the KVS, so the name must be new each time.
         self.kvs_name = f"mpj_{start.job_id}"
         self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
         self.conf = os.path.join(self.scratch, "mpjdev.conf")
+        self.roster = os.path.join(self.scratch, "roster")
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
         self.copy: WorkingCopy | None = None  # of the shipped folder
+
+    @cached_property
+    def world(self) -> World:
+        ranks = list(range(len(self.node_of_rank)))
+        if self.spec.threads:
+            firsts = {node: rank for rank, node in reversed(list(enumerate(self.node_of_rank)))}
+            ranks = [firsts[node] for node in sorted(firsts)]
+        return World(
+            name=self.kvs_name,
+            ranks=ranks,
+            nodes=[self.node_of_rank[rank] for rank in ranks],
+            appnums=[self.appnums[rank] for rank in ranks],
+            universe=self.spec.universe or len(self.node_of_rank),
+            is_whole_job=not self.spec.threads,
+        )
 
     @cached_property
     def programs(self) -> dict[int, programs.Program]:
@@ -72,8 +90,8 @@ class Plan:
             "MPJ_CONF": self.conf,
             "MPJ_DEVICE": self.spec.device,
             "MPJ_ATTEMPT": "0",
-            "PMI_SIZE": size,
-            "MPI_LOCALNRANKS": local_size,
+            "PMI_SIZE": str(len(self.world.ranks)),
+            "MPI_LOCALNRANKS": str(self.processes),
         }
 
     def rank_env(self, local_rank: int) -> dict[str, str]:
@@ -83,9 +101,34 @@ class Plan:
             "MPJ_LOCAL_RANK": str(local_rank),
             "MPJ_HOST": self.start.placement.host(rank),
             "MPJ_PORT": str(self.start.placement.ports[rank]),
-            "PMI_RANK": str(rank),
-            "MPI_LOCALRANKID": str(local_rank),
-        } | self._unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
+        }
+
+    def process_env(self, local_rank: int) -> dict[str, str]:
+        rank = self.ranks[local_rank]
+        env = self.rank_env(local_rank) | {"PMI_RANK": str(rank), "MPI_LOCALRANKID": str(local_rank)}
+        if self.spec.threads:
+            env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
+        return env | self._unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
+
+    def write_files(self) -> None:
+        os.mkdir(self.scratch, 0o700)
+        with open(self.conf, "w", encoding="utf-8") as conf:
+            conf.write(self.start.placement.as_conf())
+        if self.spec.threads:
+            with open(self.roster, "wb") as roster:
+                marshal.dump(self._roster(), roster, 4)
+
+    def _roster(self) -> Any:
+        """What `mpj/rank/threads/host.py` needs to know."""
+        fields = []
+        for local_rank, rank in enumerate(self.ranks):
+            python = self.programs[number := self.appnums[rank]].python
+            assert python
+            program = [python.kind, python.target, *self.leading_args(rank), *python.args]
+            reads = rank == self.spec.stdin_rank
+            fields.append((rank, number, program, self.rank_env(local_rank), self.cpus[local_rank], reads))
+        wheels = filter(None, (self.spec.sections[number].wheel for number in self.sections))
+        return self.node_of_rank, [self.code_folders[wheel.digest] for wheel in wheels], fields
 
     @cached_property
     def _network(self) -> "Network | None":
@@ -122,8 +165,20 @@ class Plan:
                 command = Command(executable, argv, environment.with_failure_hook(env), wdir)
             command.arg_count = len(python.args if python else argv[1:])
             commands[number] = command
+        if self.spec.threads:
+            self._check_one_process(commands, watch_python)
         own = [sys.executable, "-I", "-S", _BOOT]
         return keeper or Command(sys.executable, own, dict(os.environ), "/"), commands
+
+    def _check_one_process(self, commands: dict[int, Command], watch_python: bool) -> None:
+        settings = []
+        for number, (_, argv, python) in self.programs.items():
+            if not (python and watch_python):
+                what = f"{argv[0]} does not start as Python 3.8 or later" if python else f"{argv[0]} is not one"
+                raise Refusal(f"--mode thread runs Python programs, and {what}; use --mode process")
+            settings.append((python.interpreter, python.options, commands[number].env, commands[number].wdir))
+        if any(setting != settings[0] for setting in settings):
+            raise Refusal("ranks that are threads share an interpreter, variables and a folder; use --mode process")
 
 
 def _temporary_folder() -> str:

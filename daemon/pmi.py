@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from mpj.core import messages
 from mpj.core.errors import printable
 from mpj.core.messages import BarrierIn, Failing, Joined, Message, NameAnswer, NameRequest
+from mpj.core.spec import World
 from mpj.daemon.pmi_wire import Parser, ProtocolError, Request, process_mapping, reply
 
 MAX_NAME, MAX_KEY, MAX_VALUE = 256, 64, 1024
@@ -30,13 +31,15 @@ class _Barrier:
 
 
 class PmiServer:
-    def __init__(self, kvs_name: str, node_of_rank: list[int], node: int, appnums: list[int], universe: int) -> None:
-        self._kvs_name = kvs_name
-        self._size = len(node_of_rank)
-        self._appnums = appnums
-        self._universe = universe
+    """Serves one world. Outside its requests, a process is known by its rank in the job, not in the world."""
+
+    def __init__(self, world: World, node: int) -> None:
+        self._world = world
+        self._kvs_name = world.name
+        self._size = len(world.ranks)
+        self._appnums = dict(zip(world.ranks, world.appnums, strict=True))
         self._node = node
-        self._parsers = {rank: Parser() for rank, where in enumerate(node_of_rank) if where == node}
+        self._parsers = {rank: Parser() for rank, where in zip(world.ranks, world.nodes, strict=True) if where == node}
         self._values: dict[bytes, bytes] = {}
         self._unshared: list[tuple[bytes, bytes]] = []
         self._barriers: dict[str, _Barrier] = {}
@@ -45,7 +48,7 @@ class PmiServer:
         self.states: dict[int, Literal["unused", "initialized", "finalized"]]
         self.states = dict.fromkeys(self._parsers, "unused")
         # Without the mapping, MPICH finds its neighbours by exchanging host names.
-        if len(mapping := process_mapping(node_of_rank)) < MAX_VALUE:
+        if len(mapping := process_mapping(world.nodes)) < MAX_VALUE:
             self._values[b"PMI_process_mapping"] = mapping
 
     def receive(self, rank: int, data: bytes) -> list[Action]:
@@ -95,7 +98,7 @@ class PmiServer:
             case "get_my_kvsname":
                 return say("my_kvsname", kvsname=self._kvs_name)
             case "get_universe_size":
-                return say("universe_size", size=self._universe)
+                return say("universe_size", size=self._world.universe)
             case "put":
                 key, value = request["key"], request["value"]
                 if len(key) > MAX_KEY or len(value) > MAX_VALUE:
@@ -128,7 +131,8 @@ class PmiServer:
         who, _, tag = group.rpartition(":")
         name = f"{group}@{self._node}" if who == "NODE" else group
         if name not in self._barriers:
-            members = None if who == "WORLD" else [*self._parsers] if who == "NODE" else self._listed(who)
+            everyone = None if self._world.is_whole_job else self._world.ranks
+            members = everyone if who == "WORLD" else [*self._parsers] if who == "NODE" else self._listed(who)
             local = set(self._parsers) if members is None else self._parsers.keys() & members
             self._barriers[name] = _Barrier(members, local, tag.encode())
         barrier = self._barriers[name]
@@ -142,7 +146,7 @@ class PmiServer:
         members = [int(rank) for rank in ranks.split(",")]
         if not all(0 <= rank < self._size for rank in members):
             raise ProtocolError("a barrier with ranks that the job does not have")
-        return members
+        return [self._world.ranks[rank] for rank in members]
 
     def _announce(self, name: str) -> Iterator[Action]:
         barrier = self._barriers[name]

@@ -6,17 +6,18 @@ import os
 import re
 import socket
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from mpj.core.errors import printable
-from mpj.core.messages import STDERR, STDOUT, Failing, InputTaken, Message, Output
+from mpj.core.messages import STDERR, STDOUT, Exited, Failing, InputTaken, Message, Output
 from mpj.rank import wire
 
 DESCRIPTORS = 4  # that the shepherd holds for each rank
 _READ_SIZE = 256 << 10
 _MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
-_MAX_NOTE = 4 << 20
+_MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
 _ABORT_LINE = re.compile(rb"Abort\((-?\d+)\) on node \d+")
 
@@ -52,9 +53,12 @@ class Reader:
             os.close(self.fd)
             self.fd = -1
 
+    def _take(self, size: int) -> bytes:
+        return os.read(self.fd, size)
+
     def _read(self, size: int = 0) -> int:
         try:
-            data = os.read(self.fd, size or min(_READ_SIZE, self._credit or _READ_SIZE))
+            data = self._take(size or min(_READ_SIZE, self._credit or _READ_SIZE))
         except BlockingIOError:
             return 0
         except ConnectionError:
@@ -101,21 +105,24 @@ class Feeder:
 
 
 class RankLink:
+    _NotesReader: type[Reader] = Reader
+
     def __init__(
         self, rank: int, window: int, send: Callable[[Message], None], on_pmi: Callable[[int, bytes], None]
     ) -> None:
         self._rank = rank
         self._send = send
+        self._window = window
         self._notes_buffer = bytearray()
         self._last_words = b""
         self.finalized = False
         pairs = [os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
         self.outputs = {
-            STDOUT: Reader(stdout, lambda data: send(Output(rank, STDOUT, data)), window),
-            STDERR: Reader(stderr, self._on_stderr, window),
+            (rank, STDOUT): Reader(stdout, lambda data: send(Output(rank, STDOUT, data)), window),
+            (rank, STDERR): Reader(stderr, self._on_stderr, window),
         }
-        self._notes = Reader(notes, self._on_notes)
+        self._notes = self._NotesReader(notes, self._on_notes)
         self._pmi = Reader(pmi, lambda data: on_pmi(rank, data))
 
     def answer(self, data: bytes) -> None:
@@ -131,6 +138,10 @@ class RankLink:
         self._notes.drain()
         self._pmi.drain()
         self.drain_output()
+
+    def ends(self, exit: Exited) -> list[Message]:
+        """What the end of the process means for its ranks."""
+        return [exit]
 
     def abort_code(self) -> int | None:
         found = _ABORT_LINE.search(self._last_words)
@@ -150,16 +161,24 @@ class RankLink:
         self._notes_buffer += data
         try:
             for note in wire.unpack(self._notes_buffer):
-                match note:
-                    case ("finalized",):
-                        self.finalized = True
-                    case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
-                        self.drain_output()
-                        self._send(Failing(self._rank, how, status, printable(detail), traceback, finalized))
+                self._hear(self._rank, note)
         except (EOFError, ValueError, TypeError):  # a program wrote to a descriptor that is not its own
             self._notes_buffer.clear()
         if len(self._notes_buffer) > _MAX_NOTE:
             self._notes_buffer.clear()
+
+    def _hear(self, rank: int, note: Any) -> None:
+        match note:
+            case ("finalized",):
+                self.finalized = True
+            case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
+                self._drain_rank(rank)
+                self._send(Failing(rank, how, status, printable(detail), traceback, finalized))
+
+    def _drain_rank(self, rank: int) -> None:
+        for stream in (STDOUT, STDERR):
+            if reader := self.outputs.get((rank, stream)):
+                reader.drain()
 
 
 def _socket_pair() -> tuple[int, int]:

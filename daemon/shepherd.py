@@ -30,10 +30,9 @@ class Shepherd:
         self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        universe = plan.spec.universe or len(plan.node_of_rank)
-        self._pmi = pmi.PmiServer(plan.kvs_name, plan.node_of_rank, plan.start.node, plan.appnums, universe)
+        self._pmi = pmi.PmiServer(plan.world, plan.start.node)
         self._ranks: dict[int, RankLink] = {}
-        self._unstarted = list(reversed(range(len(plan.ranks))))
+        self._unstarted = list(reversed(range(plan.processes)))
         self._feeder: Feeder | None = None
         self._oom_kills = linux.oom_kills()
 
@@ -54,7 +53,7 @@ class Shepherd:
         self._keeper.dismiss()
         sweep.end_job(sweep.reap, self._plan.scratch, self._plan.kvs_name)
         await asyncio.wait([preparing])
-        for link in self._ranks.values():
+        for link in dict.fromkeys(self._ranks.values()):
             link.drain_output()
         if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.dissolve)):
             self._stream.send(m.Notice(notice))
@@ -87,10 +86,8 @@ class Shepherd:
             how = await self._keeper.start(self._hear_keeper)
         if self._keeper.said:
             self._stream.send(m.Output(plan.ranks[0], m.STDERR, self._keeper.said))
-        _raise_descriptor_limit(len(plan.ranks))
-        os.mkdir(plan.scratch, 0o700)
-        with open(plan.conf, "w", encoding="utf-8") as conf:
-            conf.write(plan.start.placement.as_conf())
+        _raise_descriptor_limit(len(plan.ranks), plan.processes)
+        plan.write_files()
         self._stream.send(m.Ready(how))
 
     # The coordinator's orders
@@ -110,7 +107,7 @@ class Shepherd:
                 case m.Finish():
                     self._keeper.tell("finish")
                 case m.Credit(rank, stream, count) if rank in self._ranks:
-                    self._ranks[rank].outputs[stream].allow(count)
+                    self._ranks[rank].outputs[rank, stream].allow(count)
                 case m.Input(data) if self._feeder:
                     self._feeder.feed(data)
                 case m.Values(pairs):
@@ -136,8 +133,16 @@ class Shepherd:
             return
         plan, local_rank = self._plan, self._unstarted.pop()
         rank = plan.ranks[local_rank]
-        link = self._ranks[rank] = RankLink(rank, plan.start.window, self._stream.send, self._on_pmi)
-        if rank != plan.spec.stdin_rank:
+        ranks = [rank]
+        link: RankLink | None = None
+        if plan.spec.threads:
+            from mpj.daemon.threads_link import ThreadsLink
+
+            ranks = plan.ranks
+            link = ThreadsLink(ranks, plan.start.window, self._stream.send, self._on_pmi)
+        link = link or RankLink(rank, plan.start.window, self._stream.send, self._on_pmi)
+        self._ranks |= dict.fromkeys(ranks, link)
+        if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
         elif plan.start.shares_stdin:
             stdin = os.dup(0)
@@ -148,8 +153,8 @@ class Shepherd:
         fds = [stdin, *link.far_ends]
         details = (
             plan.appnums[rank],
-            plan.rank_env(local_rank),
-            plan.cpus[local_rank],
+            plan.process_env(local_rank),
+            [] if plan.spec.threads else plan.cpus[local_rank],
             plan.leading_args(rank),
         )
         self._keeper.tell("start", rank, *details, fds=fds)
@@ -190,13 +195,14 @@ class Shepherd:
         if state == "initialized" and (abort_code := link.abort_code()) is not None:
             self._act([pmi.aborted(rank, abort_code)])
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
-        self._stream.send(m.Exited(rank, code, state, peak_memory, out_of_memory))
+        for news in link.ends(m.Exited(rank, code, state, peak_memory, out_of_memory)):
+            self._stream.send(news)
         self._act(self._pmi.rank_ended(rank))
 
 
-def _raise_descriptor_limit(ranks: int) -> None:
+def _raise_descriptor_limit(ranks: int, processes: int) -> None:
     """The keeper is already running, so the ranks keep the original limit."""
-    needed = ranks * DESCRIPTORS + min(_SPARE_DESCRIPTORS, 32 + ranks * DESCRIPTORS)
+    needed = processes * DESCRIPTORS + (ranks - processes) * 2 + min(_SPARE_DESCRIPTORS, 32 + processes * DESCRIPTORS)
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if needed > hard:
         raise Refusal(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)

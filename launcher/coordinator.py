@@ -30,7 +30,7 @@ class Coordinator:
         self._links = links
         self._streams = [link.stream for link in links]
         self._loop = asyncio.get_running_loop()
-        self._job = Job(request.spec, began)
+        self._job = Job(request.spec, len(links), began)
         self._exchange = Exchange(nodes.of_rank)
         self._output = Output(request.display, request.placement, nodes.of_rank, self._credit, self._end)
         self._unready = set(range(len(links)))
@@ -119,6 +119,8 @@ class Coordinator:
                 self._streams[node].send(self._exchange.answer(message))
             case m.Failing():
                 self._on_failing(message)
+            case m.Stuck():
+                job.ranks_stuck(message, now)
             case m.Exited():
                 job.rank_exited(message, now)
                 self._check_barriers([message])
@@ -187,6 +189,8 @@ class Coordinator:
             lines += verdict.lines(self._job, self._request.placement)
         for line in lines:
             self._output.say(line)
+        if self._job.failures and not display.quiet:
+            self._output.show(verdict.table(self._job.failures[0].rows))
 
     async def _unless_hurried(self, writing: Coroutine[None, None, None]) -> bool:
         """Wait for the reader of our output as long as it takes, unless the user or the clock says to end."""

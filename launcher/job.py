@@ -5,7 +5,7 @@ The first failure is the cause. Ranks that end after we have signalled them have
 
 import enum
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mpj.core import messages as m
@@ -32,11 +32,13 @@ class Failure:
     what: str  # for a rank, this follows its name: "raised KeyError"
     rank: int | None = None
     traceback: bytes = b""
+    rows: Sequence[tuple[str, str]] = ()  # shown under it: which ranks, and what of them
 
 
 class Job:
-    def __init__(self, spec: JobSpec, now: float) -> None:
+    def __init__(self, spec: JobSpec, nodes: int, now: float) -> None:
         self._spec = spec
+        self._several_nodes = nodes > 1
         self.phase = Phase.RUNNING
         self.started = False
         self.deadline = now + spec.timeout if spec.timeout else None
@@ -83,6 +85,13 @@ class Job:
         finalized = self.exits[rank].mpi == "finalized"
         what = "exited with status 0 " + ("while" if finalized else "without calling MPI_Init, while")
         self._rank_failed(Failure(1, f"{what} other ranks wait for it", rank), True, now)
+
+    def ranks_stuck(self, news: m.Stuck, now: float) -> None:
+        """After a failure this is no news, but it spares the wait for ranks that cannot end by themselves."""
+        if self.phase is Phase.RUNNING:
+            self.end(Failure(news.status, news.cause, rows=news.rows), now)
+        elif self.phase is Phase.SETTLING and news.hopeless and not self._several_nodes:
+            self._signal(Phase.TERMINATING, now)
 
     def ranks_gone(self, ranks: Iterable[int], now: float) -> None:
         if not self.running:

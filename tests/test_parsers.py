@@ -11,7 +11,7 @@ from mpj.core import conf, hosts, messages
 from mpj.core.errors import Refusal
 from mpj.core.placement import Host, Placement, place
 from mpj.daemon import pmi_wire
-from mpj.daemon.pmi import PmiServer, Reply
+from mpj.daemon.pmi import Reply
 from mpj.launcher.lines import Merger, Source
 from mpj.net import frames
 
@@ -106,12 +106,16 @@ def test_a_strange_peer_is_refused_at_once(data, said):
         decoder.next()
 
 
+def pmi_server(size):
+    return PmiServer(World(name="kvs", ranks=[*range(size)], nodes=[0] * size, appnums=[0] * size, universe=size), 0)
+
+
 VALUES = st.from_regex(rb"[!-\[\]-~]{1,20}", fullmatch=True)
 
 
 @given(st.dictionaries(VALUES, VALUES, max_size=5), st.data())
 def test_pmi_gives_back_what_was_put_however_the_bytes_arrive(pairs, data):
-    server = PmiServer("kvs", [0], 0, [0], 1)
+    server = pmi_server(1)
     puts = b"".join(b"cmd=put kvsname=kvs key=%s value=%s\n" % pair for pair in pairs.items())
     gets = b"".join(b"cmd=get  key=%s kvsname=kvs\n" % key for key in pairs)
     replies = [action.data for piece in in_pieces(puts + gets, data.draw) for action in server.receive(0, piece)]
@@ -123,7 +127,7 @@ PMI_WORDS = ["cmd=", "mcmd=spawn", "endcmd", "put", "get", "init", "abort", "bar
 
 @given(st.lists(st.sampled_from([*PMI_WORDS, *"07,:\\ \n\xff"]), max_size=20))
 def test_pmi_answers_or_reports_anything(words):
-    actions = PmiServer("kvs", [0, 1], 0, [0, 0], 2).receive(0, "".join(words).encode("latin-1") + b"\n")
+    actions = pmi_server(2).receive(0, "".join(words).encode("latin-1") + b"\n")
     assert all(isinstance(action, Reply | messages.Message) for action in actions)
 
 

@@ -54,7 +54,9 @@ TOPICS = {
              "For `mpjdaemon run`: which address this node is."),
     ],
     "Ranks": [
-        Flag("device", "-dev", one_of("niodev", "native"), "MPJ Express's device name, given as MPJ_DEVICE."),
+        Flag("mode", "--mode", one_of("process", "thread"), "What a rank is. Default: process."),
+        Flag("device", "-dev", one_of("niodev", "native", "multicore", "hybdev"),
+             "MPJ Express's name for the mode: the last two are threads."),
         Flag("bind_to", "--bind-to", one_of("none", "hwthread", "core", "socket", "numa"),
              "Bind each rank to CPUs. Default: none."),
         Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),

@@ -49,7 +49,8 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         stdin_rank=None if flags.stdin == -1 else flags.stdin or 0,
         timeout=_timeout(flags),
         keep_going=flags.keep_going,
-        **_given(flags, "bind_to", "device", "grace", "interface", "port_range"),
+        **_mode(flags),
+        **_given(flags, "bind_to", "grace", "interface", "port_range"),
     )
     return Request(
         spec=spec,
@@ -60,6 +61,13 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         conf=flags.conf,
         conf_lines=layout.conf_lines or [],
     )
+
+
+def _mode(flags: SimpleNamespace) -> dict[str, Any]:
+    threads = flags.mode == "thread" if flags.mode else flags.device in ("multicore", "hybdev")
+    if flags.device and threads != (flags.device in ("multicore", "hybdev")):
+        raise Refusal(f"--mode {flags.mode} and -dev {flags.device} contradict each other")
+    return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
 
 
 def _route(flags: SimpleNamespace, hosts: list[Host]) -> Route:

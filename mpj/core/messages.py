@@ -195,6 +195,15 @@ class Failing(_Message, frozen=True):
     finalized: bool = False
 
 
+class Stuck(_Message, frozen=True):
+    """Ranks that are threads cannot go on."""
+
+    cause: str
+    rows: list[tuple[str, str]]  # which ranks, and what of them
+    hopeless: bool  # no thread on the node can run
+    status: int = 1
+
+
 class Exited(_Message, frozen=True):
     rank: int
     code: int  # negative for a signal
@@ -246,6 +255,7 @@ Message = (
     | BarrierIn
     | NameRequest
     | Failing
+    | Stuck
     | Exited
     | Done
     | Values

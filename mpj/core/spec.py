@@ -46,6 +46,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     spread_sockets: bool = False
     interface: str | None = None
     port_range: tuple[int, int] | None = None
+    threads: bool = False  # a node's ranks are the threads of one process
     device: str = "niodev"
     mpj_args: bool = False
     stdin_rank: int | None = 0
@@ -60,3 +61,14 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     def appnums(self) -> list[int]:
         """Each rank's section."""
         return [number for number, section in enumerate(self.sections) for _ in range(section.size)]
+
+
+class World(Struct, frozen=True, kw_only=True):
+    """The processes of one MPI_COMM_WORLD, as columns in its order."""
+
+    name: str
+    ranks: list[int]  # in the job. A process of threads has that of its first.
+    nodes: list[int]
+    appnums: list[int]
+    universe: int
+    is_whole_job: bool = False

@@ -20,4 +20,8 @@ if sys.argv[1] in ("keeper", "template"):
     program = __import__("_mpj_rank." + sys.argv[1], fromlist=["serve"]).serve(int(sys.argv[2]))
 else:
     program = sys.argv[1:]
-__import__("_mpj_rank.entry").entry.run(*program)
+roster = os.environ.pop("_MPJ_ROSTER", None)
+if roster:
+    __import__("_mpj_rank.threads.host").threads.host.run(roster)
+else:
+    __import__("_mpj_rank.entry").entry.run(*program)

@@ -6,12 +6,19 @@ wheel's entry point: a function that does not look in the working folder).
 
 from __future__ import annotations
 
+import _thread
 import builtins
 import os
 import sys
 
 from . import failure
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
+_compiled: dict[str, CodeType] = {}  # ranks that are threads compile a script once
+_compiling = _thread.allocate_lock()
 _boot = sys.modules["__main__"]  # its frames are still running, so its globals must live
 
 
@@ -29,21 +36,26 @@ def first_folder(kind: str, target: str) -> str | None:
 def run(kind: str, target: str, *args: str) -> None:
     main = sys.modules["__main__"] = type(sys)("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
-    sys.argv = [{"module": "-m", "code": "-c"}.get(kind, target), *args]
     if (folder := first_folder(kind, target)) is not None:
         sys.path.insert(0, folder)
     failure.watch()
+    execute(kind, target, list(args), vars(main))
+
+
+def execute(kind: str, target: str, args: list[str], namespace: dict[str, object]) -> None:
+    """Run the program in the `__main__` whose globals are `namespace`, and report if it fails."""
+    sys.argv = [{"module": "-m", "code": "-c"}.get(kind, target), *args]
     try:
         if kind == "module":
             _run_module(target, set_argv=True)
         elif kind == "code":
-            exec(compile(target, "<string>", "exec", dont_inherit=True), vars(main))
+            exec(compile(target, "<string>", "exec", dont_inherit=True), namespace)
         elif kind != "script":
             raise SystemExit(_call(target))
         elif _is_application(target):
             _run_module("__main__", set_argv=False)
         else:
-            _run_file(target, vars(main))
+            _run_file(target, namespace)
     except SystemExit as stop:
         failure.exiting(stop)
         raise
@@ -81,8 +93,11 @@ def _run_file(path: str, namespace: dict[str, object]) -> None:
     compiled = path.endswith(".pyc")
     loader = (machinery.SourcelessFileLoader if compiled else machinery.SourceFileLoader)("__main__", path)
     namespace.update(__file__=path, __cached__=None, __loader__=loader)
-    code = loader.get_code("__main__") if compiled else loader.source_to_code(loader.get_data(path), path)
-    exec(code, namespace)
+    with _compiling:
+        if path not in _compiled:
+            code = loader.get_code("__main__") if compiled else loader.source_to_code(loader.get_data(path), path)
+            _compiled[path] = code
+    exec(_compiled[path], namespace)
 
 
 def _call(target: str) -> object:

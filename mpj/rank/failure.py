@@ -6,16 +6,16 @@ ranks that are waiting for this one.
 
 from __future__ import annotations
 
+import _thread
 import io
 import os
 import sys
 
-from . import wire
+from . import hooks, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType, TracebackType
+    from types import FrameType, TracebackType
     from typing import Any, Callable
 
 _MPI = "mpi4py.MPI"
@@ -23,6 +23,8 @@ _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 _MAX_TRACEBACK = 1 << 20
 _pid = 0
 _notes = ""
+_speaking = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
+_speaker: Callable[[], int] | None = None
 
 
 def watch() -> None:
@@ -31,7 +33,13 @@ def watch() -> None:
     _pid, _notes = os.getpid(), os.environ.get(wire.NOTES, "")
     if 1 in wire.still_ours(_notes) and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    sys.meta_path.insert(0, _MpiImport())
+    hooks.after_import(_MPI, _on_mpi_import)
+
+
+def speak_as(speaker: Callable[[], int]) -> None:
+    """Where ranks are threads, each note says which of them it is from."""
+    global _speaker
+    _speaker = speaker
 
 
 def watch_behind_wrapper() -> None:
@@ -51,46 +59,67 @@ def watch_behind_wrapper() -> None:
 
 def not_found(problem: str) -> None:
     """The program does not exist. The launcher says so, once for all ranks."""
-    sys.exit(127 if _report("unstartable", 127, problem, b"") else problem)
+    sys.exit(127 if report("unstartable", 127, problem, b"") else problem)
 
 
 def exiting(stop: SystemExit) -> None:
-    code = stop.code
-    status = code & 0xFF if isinstance(code, int) else int(code is not None)
-    if status:
-        _report("exited", status, "", b"")
+    if status := status_of(stop):
+        report("exited", status, "", b"")
+
+
+def status_of(error: BaseException) -> int:
+    if isinstance(error, SystemExit):
+        return error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None)
+    return 130 if isinstance(error, KeyboardInterrupt) else 1
+
+
+def place(frame: FrameType | None) -> str:
+    """The innermost line of the program's own, or failing that of a library's."""
+    import linecache
+
+    frames = []
+    while frame:
+        if not frame.f_code.co_filename.startswith((_OUR_FOLDER, "<frozen", os.path.dirname(os.__file__) + "/thr")):
+            frames.append(frame)
+        frame = frame.f_back
+    if not frames:
+        return "?"
+    frame = next((frame for frame in frames if "-packages/" not in frame.f_code.co_filename), frames[0])
+    path, number = frame.f_code.co_filename, frame.f_lineno
+    return f"{os.path.basename(path)}:{number} in {frame.f_code.co_name}: {linecache.getline(path, number).strip()}"
 
 
 def raised(error: BaseException, hook: Callable[..., object]) -> None:
     """Report an uncaught exception. The launcher prints the traceback, once for all ranks that share it."""
     _drop_our_frames(error)
     details = type(error), error, error.__traceback__
-    if (advice := _install_advice(error)) and _report("unstartable", 1, advice, b""):
+    if (advice := _install_advice(error)) and report("unstartable", 1, advice, b""):
         return
-    status = 130 if isinstance(error, KeyboardInterrupt) else 1
     stock = hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
     stderr_is_ours = sys.stderr is sys.__stderr__ and 2 in wire.still_ours(_notes)
-    reported = _report("raised", status, type(error).__name__, _format(error) if stock else b"")
+    reported = report("raised", status_of(error), type(error).__name__, _format(error) if stock else b"")
     if not (reported and stock and stderr_is_ours):
         hook(*details)
 
 
-def _report(how: str, status: int, detail: str, traceback: bytes) -> bool:
+def report(how: str, status: int, detail: str, traceback: bytes) -> bool:
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except Exception:
             continue
     mpi = sys.modules.get(_MPI)
-    return _note("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))
+    return note("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))
 
 
-def _note(*message: object) -> bool:
-    fd = max(wire.still_ours(_notes), default=0)
-    if fd <= 2 or os.getpid() != _pid:
+def note(*message: object, fd: int | None = None) -> bool:
+    """Tell the shepherd something, and perhaps hand it a descriptor. False if this process cannot."""
+    notes = max(wire.still_ours(_notes), default=0)
+    if notes <= 2 or os.getpid() != _pid:
         return False
     try:
-        wire.send(fd, *message)
+        with _speaking:
+            wire.send(notes, *(("thread", _speaker()) if _speaker else ()), *message, fd=fd)
     except OSError:
         return False
     return True
@@ -133,26 +162,6 @@ def _install_advice(error: BaseException) -> str | None:
     return f"the program needs {lacks}; install it with `{shlex.quote(sys.executable)} -m pip install {packages}`"
 
 
-class _MpiImport:
-    """A finder that only waits for mpi4py.MPI to be imported."""
-
-    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
-        if name != _MPI:
-            return None
-        others = [finder for finder in sys.meta_path if finder is not self]
-        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
-        if spec and spec.loader:
-            loader, execute = spec.loader, spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                del loader.exec_module
-                execute(module)
-                _on_mpi_import(module)
-
-            loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
 def _keep_children_apart() -> None:
     """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
     if os.environ.pop("PMI_FD", None) is None:
@@ -174,7 +183,7 @@ def _on_mpi_import(mpi: Any) -> None:
     # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.
     def Finalize() -> None:
         finalize()
-        _note("finalized")
+        note("finalized")
 
     for name in ("__doc__", "__module__", "__qualname__"):
         setattr(Finalize, name, getattr(finalize, name))

@@ -16,6 +16,10 @@ is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are th
                       fork                                    (with the keeper's socket and output pipe)
     from a rank       failing how status detail traceback finalized
                       finalized
+    from threads      thread rank, and then: a rank's note
+                                             stream number    (with the pipe's far end)
+                                             returned status
+                                             stuck cause rows gone hopeless
 """
 
 from __future__ import annotations
@@ -23,6 +27,7 @@ from __future__ import annotations
 import _socket
 import marshal
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,10 +77,16 @@ def unpack(buffer: bytearray) -> Iterator[Any]:
         yield marshal.loads(body)
 
 
-def send(fd: int, *message: object) -> None:
+def send(channel: int, *message: object, fd: int | None = None) -> None:
     data = memoryview(pack(*message))
+    if fd is not None:
+        sock = _socket.socket(fileno=os.dup(channel))
+        sock.setblocking(True)  # whatever default the program has set
+        rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)
+        data = data[sock.sendmsg([data], [rights]) :]
+        sock.close()
     while data:
-        data = data[os.write(fd, data) :]
+        data = data[os.write(channel, data) :]
 
 
 def receive(sock: _socket.socket) -> tuple[Any, list[int]]:

@@ -1,0 +1,41 @@
+"""Acting on a module as soon as it has been imported, before the importer sees it."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, Callable
+
+_actions: dict[str, list[Callable[[Any], None]]] = {}
+
+
+def after_import(name: str, action: Callable[[Any], None]) -> None:
+    if sys.modules.get(name):
+        action(sys.modules[name])
+        return
+    if not _actions:
+        sys.meta_path.insert(0, _Watcher())
+    _actions.setdefault(name, []).append(action)
+
+
+class _Watcher:
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        if name not in _actions:
+            return None
+        others = [finder for finder in sys.meta_path if finder is not self]
+        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
+        if spec and spec.loader:
+            loader, execute = spec.loader, spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                del loader.exec_module
+                execute(module)
+                for action in _actions[name]:
+                    action(module)
+
+            loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec

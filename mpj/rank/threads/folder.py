@@ -1,0 +1,63 @@
+"""Changing folder. A process has only one, so its ranks change together, or the job ends."""
+
+from __future__ import annotations
+
+import os
+
+from . import ranks, waiting
+
+_chdir = os.chdir
+_pid = os.getpid()
+
+
+class _Move(waiting.Pending):
+    patient = False
+
+    def __init__(self) -> None:
+        self.missing = ranks.local.keys() - _returned
+
+    def awaited(self) -> tuple[str, set[int]]:
+        return "waits for {} to change to the same folder", self.missing
+
+    def lacks(self, gone: set[int]) -> bool:
+        return False
+
+
+_moves: dict[str, _Move] = {}  # by where they lead
+_returned: set[int] = set()
+
+
+def install() -> None:
+    os.chdir = _chdir_together  # type: ignore[assignment]
+
+
+def rank_returned(rank: ranks.Rank) -> None:
+    """It no longer minds where the others go."""
+    with waiting.lock:
+        _returned.add(rank.number)
+        for folder in list(_moves):
+            _join(folder, rank)
+
+
+def _chdir_together(path: str | bytes | int) -> None:
+    rank = ranks.running.rank
+    if not rank or ranks.running.library or os.getpid() != _pid:
+        return _chdir(path)
+    folder = os.path.realpath(f"/dev/fd/{path}" if isinstance(path, int) else os.fsdecode(path))
+    if not (os.path.isdir(folder) and os.access(folder, os.X_OK)):
+        return _chdir(path)  # which raises
+    with waiting.lock:
+        if folder == os.getcwd():
+            return None
+        move = _moves[folder] = _moves.get(folder) or _Move()
+        _join(folder, rank)
+    return waiting.wait(move)
+
+
+def _join(folder: str, rank: ranks.Rank) -> None:
+    move = _moves[folder]
+    move.missing.discard(rank.number)
+    if not move.missing:
+        del _moves[folder]
+        _chdir(folder)
+        move.finish()

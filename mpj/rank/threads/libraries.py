@@ -1,0 +1,92 @@
+"""The state of shared libraries that each rank must have for itself: generators, loggers and its own variables."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .. import hooks
+from . import ranks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+
+def install() -> None:
+    os.environ.__class__ = _Environ
+    hooks.after_import("random", _split_random)
+    hooks.after_import("numpy.random", _split_numpy_random)
+    hooks.after_import("logging", _split_logging)
+
+
+class _Environ(os._Environ):  # type: ignore[type-arg]
+    def __getitem__(self, name: str) -> Any:
+        return ranks.current().env.get(name) or super().__getitem__(name)
+
+
+def _split_random(random: Any) -> None:
+    _redirect_methods([random], random._inst, random.Random)
+    os.register_at_fork(after_in_child=random.seed)
+
+
+def _split_numpy_random(random: Any) -> None:
+    mtrand, kind = random.mtrand, random.RandomState
+
+    class RandomState(kind):  # type: ignore[misc, valid-type]
+        def __getattribute__(self, name: str) -> Any:
+            return getattr(ranks.current().keep(kind, kind), name)
+
+    # scipy and others take the global generator itself.
+    shared, mtrand._rand = mtrand._rand, RandomState()
+    _redirect_methods([random, mtrand], shared, kind)
+    for module in filter(None, [sys.modules.get("scipy.stats")]):
+        for distribution in vars(module).values():
+            if getattr(distribution, "_random_state", None) is shared:
+                distribution._random_state = mtrand._rand
+
+
+def _redirect_methods(modules: list[Any], shared: object, kind: Callable[[], object]) -> None:
+    """These modules offer the methods of one generator as functions."""
+
+    def redirected(name: str, method: Any) -> Callable[..., Any]:
+        def function(*args: object, **kwargs: object) -> Any:
+            return getattr(ranks.current().keep(kind, kind), name)(*args, **kwargs)
+
+        function.__name__ = function.__qualname__ = name
+        function.__module__, function.__doc__ = modules[0].__name__, method.__doc__
+        return function
+
+    for name, method in list(vars(modules[0]).items()):
+        if getattr(method, "__self__", None) is shared:
+            function = redirected(name, method)
+            for module in modules:
+                setattr(module, name, function)
+
+
+def _split_logging(logging: Any) -> None:
+    for name in ("handlers", "filters", "level", "propagate", "disabled", "_cache"):
+        setattr(logging.Logger, name, _per_rank_setting(name))
+
+
+def _per_rank_setting(name: str) -> property:
+    """A logger's first value, and what a library sets as it is imported, are where every rank starts."""
+
+    def get(logger: Any) -> Any:
+        common = vars(logger)[name]
+        if ranks.running.library:
+            return common
+        own = _settings(logger)
+        if name not in own:
+            own[name] = common.copy() if isinstance(common, (list, dict)) else common
+        return own[name]
+
+    def put(logger: Any, value: object) -> None:
+        for_all = ranks.running.library or name not in vars(logger)
+        (vars(logger) if for_all else _settings(logger))[name] = value
+
+    return property(get, put)
+
+
+def _settings(logger: object) -> dict[str, Any]:
+    return ranks.current().keep(logger, dict)

@@ -1,0 +1,106 @@
+"""MPI.Group: an ordered set of the job's ranks."""
+
+from __future__ import annotations
+
+import operator
+
+from .. import ranks
+from .handles import Handle
+from .library import error, real
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterable, Sequence
+
+
+def group_of(members: Iterable[int]) -> Group:
+    return Group._of([*members] or EMPTY._target)  # type: ignore[no-any-return]
+
+
+def compare(ours: Sequence[int], theirs: Sequence[int]) -> Any:
+    if list(ours) == list(theirs):
+        return real.IDENT
+    return real.SIMILAR if set(ours) == set(theirs) else real.UNEQUAL
+
+
+class Group(Handle):
+    def _members(self) -> list[int]:
+        if self._target is None:
+            raise error("GROUP")
+        return self._target  # type: ignore[no-any-return]
+
+    def _at(self, places: Iterable[int]) -> list[int]:
+        members, wanted = self._members(), [operator.index(place) for place in places]
+        if len(set(wanted)) < len(wanted) or not all(0 <= place < len(members) for place in wanted):
+            raise error("RANK")
+        return [members[place] for place in wanted]
+
+    def Get_size(self) -> int:
+        return len(self._members())
+
+    def Get_rank(self) -> Any:
+        members, number = self._members(), ranks.current().number
+        return members.index(number) if number in members else real.UNDEFINED
+
+    size, rank = property(Get_size), property(Get_rank)
+
+    def Translate_ranks(self, ranks: Iterable[int] | None = None, group: Group | None = None) -> list[int]:
+        place_of = {number: place for place, number in enumerate(group._members())} if group is not None else None
+        found = []
+        for place in range(self.size) if ranks is None else ranks:
+            number = place if place == real.PROC_NULL else self._at([place])[0]
+            found.append(number if place_of is None or number < 0 else place_of.get(number, real.UNDEFINED))
+        return found
+
+    def Compare(self, group: Group) -> Any:
+        return compare(self._members(), group._members())
+
+    def Dup(self) -> Any:
+        return self._of(self._members().copy())
+
+    @staticmethod
+    def Union(group1: Group, group2: Group) -> Group:
+        return group_of(dict.fromkeys(group1._members() + group2._members()))
+
+    @staticmethod
+    def Intersection(group1: Group, group2: Group) -> Group:
+        return group_of(filter(set(group2._members()).__contains__, group1._members()))
+
+    Intersect = Intersection
+
+    @staticmethod
+    def Difference(group1: Group, group2: Group) -> Group:
+        unwanted = set(group2._members())
+        return group_of(number for number in group1._members() if number not in unwanted)
+
+    def Incl(self, ranks: Iterable[int]) -> Group:
+        return group_of(self._at(ranks))
+
+    def Excl(self, ranks: Iterable[int]) -> Group:
+        return self.Difference(self, self.Incl(ranks))
+
+    def Range_incl(self, ranks: Iterable[tuple[int, int, int]]) -> Group:
+        return self.Incl(_expand(ranks))
+
+    def Range_excl(self, ranks: Iterable[tuple[int, int, int]]) -> Group:
+        return self.Excl(_expand(ranks))
+
+    def Free(self) -> None:
+        self._members()
+        self.free()
+
+    def free(self) -> None:
+        if self is not EMPTY:
+            self._target = None
+
+
+def _expand(triples: Iterable[tuple[int, int, int]]) -> list[int]:
+    places: list[int] = []
+    for first, last, stride in triples:
+        if not stride:
+            raise error("ARG")
+        places += range(first, last + (1 if stride > 0 else -1), stride)
+    return places
+
+
+EMPTY = Group._of([])

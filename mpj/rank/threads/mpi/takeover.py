@@ -1,0 +1,134 @@
+"""Putting our classes and functions in the place of mpi4py.MPI's, and refusing what has no stand-in."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import threading
+
+from .. import ranks
+from . import bridge, communicators, groups, handles, point_to_point
+from .cartesian import Cartcomm, Topocomm
+from .communicators import Comm, Intracomm
+from .library import error, real, refusal, refuse_the_rest
+from .operations import Op
+from .requests import Prequest, Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_CLASSES = [Comm, Intracomm, Topocomm, Cartcomm, Request, Prequest, point_to_point.Message, groups.Group]
+_REFUSED_CLASSES = ["Win", "File", "Session", "Grequest", "Intercomm", "Graphcomm", "Distgraphcomm"]
+_REFUSED_FUNCTIONS = [
+    *("Open_port", "Publish_name", "Unpublish_name", "Lookup_name", "Iflush_buffer"),
+    *("_commctx_intra", "_commctx_inter", "_comm_lock", "_comm_lock_table"),
+]
+
+
+def install(mpi: Any) -> None:
+    starts_itself = real.Is_initialized()
+    if not starts_itself:
+        real.Init_thread(real.THREAD_MULTIPLE)
+    atexit.register(real.Finalize)
+    if real.Query_thread() < real.THREAD_MULTIPLE:
+        raise ranks.unsupported("An MPI library without MPI_THREAD_MULTIPLE")
+    bridge.start()
+
+    for ours in _CLASSES:
+        refuse_the_rest(ours, getattr(real, ours.__name__))
+        ours.__module__ = mpi.__name__
+    handles.CONSTANTS.update(
+        COMM_WORLD=Intracomm._of(communicators.WORLD),
+        COMM_SELF=Intracomm._of(communicators.SELF),
+        COMM_NULL=Comm(),
+        REQUEST_NULL=Request(),
+        MESSAGE_NULL=point_to_point.Message(),
+        MESSAGE_NO_PROC=point_to_point.NO_PROC,
+        GROUP_NULL=groups.Group(),
+        GROUP_EMPTY=groups.EMPTY,
+    )
+    names = vars(mpi)
+    names.update(handles.CONSTANTS, Op=Op, **_life_cycle(starts_itself), **_attached_buffer())
+    names.update({ours.__name__: ours for ours in _CLASSES})
+    names.update({name: _refused_class(getattr(real, name)) for name in _REFUSED_CLASSES})
+    names.update({name: refusal(f"MPI.{name}") for name in _REFUSED_FUNCTIONS})
+    names.update({name: _not_for_ours(names[name]) for name in ("_addressof", "_handleof", "_sizeof")})
+    del names["__pyx_capi__"]
+    names["__getattr__"] = _missing
+    _let_datatypes_pack()
+
+
+def _life_cycle(starts_itself: bool) -> dict[str, Callable[..., Any]]:
+    def done() -> set[str]:
+        return ranks.current().keep(_life_cycle, lambda: {"Init"} if starts_itself else set())
+
+    def once(step: str) -> None:
+        if step in done():
+            raise error("OTHER")
+        done().add(step)
+
+    def Init_thread(required: int = real.THREAD_MULTIPLE) -> int:
+        once("Init")
+        return required
+
+    return {
+        "Init": lambda: once("Init"),
+        "Init_thread": Init_thread,
+        "Finalize": lambda: once("Finalize"),
+        "Is_initialized": lambda: "Init" in done(),
+        "Is_finalized": lambda: "Finalize" in done(),
+        "Is_thread_main": lambda: threading.get_ident() == ranks.current().thread_id,
+        "_set_abort_status": lambda status: None,  # the failure itself ends the job
+    }
+
+
+def _attached_buffer() -> dict[str, Callable[..., Any]]:
+    """A buffered send makes a copy of its own, so the buffer is only kept to be given back."""
+
+    def attached() -> list[Any]:
+        return ranks.current().keep(_attached_buffer, list)
+
+    return {
+        "Attach_buffer": lambda buf: attached().append(buf),
+        "Detach_buffer": lambda: attached().pop() if attached() else None,
+        "Flush_buffer": lambda: None,
+    }
+
+
+def _refused_class(theirs: type) -> type:
+    ours = type(theirs.__name__, (), {"__new__": refusal(f"MPI.{theirs.__name__}"), "__module__": theirs.__module__})
+    for base in theirs.__mro__[:-1]:
+        refuse_the_rest(ours, base)
+    return ours
+
+
+def _not_for_ours(function: Callable[[Any], int]) -> Callable[[Any], int]:
+    def checked(arg: Any) -> int:
+        ours = isinstance(arg, handles.Handle) or arg in _CLASSES
+        return handles.Handle().handle if ours else function(arg)
+
+    return checked
+
+
+def _missing(name: str) -> None:
+    if name == "__pyx_capi__":
+        raise ranks.unsupported("mpi4py's C API")
+    raise AttributeError(f"module 'mpi4py.MPI' has no attribute {name!r}")
+
+
+def _let_datatypes_pack() -> None:
+    """These methods insist on a real communicator. A compiled class can be changed only through its dict."""
+
+    def with_real_comm(method: Callable[..., int]) -> Callable[..., int]:
+        def call(*args: Any, **kwargs: Any) -> int:
+            if "comm" in kwargs:
+                return method(*args, **{**kwargs, "comm": real.COMM_SELF})
+            return method(*args[:-1], real.COMM_SELF)
+
+        return call
+
+    (members,) = gc.get_referents(vars(real.Datatype))
+    members.update({name: with_real_comm(members[name]) for name in ("Pack", "Unpack", "Pack_size")})
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(real.Datatype))

@@ -1,0 +1,102 @@
+"""Ranks' signal handlers. Python gives signals to the main thread, which runs each rank's handler in its name."""
+
+from __future__ import annotations
+
+import ctypes
+import signal
+import threading
+from _queue import SimpleQueue
+
+from . import ranks, waiting
+from .ranks import running
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable
+
+_set, _get = signal.signal, signal.getsignal
+_MAIN = threading.get_ident()
+_before = {signum: _get(signum) for signum in signal.valid_signals()}
+_errands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None says that a rank has returned
+
+
+def install() -> None:
+    signal.signal, signal.getsignal = _set_for_rank, _get_for_rank  # type: ignore[assignment]
+    _update(signal.SIGINT)
+
+
+def serve(count: int) -> None:
+    """Be the main thread until `count` ranks have returned."""
+    while count:
+        if errand := _errands.get():
+            errand()
+        else:
+            count -= 1
+    signal.signal, signal.getsignal = _set, _get
+
+
+def rank_returned() -> None:
+    _errands.put(None)
+
+
+def _handlers(rank: ranks.Rank) -> dict[int, Any]:
+    return rank.keep(signal, dict)
+
+
+def _get_for_rank(signum: int) -> Any:
+    return _handlers(ranks.current()).get(signum, _before.get(signum))  # type: ignore[call-overload]
+
+
+def _set_for_rank(signum: int, handler: Any) -> Any:
+    if signum in (signal.SIGKILL, signal.SIGSTOP) or signum not in _before:
+        raise OSError(22, "Invalid argument")
+    if not (callable(handler) or handler in (signal.SIG_DFL, signal.SIG_IGN)):
+        raise TypeError("signal handler must be signal.SIG_IGN, signal.SIG_DFL, or a callable object")
+    previous = _get_for_rank(signum)
+    _handlers(ranks.current())[signum] = handler
+    if threading.current_thread() is not threading.main_thread():
+        done = threading.Event()
+        _errands.put(lambda: _update(signum))
+        _errands.put(done.set)
+        done.wait()
+    elif running.rank and threading.get_ident() != _MAIN:  # a forked child, which is one rank
+        _set(signum, handler)
+    else:
+        _update(signum)
+    return previous
+
+
+def _update(signum: int) -> None:
+    handlers = [_handlers(rank).get(signum, _before[signum]) for rank in ranks.local.values()]  # type: ignore[index]
+    if any(map(callable, handlers)):
+        _set(signum, _deliver)
+    else:
+        _set(signum, signal.SIG_IGN if signal.SIG_IGN in handlers else signal.SIG_DFL)
+
+
+def _deliver(signum: int, frame: FrameType | None) -> None:
+    if threading.get_ident() != _MAIN:  # a forked child
+        if callable(handler := _get_for_rank(signum)):
+            handler(signum, frame)
+        elif handler == signal.SIG_DFL:
+            _set(signum, handler)
+            signal.raise_signal(signum)
+        return
+    for rank in ranks.local.values():
+        running.rank = rank
+        try:
+            if rank.thread_id and callable(handler := _get_for_rank(signum)):
+                handler(signum, frame)
+        except BaseException as error:
+            _raise_in(rank, error)
+    running.rank = None
+
+
+def _raise_in(rank: ranks.Rank, error: BaseException) -> None:
+    """It is raised at the rank's next line of Python. Python takes only a class, so this one yields `error`."""
+    kind = type(type(error).__name__, (type(error),), {"__new__": lambda *_: error})
+    with waiting.lock:
+        if rank.thread_id:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(rank.thread_id), ctypes.py_object(kind))
+            waiting.rouse(rank.thread_id)

@@ -1,0 +1,151 @@
+"""Blocking a rank until something is done, and noticing when it never will be.
+
+Every thread that belongs to a rank is counted. One that is not blocked here may yet send something, so there
+is no alarm while it computes, sleeps or waits for anything else.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import threading
+
+from .. import failure
+from . import ranks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Collection, Sequence
+
+_FORSAKEN = "deadlock: a rank waits for one that has returned"
+
+lock = threading.RLock()  # guards all messages, meetings and counts
+_waiters: dict[_Waiter, None] = {}
+_gone: set[int] = set()  # ranks with no thread left
+_threads = 0
+_reported = False
+
+
+class Pending:
+    """Something that a rank can wait for."""
+
+    done = False
+    waiters: tuple[()] | list[_Waiter] = ()
+    patient = True  # if not, it is given up once all of this node's threads are blocked, whatever other nodes do
+
+    def finish(self) -> None:
+        """Call it with the lock held."""
+        self.done = True
+        for waiter in self.waiters:
+            waiter.wake()
+        self.waiters = ()
+
+    def awaited(self) -> tuple[str, Collection[int]]:
+        """Words with a `{}` for the ranks that could finish this, and those ranks."""
+        raise NotImplementedError
+
+    def lacks(self, gone: set[int]) -> bool:
+        """Whether this cannot finish without ranks that are gone."""
+        return not gone.isdisjoint(self.awaited()[1])
+
+    def report(self, status: Any) -> None:
+        """Fill in an MPI.Status, if one is given, and raise what went wrong."""
+
+    def value(self) -> Any:
+        """The object that was received."""
+
+    def cancel(self) -> None:
+        """Finish at once, if it is not too late."""
+
+
+class _Waiter:
+    def __init__(self, pendings: Sequence[Pending]) -> None:
+        self.rank = ranks.current()
+        self.thread_id = _thread.get_ident()
+        self.pendings = pendings
+        self.gate = _thread.allocate_lock()
+        self.gate.acquire()
+
+    def wake(self) -> None:
+        if self in _waiters:
+            del _waiters[self]
+            self.gate.release()
+
+    def is_forsaken(self) -> bool:
+        alone = self.rank.threads == 1 and self.thread_id == self.rank.thread_id
+        return alone and all(pending.lacks(_gone) for pending in self.pendings)
+
+
+def wait(*pendings: Pending, stuck: str = "") -> None:
+    """Until any one of them is done. `stuck` says why none ever will be."""
+    while True:
+        with lock:
+            for pending in pendings:
+                if pending.done:
+                    return
+            waiter = _Waiter(pendings)
+            for pending in pendings:
+                if pending.waiters:
+                    pending.waiters.append(waiter)
+                else:
+                    pending.waiters = [waiter]
+            _waiters[waiter] = None
+            if stuck:
+                report_stuck(stuck)
+            elif _gone or len(_waiters) == _threads:
+                _check([waiter])
+        waiter.gate.acquire()
+        if len(pendings) > 1:
+            with lock:
+                for pending in pendings:
+                    pending.waiters = [other for other in pending.waiters if other is not waiter]
+
+
+def rouse(thread_id: int) -> None:
+    """Let a blocked thread see an exception that has been set for it."""
+    for waiter in list(_waiters):
+        if waiter.thread_id == thread_id:
+            waiter.wake()
+
+
+def count_thread(rank: ranks.Rank, change: int) -> None:
+    global _threads
+    with lock:
+        _threads += change
+        rank.threads += change
+        if not rank.threads:
+            _gone.add(rank.number)
+        if change < 0:
+            _check(list(_waiters))
+
+
+def _check(suspects: list[_Waiter]) -> None:
+    if len(_waiters) == _threads:
+        one_node = len(ranks.local) == len(ranks.node_of)
+        if any(not pending.patient for waiter in _waiters for pending in waiter.pendings):
+            report_stuck("ranks that are threads cannot be in different folders; use --mode process")
+        elif one_node and any(waiter.thread_id == waiter.rank.thread_id for waiter in _waiters):
+            forsaken = any(pending.lacks(_gone) for waiter in _waiters for pending in waiter.pendings)
+            report_stuck(_FORSAKEN if forsaken else "deadlock: every rank waits for another")
+    if _gone and not _reported and any(waiter.is_forsaken() for waiter in suspects):
+        report_stuck(_FORSAKEN)
+
+
+def report_stuck(cause: str) -> None:
+    """Tell the launcher where each blocked rank is, and for whom it waits. It ends the job."""
+    global _reported
+    hopeless = len(_waiters) == _threads
+    if _reported and not hopeless:
+        return
+    _reported = True
+    frames = sys._current_frames()
+    answers: dict[Pending, tuple[str, tuple[int, ...]]] = {}
+    groups: dict[tuple[str, Pending], list[int]] = {}
+    for waiter in _waiters:
+        pending = waiter.pendings[0]
+        if pending not in answers:
+            words, awaited = pending.awaited()
+            answers[pending] = words, tuple(awaited)
+        groups.setdefault((failure.place(frames[waiter.thread_id]), pending), []).append(waiter.rank.number)
+    rows = [(numbers, place, *answers[pending]) for (place, pending), numbers in groups.items()]
+    failure.note("stuck", cause, rows, sorted(_gone), hopeless)
