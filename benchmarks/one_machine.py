@@ -1,5 +1,7 @@
 """mpjrun beside Hydra on one machine. A ratio above 1 means that mpjrun is faster."""
 
+import os
+import subprocess
 import sys
 
 from measure import HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report
@@ -23,14 +25,34 @@ def overhead():
     report("-n 1 true", in_turn(true, [HYDRA, *true[1:]], 11), None)
 
 
-def messages():
-    def printed(command):
-        return float(output_of(command))
+def printed(command):
+    return float(output_of(command))
 
+
+def messages():
     report("latency: 8 bytes, one way", in_turn(*both(2, "ping_pong.py", 8, 2000), 21, printed), 0.97, "us")
     report("bandwidth: 4 MiB, one way", in_turn(*both(2, "ping_pong.py", 4 << 20, 5), 21, printed), 0.97, "us")
 
 
+def threads():
+    def as_threads(ranks, *program, processes=None):
+        ours, _ = both(ranks, *program)
+        return [MPJRUN, "--mode", "thread", *ours[1:]], both(processes or ranks, *program)[1]
+
+    report("threads: numpy + Allreduce, 64 ranks", in_turn(*as_threads(64, "allreduce.py"), 5), 10)
+    report("threads: an object allreduce, 32 ranks", in_turn(*as_threads(32, "objects.py"), 5, printed), 2, "us")
+    many, few = as_threads(1024, "allreduce.py", processes=16)
+    report("threads: numpy + Allreduce, 1,024 ranks; the peer has 16", in_turn(many, few, 5), 1)
+    print(f"  the largest process of that job: {peak_memory(many) / 1e6:.0f} MB; the target is under 500")
+    report("threads: latency", in_turn(*as_threads(2, "ping_pong.py", 8, 2000), 5, printed), None, "us")
+    report("threads: bandwidth", in_turn(*as_threads(2, "ping_pong.py", 4 << 20, 5), 5, printed), None, "us")
+
+
+def peak_memory(command):
+    child = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    return os.wait4(child.pid, 0)[2].ru_maxrss * 1024
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["start_up", "overhead", "messages"]:
+    for name in sys.argv[1:] or ["start_up", "overhead", "messages", "threads"]:
         globals()[name]()

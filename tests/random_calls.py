@@ -237,11 +237,13 @@ def children(comm, draw):
     )()
     seed, found = draw.getrandbits(30), [group.Translate_ranks(None, comm.group), bool(child)]
     if child:
-        found += [child.rank, child.size, child.Compare(comm), run(child, seed, 2)]
+        found += [child.rank, child.size, run(child, seed, 2)]
         if isinstance(child, MPI.Cartcomm):
             row = child.Sub([False, True])
             found += [child.topo, child.Shift(0, 1), child.Shift(1, -1), row.allgather(child.rank)]
             row.Free()
+        elif not comm.is_topo:  # MPICH 5.0 compares a grid as if it had all of its parent's ranks
+            found.append(child.Compare(comm))
         child.Free()
     return found
 

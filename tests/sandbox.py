@@ -53,7 +53,7 @@ class Result(NamedTuple):
     @property
     def lines(self):
         """The output of a job that must have succeeded in silence, in a fixed order."""
-        assert (self.status, self.err) == (0, "")
+        assert (self.status, self.err) == (0, ""), self.err
         return sorted(self.out.splitlines())
 
     @property

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from mpj.core import conf, hosts, messages
 from mpj.core.errors import Refusal
 from mpj.core.placement import Host, Placement, place
+from mpj.core.spec import World
 from mpj.daemon import pmi_wire
-from mpj.daemon.pmi import Reply
+from mpj.daemon.pmi import PmiServer, Reply
 from mpj.launcher.lines import Merger, Source
 from mpj.net import frames
 

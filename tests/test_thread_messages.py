@@ -46,6 +46,21 @@ def test_messages_are_copies(here):
     assert here.python(2, source, *THREADS).lines == ["[0] [1.]", "[1] [0.]"]
 
 
+def test_a_buffers_own_type_and_order_are_used(here):
+    source = """
+        import array, numpy as np
+        from mpi4py import MPI
+        class Tensor:
+            def __init__(self, data):
+                self.__dlpack__, self.__dlpack_device__ = data.__dlpack__, data.__dlpack_device__
+        columns, floats, ints = np.full((2, 3), 0.1, order="F"), np.full(1, 0.7, "f4"), array.array("i", [255])
+        for buffer in columns, Tensor(floats), ints:
+            MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, buffer)
+        print(columns[1], floats, ints[0])
+    """
+    assert here.python(2, source, *THREADS).lines == ["[0.2 0.2 0.2] [1.4] 510"] * 2
+
+
 def test_split_type_gives_the_ranks_of_a_node(here, shared_daemons):
     shared_daemons.attach(here)
     source = """

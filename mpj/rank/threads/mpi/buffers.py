@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 
+from . import type_codes
 from .library import error, real
 
 TYPE_CHECKING = False
@@ -157,8 +158,8 @@ def typed_vector(spec: Any, writable: bool, number: int) -> list[Region]:
         raise ValueError("message: expecting 2 to 4 items")
     target, *middle, datatypes = spec
     counts, offsets = (middle[0] if len(middle) == 1 else middle) or (None, None)
-    if counts is None and offsets is None:
-        counts, offsets = [1] * number, [0] * number
+    counts = [1] * number if counts is None else counts
+    offsets = [0] * number if offsets is None else offsets
     if len(datatypes) != number:
         raise ValueError(f"expecting {number} items, got {len(datatypes)}")
     memory = _memory(target, writable)
@@ -194,13 +195,14 @@ def _parse(spec: Any, writable: bool, pair: tuple[type, ...]) -> tuple[Any, Any,
     else:
         raise ValueError("message: expecting 2 to 4 items")
     memory = _memory(target, writable)
-    return memory, count, displacement, layout_of(memory.format if datatype is None else datatype)
+    return memory, count, displacement, layout_of(type_codes.of(target, memory) if datatype is None else datatype)
 
 
 def _memory(target: Any, writable: bool) -> Any:
     if target is None or target is real.BOTTOM:
         return real.buffer()
-    return real.buffer.frombuffer(target, not writable)
+    by_columns = getattr(getattr(target, "flags", None), "fnc", False)  # MPI takes numpy's Fortran order as it lies
+    return real.buffer.frombuffer(target.T if by_columns else target, not writable)
 
 
 def _items(nbytes: int, layout: Layout) -> int:

@@ -38,8 +38,9 @@ class Handle:
     __hash__ = None  # type: ignore[assignment]
 
     def __reduce__(self) -> Any:
-        if name := next((name for name, constant in CONSTANTS.items() if constant is self), None):
-            return name
+        for name, constant in CONSTANTS.items():
+            if constant == self:
+                return name if constant is self else (type(self), (constant,))
         raise ValueError("cannot serialize object")
 
     def _kind(self) -> type:

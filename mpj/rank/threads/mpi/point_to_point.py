@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 from .. import waiting
 from . import buffers
 from .handles import Handle
@@ -98,6 +100,8 @@ class PointToPoint:
         return persistent(lambda: request(Receive("take", region).post(seat, source, tag)))
 
     def recv(self, buf: Any = None, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: Any = None) -> Any:
+        if buf is not None:
+            warnings.warn("the 'buf' argument is deprecated", stacklevel=2)
         _finish(receive := Receive("take").post(self._seat(), source, tag), status)
         return receive.value()
 

@@ -47,11 +47,9 @@ def _clear(status: Any) -> None:
 
 
 def _status_for(statuses: list[Any] | None, index: int) -> Any:
-    if statuses is None:
-        return None
-    while len(statuses) <= index:
+    while isinstance(statuses, list) and len(statuses) <= index:
         statuses.append(real.Status())
-    return statuses[index]
+    return statuses[index] if statuses and index < len(statuses) else None
 
 
 def _active(requests: Requests) -> dict[int, waiting.Pending]:

@@ -1,0 +1,80 @@
+"""Runs mpi4py's own tests, which it fetches: `conformance.py threads|one_host|two_hosts...`.
+
+`threads` runs the point-to-point and collective files under `--mode thread`. The others run the whole suite under
+mpjrun and under the MPI library's own launcher, and compare.
+"""
+
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbox import BIN, Sandbox
+
+RELEASE = "mpi4py-4.1.2"
+LIMIT = 900
+
+
+class Outcome(NamedTuple):
+    ran: int
+    skipped: int
+    failed: set
+    unsupported: set
+
+    def __str__(self):
+        passed = self.ran - self.skipped - len(self.failed | self.unsupported)
+        counts = f"{self.skipped} skipped, {len(self.unsupported)} unsupported, {len(self.failed)} failed"
+        return f"{self.ran} tests: {passed} passed, {counts}"
+
+
+def fetch():
+    folder = Path(sys.prefix) / "share"
+    if not (folder / RELEASE).exists():
+        download = ["download", "--quiet", "--no-deps", "--no-binary", "mpi4py", "--dest", folder]
+        subprocess.run([BIN / "pip", *download, RELEASE.replace("-", "==")], check=True, timeout=LIMIT)
+        with tarfile.open(folder / f"{RELEASE}.tar.gz") as archive:
+            archive.extractall(folder, filter="data")
+    return folder / RELEASE / "test" / "main.py"
+
+
+def run(box, ranks, launcher, *selection):
+    """`launcher` sends each rank's stderr to a file in `logs`."""
+    (box.dir / "logs").mkdir()
+    job = box.spawn(*launcher, "-n", ranks, sys.executable, fetch(), "--no-builddir", *selection)
+    _, said = job.communicate(timeout=LIMIT)
+    logs = [text for path in box.dir.glob("logs/*err") if "\nRan " in (text := path.read_text(errors="replace"))]
+    if len(logs) != ranks:
+        sys.exit(f"the suite did not come to its end under {launcher[0]}:\n{said.decode()[-3000:]}")
+    failed, unsupported = set(), set()
+    for block in [block for log in logs for block in log.split("=" * 70)[1:]]:
+        name = re.search(r"\((\S+)\)", block)[1]
+        (unsupported if re.search("(?m)^NotImplementedError: .*--mode process", block) else failed).add(name)
+    ran = min(int(re.search(r"\nRan (\d+)", log)[1]) for log in logs)
+    skipped = max(int(count) for log in logs for count in [0, *re.findall(r"skipped=(\d+)", log)])
+    (box.dir / "logs").rename(box.dir / f"logs-{len(list(box.dir.iterdir()))}")
+    return Outcome(ran, skipped, failed, unsupported - failed)
+
+
+def mpjrun(box, *flags):
+    return ["mpjrun", *box.flags, *flags, "--keep-going", "--output-dir", "logs"]
+
+
+def threads(box):
+    outcome = run(box, 3, mpjrun(box, "--mode", "thread"), "-i", "test_p2p_|test_cco_")
+    print(f"3 threads: {outcome}", *sorted(outcome.failed), sep="\n  ")
+    return not outcome.failed
+
+
+if __name__ == "__main__":
+    agreed = []
+    for name in sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as folder:
+            sandbox = Sandbox(Path(folder))
+            try:
+                agreed.append(globals()[name](sandbox))
+            finally:
+                sandbox.close()
+    sys.exit(not all(agreed))
