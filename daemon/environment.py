@@ -4,6 +4,7 @@ import os
 
 import mpj.rank
 from mpj.core.spec import JobSpec, Section
+from mpj.rank.wire import PMIX_NAMES, TRIPWIRE
 
 RANK_FOLDER = os.path.dirname(mpj.rank.__file__)
 _HOOK_FOLDER = os.path.join(RANK_FOLDER, "site")
@@ -56,6 +57,8 @@ def _without_outer_job(environ: dict[str, str]) -> dict[str, str]:
         for name, value in environ.items()
         if name.startswith("PMIX_MCA_") or not name.startswith(_OUTER_JOB_PREFIXES)
     }
+    for name in [*TRIPWIRE, *environ.get(PMIX_NAMES, "").split()]:
+        env.pop(name, None)
     if _OUR_THREADS in environ and environ[_OUR_THREADS] == env.get("OMP_NUM_THREADS"):
         del env["OMP_NUM_THREADS"]
     if _HOOK_FOLDER in (folders := env.get("PYTHONPATH", "").split(":")):

@@ -58,8 +58,15 @@ class KeeperLink:
         finally:
             theirs.close()
             os.close(said)
-        fields = {section: vars(command) for section, command in commands.items()}
-        self.send("job", fields, plan.spec.preload, plan.spec.umask, plan.scratch, plan.kvs_name, fds=[lifeline])
+        self.send(
+            "job",
+            fields(plan, commands),
+            plan.spec.preload,
+            plan.spec.umask,
+            plan.scratch,
+            plan.kvs_name,
+            fds=[lifeline],
+        )
 
     def send(self, *message: object, fds: list[int] | None = None) -> None:
         """This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
@@ -88,6 +95,11 @@ class KeeperLink:
                 self.socket.settimeout(_PARTING_SECONDS)
                 while self.socket.recv(1 << 16):
                     pass
+
+
+def fields(plan: Plan, commands: dict[int, wire.Command]) -> dict[tuple[int, int], dict[str, Any]]:
+    """A world's commands, as the keeper is sent them."""
+    return {(plan.number, section): vars(command) for section, command in commands.items()}
 
 
 def _send(sock: socket.socket, message: list[object], fds: list[int] | None) -> None:

@@ -42,12 +42,13 @@ def _interface_variables(chosen: str | None, start: Start) -> dict[str, str]:
     interfaces = {name: [entry.address for entry in entries] for name, entries in psutil.net_if_addrs().items()}
     if chosen and chosen not in interfaces:
         raise Refusal(f"-iface: there is no interface {chosen}, only {', '.join(interfaces)}")
-    address = _own_address(start)
+    address = own_address(start)
     name = chosen or next((name for name, addresses in interfaces.items() if address in addresses), None)
     if not name:
         return {}
     variables = dict.fromkeys(
-        ["FI_TCP_IFACE", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "OMPI_MCA_btl_tcp_if_include"], name
+        ["FI_TCP_IFACE", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "GLOO_SOCKET_IFNAME", "OMPI_MCA_btl_tcp_if_include"],
+        name,
     )
     # Given only the loopback device, UCX looks for a route to an outside address, and aborts.
     if not any(map(is_loopback, interfaces[name])):
@@ -55,7 +56,7 @@ def _interface_variables(chosen: str | None, start: Start) -> dict[str, str]:
     return variables
 
 
-def _own_address(start: Start) -> str | None:
+def own_address(start: Start) -> str | None:
     """Where this node was reached or, if that was from inside it, from where it reaches the others."""
     outside = [address for address in start.addresses if address and not is_loopback(address)]
     own = start.addresses[start.node]

@@ -1,4 +1,4 @@
-"""This node's part of a job, worked out before anything starts: its ranks, their commands and variables."""
+"""This node's part of a world, worked out before anything starts: its ranks, their commands and variables."""
 
 import marshal
 import os
@@ -6,12 +6,14 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from mpj.core.errors import Refusal
-from mpj.core.messages import Start
-from mpj.core.spec import Parcel, World
-from mpj.daemon import binding, environment, programs
+from mpj.core.messages import App, Offspring, Start
+from mpj.core.spec import JobSpec, Parcel, Section, World
+from mpj.daemon import binding, devices, environment, programs
 from mpj.rank import linux
-from mpj.rank.wire import Command
+from mpj.rank.wire import TRIPWIRE, Command
 
 if TYPE_CHECKING:
     from mpj.daemon.network import Network
@@ -21,37 +23,81 @@ _BOOT = os.path.join(environment.RANK_FOLDER, "boot.py")
 
 
 class Plan:
-    def __init__(self, start: Start) -> None:
+    """Ranks are numbered as in their world. Their numbers in the job go on from `first`."""
+
+    def __init__(self, start: Start, spec: JobSpec | None = None, birth: Offspring | None = None) -> None:
         self.start = start
-        self.spec = start.unpack()
+        self.spec = spec or start.unpack()
+        self.birth = birth
+        self.number, self.first = (birth.world, birth.first_rank) if birth else (0, 0)
         self.node_of_rank = [start.node_of_host[index] for index in start.placement.host_index]
         self.ranks = [rank for rank, node in enumerate(self.node_of_rank) if node == start.node]
         self.processes = 1 if self.spec.threads else len(self.ranks)
         self.appnums = self.spec.appnums()
         self.sections = sorted({self.appnums[rank] for rank in self.ranks})
         # MPICH names shared memory after the KVS, so the name must be new each time.
-        self.kvs_name = f"mpj_{start.job_id}"
+        self.kvs_name = f"mpj_{start.job_id}_{start.attempt}_{self.number}"
         self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
-        self.conf = os.path.join(self.scratch, "mpjdev.conf")
+        self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if birth else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
         self.copy: WorkingCopy | None = None  # of the shipped folder
 
+    def spawned(self, birth: Offspring) -> "Plan":
+        """Of the job's first world. The new ranks get what its first section's do, as fresh processes."""
+        model = self.spec.sections[0]
+        wheels = [wheel for wheel in self._all_wheels if wheel.digest in self.code_folders]
+
+        def path(word: bytes) -> str:
+            return self.copy.inside(os.fsdecode(word)) if self.copy else os.fsdecode(word)
+
+        def section(app: App) -> Section:
+            env = dict(os.fsdecode(pair).partition("=")[::2] for pair in app.env)
+            return Section(
+                size=app.size,
+                argv=list(map(path, app.argv)),
+                wdir=os.path.normpath(os.path.join(model.wdir, path(app.wdir))),
+                search_path=[*filter(None, os.fsdecode(app.path).split(":")), *model.search_path],
+                inherit=model.inherit,
+                env=model.env | env,
+            )
+
+        spec = replace(
+            self.spec,
+            sections=list(map(section, birth.apps)),
+            python=model.python or self.spec.python,
+            wheels=wheels,
+            universe=self.world.universe,
+            fork=False,
+            mpj_args=False,
+            stdin_rank=None,
+            bind_to="none",
+            gpus_per_rank=None,
+        )
+        start = replace(
+            self.start, placement=birth.placement, node_of_host=birth.node_of_host, addresses=birth.addresses
+        )
+        plan = Plan(start, spec, birth)
+        plan.code_folders = self.code_folders
+        return plan
+
     @cached_property
     def world(self) -> World:
         ranks = list(range(len(self.node_of_rank)))
+        firsts = {node: rank for rank, node in reversed(list(enumerate(self.node_of_rank)))}
         if self.spec.threads:
-            firsts = {node: rank for rank, node in reversed(list(enumerate(self.node_of_rank)))}
             ranks = [firsts[node] for node in sorted(firsts)]
         return World(
             name=self.kvs_name,
-            ranks=ranks,
+            ranks=[self.first + rank for rank in ranks],
             nodes=[self.node_of_rank[rank] for rank in ranks],
             appnums=[self.appnums[rank] for rank in ranks],
             universe=self.spec.universe or len(self.node_of_rank),
-            is_whole_job=not self.spec.threads,
+            names={node: self.start.placement.host(rank) for node, rank in firsts.items()},
+            is_whole_job=not (self.spec.threads or self.birth),
+            parent=self.birth.parent if self.birth else None,
         )
 
     @cached_property
@@ -68,28 +114,37 @@ class Plan:
 
     @property
     def parcels(self) -> list[Parcel]:
-        parcels = [self.spec.shipped, *(wheel for number in self.sections for wheel in self.wheels(number))]
+        wheels = [wheel for number in self.sections for wheel in self.wheels(number)]
+        parcels = [self.spec.shipped, *(wheels if self.ranks else self._all_wheels)]
         return list({parcel.digest: parcel for parcel in parcels if parcel}.values())
+
+    @property
+    def _all_wheels(self) -> list[Parcel]:
+        return [*filter(None, (section.wheel for section in self.spec.sections)), *self.spec.wheels]
 
     def wheels(self, number: int) -> list[Parcel]:
         return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
 
     def env(self, number: int) -> dict[str, str]:
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
-        if len(self.ranks) > 1 and not self.spec.cpus_per_rank:
+        if (len(self.ranks) > 1 or self.birth) and not self.spec.cpus_per_rank:
             share = max(linux.usable_cores() // len(self.ranks), 1)
             threads = min(threads or share, share)
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
         env = environment.for_section(self.spec, self.spec.sections[number], folders, threads)
-        env |= self._unless_set(number, self._network.interface_variables if self._network else {})
+        env |= self.unless_set(number, self._network.interface_variables if self._network else {})
+        if self.birth:
+            env["PMI_SPAWNED"] = "1"
+        if not self.spec.mpi and (self.birth or len(self.world.ranks) > 1):
+            env |= TRIPWIRE
         return env | {
             "MPJ_SIZE": size,
             "MPJ_LOCAL_SIZE": local_size,
             "MPJ_JOB_ID": self.start.job_id,
             "MPJ_CONF": self.conf,
             "MPJ_DEVICE": self.spec.device,
-            "MPJ_ATTEMPT": "0",
+            "MPJ_ATTEMPT": str(self.start.attempt),
             "PMI_SIZE": str(len(self.world.ranks)),
             "MPI_LOCALNRANKS": str(self.processes),
         }
@@ -108,10 +163,12 @@ class Plan:
         env = self.rank_env(local_rank) | {"PMI_RANK": str(rank), "MPI_LOCALRANKID": str(local_rank)}
         if self.spec.threads:
             env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
-        return env | self._unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
+        env |= devices.variables(self, local_rank)
+        return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
 
     def write_files(self) -> None:
-        os.mkdir(self.scratch, 0o700)
+        if not self.birth:
+            os.mkdir(self.scratch, 0o700)
         with open(self.conf, "w", encoding="utf-8") as conf:
             conf.write(self.start.placement.as_conf())
         if self.spec.threads:
@@ -132,13 +189,13 @@ class Plan:
 
     @cached_property
     def _network(self) -> "Network | None":
-        if len(self.ranks) == len(self.node_of_rank):
+        if len(self.ranks) == len(self.node_of_rank) and len(self.start.addresses) < 2 and not self.start.may_grow:
             return None
         from mpj.daemon.network import Network
 
         return Network(self.spec, self.start, self.ranks)
 
-    def _unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
+    def unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
         given = self.spec.environ.keys() | self.spec.sections[number].env.keys() if variables else set()
         return {name: value for name, value in variables.items() if name not in given}
 

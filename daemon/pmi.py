@@ -1,12 +1,12 @@
 """The PMI-1 server of one node, with no I/O: requests in, replies and coordinator messages out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from mpj.core import messages
 from mpj.core.errors import printable
-from mpj.core.messages import BarrierIn, Failing, Joined, Message, NameAnswer, NameRequest
+from mpj.core.messages import App, BarrierIn, Failing, Joined, Message, NameRequest, Spawn
 from mpj.core.spec import World
 from mpj.daemon.pmi_wire import Parser, ProtocolError, Request, process_mapping, reply
 
@@ -18,7 +18,15 @@ class Reply(NamedTuple):
     data: bytes
 
 
-Action = Reply | Message
+class Asking(NamedTuple):
+    """A question for the coordinator, and how its answer becomes the reply."""
+
+    about: NameRequest | Spawn
+    then: Callable[[bytes | None], Reply]
+
+
+Action = Reply | Asking | Message
+State = Literal["unused", "initialized", "finalized"]
 
 
 @dataclass
@@ -33,23 +41,24 @@ class _Barrier:
 class PmiServer:
     """Serves one world. Outside its requests, a process is known by its rank in the job, not in the world."""
 
-    def __init__(self, world: World, node: int) -> None:
+    def __init__(self, world: World, node: int, values: dict[bytes, bytes]) -> None:
+        """All of a node's worlds share `values`, where each key follows its world's name."""
         self._world = world
         self._kvs_name = world.name
         self._size = len(world.ranks)
         self._appnums = dict(zip(world.ranks, world.appnums, strict=True))
         self._node = node
         self._parsers = {rank: Parser() for rank, where in zip(world.ranks, world.nodes, strict=True) if where == node}
-        self._values: dict[bytes, bytes] = {}
+        self._values = values
+        self._spawns: dict[int, list[Request]] = {}  # the parts of a request so far
         self._unshared: list[tuple[bytes, bytes]] = []
         self._barriers: dict[str, _Barrier] = {}
         self._joined = False
         self._ended: set[int] = set()
-        self.states: dict[int, Literal["unused", "initialized", "finalized"]]
-        self.states = dict.fromkeys(self._parsers, "unused")
+        self.states: dict[int, State] = dict.fromkeys(self._parsers, "unused")
         # Without the mapping, MPICH finds its neighbours by exchanging host names.
         if len(mapping := process_mapping(world.nodes)) < MAX_VALUE:
-            self._values[b"PMI_process_mapping"] = mapping
+            self.preset([(b"PMI_process_mapping", mapping)])
 
     def receive(self, rank: int, data: bytes) -> list[Action]:
         actions: list[Action] = []
@@ -66,19 +75,12 @@ class PmiServer:
         self._ended.add(rank)
         return [action for name in self._barriers for action in self._announce(name)]
 
-    def learn(self, pairs: list[tuple[bytes, bytes]]) -> None:
-        self._values.update(pairs)
+    def preset(self, pairs: list[tuple[bytes, bytes]]) -> None:
+        self._values.update((self._key(key), value) for key, value in pairs)
 
     def barrier_out(self, name: str) -> list[Action]:
         barrier = self._barriers.pop(name)
         return [Reply(rank, reply("barrier_out", tag=barrier.tag)) for rank in barrier.arrived]
-
-    def name_answer(self, answer: NameAnswer) -> list[Action]:
-        command = f"{answer.verb}_result"
-        if answer.port is None:
-            why = "name_is_taken" if answer.verb == "publish" else "name_is_not_published"
-            return [Reply(answer.rank, reply(command, rc=1, msg=why))]
-        return [Reply(answer.rank, reply(command, rc=0, **({"port": answer.port} if answer.port else {})))]
 
     def _answer(self, rank: int, request: Request) -> list[Action]:
         def say(command: str, rc: int = 0, **fields: bytes | str | int) -> list[Action]:
@@ -88,7 +90,7 @@ class PmiServer:
             case "init":
                 self.states[rank] = "initialized"
                 refused = int(request["pmi_version"] != b"1")
-                news: list[Action] = [] if self._joined else [Joined()]
+                news: list[Action] = [] if self._joined else [Joined(rank)]
                 self._joined = True
                 return news + say("response_to_init", refused, pmi_version=1, pmi_subversion=2)
             case "get_maxes":
@@ -103,22 +105,26 @@ class PmiServer:
                 key, value = request["key"], request["value"]
                 if len(key) > MAX_KEY or len(value) > MAX_VALUE:
                     return say("put_result", 1, msg="key_or_value_is_too_long")
-                self._values[key] = value
+                self._values[self._key(key)] = value
                 if len(self._parsers) < self._size:
-                    self._unshared.append((key, value))
+                    self._unshared.append((self._key(key), value))
                 return say("put_result")
             case "get":
-                if request["key"] not in self._values:
+                if (found := self._values.get(self._key(request["key"]))) is None:
                     return say("get_result", 1, msg="key_not_found")
-                return say("get_result", value=self._values[request["key"]])
+                return say("get_result", value=found)
             case "barrier_in":
                 return list(self._enter(rank, request.get("group", b"WORLD:0").decode()))
             case "publish_name" | "unpublish_name" | "lookup_name":
                 verb = command.removesuffix("_name")
-                return [NameRequest(rank, verb, request["service"], request.get("port", b""))]
+                about = NameRequest(verb, request["service"], request.get("port", b""))
+                return [Asking(about, lambda port: Reply(rank, _name_reply(verb, port)))]
             case "spawn":
-                last = request.get("spawnssofar") == request.get("totspawns")
-                return say("spawn_result", 1, msg="mpjrun_does_not_spawn") if last else []
+                self._spawns.setdefault(rank, []).append(request)
+                if request["spawnssofar"] != request["totspawns"]:
+                    return []
+                spawn = _spawn(rank, self._spawns.pop(rank))
+                return [Asking(spawn, lambda world: Reply(rank, reply("spawn_result", rc=int(world is None))))]
             case "finalize":
                 self.states[rank] = "finalized"
                 return say("finalize_ack")
@@ -126,10 +132,13 @@ class PmiServer:
                 return [aborted(rank, int(request.get("exitcode", 1)))]
         raise ProtocolError(f"the unknown command {command[:60]}")
 
+    def _key(self, key: bytes) -> bytes:
+        return self._kvs_name.encode() + b" " + key
+
     def _enter(self, rank: int, group: str) -> Iterator[Action]:
         """A group is WORLD, NODE or a list of ranks, then a colon and a tag."""
         who, _, tag = group.rpartition(":")
-        name = f"{group}@{self._node}" if who == "NODE" else group
+        name = f"{self._kvs_name} {group}" + (f"@{self._node}" if who == "NODE" else "")
         if name not in self._barriers:
             everyone = None if self._world.is_whole_job else self._world.ranks
             members = everyone if who == "WORLD" else [*self._parsers] if who == "NODE" else self._listed(who)
@@ -155,6 +164,26 @@ class PmiServer:
             yield from messages.in_batches(self._unshared)
             self._unshared = []
             yield BarrierIn(name, barrier.members, complete=not barrier.missing)
+
+
+def _name_reply(verb: str, port: bytes | None) -> bytes:
+    if port is None:
+        return reply(f"{verb}_result", rc=1, msg="name_is_taken" if verb == "publish" else "name_is_not_published")
+    return reply(f"{verb}_result", rc=0, **({"port": port} if port else {}))
+
+
+def _spawn(rank: int, parts: list[Request]) -> Spawn:
+    def pairs(part: Request, kind: str) -> list[tuple[bytes, bytes]]:
+        count = int(part.get(f"{kind}_num", 0))
+        return [(part[f"{kind}_key_{index}"], part[f"{kind}_val_{index}"]) for index in range(count)]
+
+    apps = []
+    for part in parts:
+        info = dict(pairs(part, "info"))
+        argv = [part["execname"], *(part[f"arg{index + 1}"] for index in range(int(part["argcnt"])))]
+        hosts = info.get(b"host") or info.get(b"hosts", b"")
+        apps.append(App(int(part["nprocs"]), argv, info.get(b"wdir", b""), info.get(b"path", b""), hosts))
+    return Spawn(rank, apps, pairs(parts[0], "preput"))
 
 
 def aborted(rank: int, code: int) -> Failing:

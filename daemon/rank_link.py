@@ -6,7 +6,7 @@ import os
 import re
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -14,12 +14,16 @@ from mpj.core.errors import printable
 from mpj.core.messages import STDERR, STDOUT, Exited, Failing, InputTaken, Message, Output
 from mpj.rank import wire
 
+if TYPE_CHECKING:
+    from mpj.daemon.wireup import Wireup
+
 DESCRIPTORS = 4  # that the shepherd holds for each rank
 _READ_SIZE = 256 << 10
 _MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
 _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
 _ABORT_LINE = re.compile(rb"Abort\((-?\d+)\) on node \d+")
+_FATAL = re.compile(rb": Fatal error in |MPI_ERRORS_ARE_FATAL")
 
 
 class Reader:
@@ -107,10 +111,9 @@ class Feeder:
 class RankLink:
     _NotesReader: type[Reader] = Reader
 
-    def __init__(
-        self, rank: int, window: int, send: Callable[[Message], None], on_pmi: Callable[[int, bytes], None]
-    ) -> None:
+    def __init__(self, rank: int, window: int, send: Callable[[Message], None], wireup: "Wireup") -> None:
         self._rank = rank
+        self._wireup = wireup
         self._send = send
         self._window = window
         self._notes_buffer = bytearray()
@@ -123,7 +126,7 @@ class RankLink:
             (rank, STDERR): Reader(stderr, self._on_stderr, window),
         }
         self._notes = self._NotesReader(notes, self._on_notes)
-        self._pmi = Reader(pmi, lambda data: on_pmi(rank, data))
+        self._pmi = Reader(pmi, lambda data: wireup.on_pmi(rank, data))
 
     def answer(self, data: bytes) -> None:
         """A PMI client waits for each reply, so there is room for it unless the rank has gone."""
@@ -147,14 +150,18 @@ class RankLink:
         found = _ABORT_LINE.search(self._last_words)
         return int(found[1]) if found else None
 
+    def tripped(self) -> bool:
+        """Whether Open MPI started here, unforeseen."""
+        return any(value.encode() in self._last_words for value in wire.TRIPWIRE.values())
+
     def explained(self, news: Failing) -> Failing:
         """The library's own fatal errors arrive as aborts too."""
         self.drain_output()
-        by_library = news.how == "aborted" and b": Fatal error in " in self._last_words
+        by_library = news.how == "aborted" and _FATAL.search(self._last_words)
         return msgspec.structs.replace(news, how="fatal") if by_library else news
 
     def _on_stderr(self, data: bytes) -> None:
-        self._last_words = (self._last_words + data[-1024:])[-1024:]
+        self._last_words = (self._last_words + data[-4096:])[-4096:]
         self._send(Output(self._rank, STDERR, data))
 
     def _on_notes(self, data: bytes) -> None:
@@ -171,6 +178,8 @@ class RankLink:
         match note:
             case ("finalized",):
                 self.finalized = True
+            case ("pmix", list(libraries)):
+                os.write(self._notes.fd, wire.pack(self._wireup.pmix_variables(self._rank, libraries)))
             case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
                 self._drain_rank(rank)
                 self._send(Failing(rank, how, status, printable(detail), traceback, finalized))

@@ -4,17 +4,18 @@ import asyncio
 import os
 import resource
 import signal
-from collections.abc import Iterable
+from collections import deque
 from typing import Any
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, reason
 from mpj.core.ranges import counted
-from mpj.daemon import pmi
+from mpj.daemon import devices, keeper_link, pmi
 from mpj.daemon.keeping import Keeping
 from mpj.daemon.plan import Plan
 from mpj.daemon.rank_link import DESCRIPTORS, Feeder, RankLink
 from mpj.daemon.shepherd_start import blank
+from mpj.daemon.wireup import Wireup
 from mpj.net.stream import Stream
 from mpj.rank import linux, sweep
 
@@ -30,9 +31,12 @@ class Shepherd:
         self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        self._pmi = pmi.PmiServer(plan.world, plan.start.node)
         self._ranks: dict[int, RankLink] = {}
-        self._unstarted = list(reversed(range(plan.processes)))
+        self._wireup = Wireup(plan, self._ranks, stream.send, self._fail)
+        self._prepared = {0: plan}  # the worlds that wait for their Go
+        self._kvs_names = [plan.kvs_name]
+        self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
+        self._starting = 0
         self._feeder: Feeder | None = None
         self._oom_kills = linux.oom_kills()
 
@@ -51,7 +55,7 @@ class Shepherd:
         if last_word:
             self._stream.send(last_word)
         self._keeper.dismiss()
-        sweep.end_job(sweep.reap, self._plan.scratch, self._plan.kvs_name)
+        sweep.end_job(sweep.reap, self._plan.scratch, self._kvs_names)
         await asyncio.wait([preparing])
         for link in dict.fromkeys(self._ranks.values()):
             link.drain_output()
@@ -85,10 +89,25 @@ class Shepherd:
         else:
             how = await self._keeper.start(self._hear_keeper)
         if self._keeper.said:
-            self._stream.send(m.Output(plan.ranks[0], m.STDERR, self._keeper.said))
+            self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.said))
         _raise_descriptor_limit(len(plan.ranks), plan.processes)
+        devices.check(plan)
         plan.write_files()
-        self._stream.send(m.Ready(how))
+        self._wireup.foresee(plan)
+        self._stream.send(m.Ready(how, devices.meeting_point(plan)))
+
+    def _prepare_offspring(self, birth: m.Offspring) -> None:
+        try:
+            plan = self._prepared[birth.world] = self._plan.spawned(birth)
+            _raise_descriptor_limit(*[len(self._wireup.running) + plan.processes] * 2)
+            self._keeper.tell("commands", keeper_link.fields(plan, plan.commands(True)[1]), plan.kvs_name)
+            self._kvs_names.append(plan.kvs_name)
+            plan.write_files()
+            self._wireup.foresee(plan)
+            problem = None
+        except Refusal as refusal:
+            problem = refusal.message
+        self._stream.send(m.Prepared(birth.world, problem))
 
     # The coordinator's orders
 
@@ -99,9 +118,13 @@ class Shepherd:
                     continue
                 case m.Chunk(data):
                     self._chunks.put_nowait(data)
-                case m.Go():
-                    for _ in range(_STARTS_AHEAD):
-                        self._start_next()
+                case m.Offspring():
+                    self._prepare_offspring(message)
+                case m.Go(world, env):
+                    plan = self._prepared.pop(world)
+                    self._wireup.add(plan)
+                    self._unstarted += ((plan, local_rank, env) for local_rank in range(plan.processes))
+                    self._start_more()
                 case m.Signal(name):
                     self._signal(signal.Signals[name])
                 case m.Finish():
@@ -110,12 +133,8 @@ class Shepherd:
                     self._ranks[rank].outputs[rank, stream].allow(count)
                 case m.Input(data) if self._feeder:
                     self._feeder.feed(data)
-                case m.Values(pairs):
-                    self._pmi.learn(pairs)
-                case m.BarrierOut(name):
-                    self._act(self._pmi.barrier_out(name))
-                case m.NameAnswer():
-                    self._act(self._pmi.name_answer(message))
+                case _:
+                    self._wireup.hear(message)
         self._end()
 
     def _signal(self, signum: signal.Signals) -> None:
@@ -125,22 +144,25 @@ class Shepherd:
                 self._end()
                 return
             while self._unstarted:
-                self._stream.send(m.Exited(self._plan.ranks[self._unstarted.pop()], -signum, "unused", 0, False))
+                plan, local_rank, _ = self._unstarted.pop()
+                self._stream.send(m.Exited(plan.first + plan.ranks[local_rank], -signum, "unused", 0, False))
         self._keeper.tell("signal", int(signum))
 
-    def _start_next(self) -> None:
-        if not self._unstarted:
-            return
-        plan, local_rank = self._plan, self._unstarted.pop()
-        rank = plan.ranks[local_rank]
+    def _start_more(self) -> None:
+        while self._unstarted and self._starting < _STARTS_AHEAD:
+            self._starting += 1
+            self._start(*self._unstarted.popleft())
+
+    def _start(self, plan: Plan, local_rank: int, env: dict[str, str]) -> None:
+        rank = plan.first + (in_world := plan.ranks[local_rank])
         ranks = [rank]
         link: RankLink | None = None
         if plan.spec.threads:
             from mpj.daemon.threads_link import ThreadsLink
 
             ranks = plan.ranks
-            link = ThreadsLink(ranks, plan.start.window, self._stream.send, self._on_pmi)
-        link = link or RankLink(rank, plan.start.window, self._stream.send, self._on_pmi)
+            link = ThreadsLink(ranks, plan.start.window, self._stream.send, self._wireup)
+        link = link or RankLink(rank, plan.start.window, self._stream.send, self._wireup)
         self._ranks |= dict.fromkeys(ranks, link)
         if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
@@ -152,10 +174,10 @@ class Shepherd:
             self._feeder = Feeder(ours, self._stream.send)
         fds = [stdin, *link.far_ends]
         details = (
-            plan.appnums[rank],
-            plan.process_env(local_rank),
+            (plan.number, plan.appnums[in_world]),
+            {**env, **plan.process_env(local_rank), **self._wireup.foreseen_variables(rank)},
             [] if plan.spec.threads else plan.cpus[local_rank],
-            plan.leading_args(rank),
+            plan.leading_args(in_world),
         )
         self._keeper.tell("start", rank, *details, fds=fds)
         for fd in fds:
@@ -166,7 +188,8 @@ class Shepherd:
     def _hear_keeper(self, message: Any) -> None:
         match message:
             case ("started", _):
-                self._start_next()
+                self._starting -= 1
+                self._start_more()
             case ("unborn", rank, why):
                 raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
             case ("exited", rank, code, peak_memory):
@@ -174,30 +197,19 @@ class Shepherd:
             case ("finished",):
                 self._end()
 
-    # The ranks' doings
-
-    def _on_pmi(self, rank: int, data: bytes) -> None:
-        self._act(self._pmi.receive(rank, data))
-
-    def _act(self, actions: Iterable[pmi.Action]) -> None:
-        for action in actions:
-            if isinstance(action, pmi.Reply):
-                self._ranks[action.rank].answer(action.data)
-            elif isinstance(action, m.Failing):
-                self._stream.send(self._ranks[action.rank].explained(action))
-            else:
-                self._stream.send(action)
-
     def _rank_exited(self, rank: int, code: int, peak_memory: int) -> None:
         link = self._ranks[rank]
         link.drain()
-        state = "finalized" if link.finalized else self._pmi.states[rank]
+        state = "finalized" if link.finalized else self._wireup.state(rank)
         if state == "initialized" and (abort_code := link.abort_code()) is not None:
-            self._act([pmi.aborted(rank, abort_code)])
+            self._stream.send(link.explained(pmi.aborted(rank, abort_code)))
+        if code and link.tripped():
+            advice = "it uses Open MPI, which could not be told from outside; add --mpi openmpi"
+            self._stream.send(m.Failing(rank, "unstartable", BROKEN, advice))
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
         for news in link.ends(m.Exited(rank, code, state, peak_memory, out_of_memory)):
             self._stream.send(news)
-        self._act(self._pmi.rank_ended(rank))
+        self._wireup.rank_ended(rank)
 
 
 def _raise_descriptor_limit(ranks: int, processes: int) -> None:

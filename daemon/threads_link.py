@@ -10,6 +10,7 @@ from mpj.core import messages as m
 from mpj.core.errors import printable
 from mpj.core.ranges import named
 from mpj.daemon.rank_link import RankLink, Reader
+from mpj.daemon.wireup import Wireup
 
 _MAX_ROWS = 20
 
@@ -36,10 +37,8 @@ class ThreadsLink(RankLink):
     _NotesReader = _ReaderOfDescriptors
     _notes: _ReaderOfDescriptors
 
-    def __init__(
-        self, ranks: list[int], window: int, send: Callable[[m.Message], None], on_pmi: Callable[[int, bytes], None]
-    ) -> None:
-        super().__init__(ranks[0], window, send, on_pmi)
+    def __init__(self, ranks: list[int], window: int, send: Callable[[m.Message], None], wireup: Wireup) -> None:
+        super().__init__(ranks[0], window, send, wireup)
         self._running = set(ranks)
         self._first_status = 0
 

@@ -13,6 +13,8 @@ from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec
 from mpj.daemon.cache import Cache
 
+_MARK = "/(shipped)"
+
 
 class WorkingCopy:
     def __init__(self, cache: Cache, job_id: str) -> None:
@@ -30,6 +32,13 @@ class WorkingCopy:
         copied: dict[str, int] = {}
         shutil.copytree(source, self._root, copy_function=copy)
         self._copied = copied
+
+    def outside(self, path: str) -> str:
+        """A path in this copy, as one that means the same to another node's `inside`."""
+        return _MARK + path.removeprefix(root) if Path(path).is_relative_to(root := str(self._root)) else path
+
+    def inside(self, path: str) -> str:
+        return str(self._root) + path.removeprefix(_MARK) if Path(path).is_relative_to(_MARK) else path
 
     def relocated(self, spec: JobSpec) -> JobSpec:
         """The job, with its folders and its programs' paths pointing into the copy."""

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import signal
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, printable
@@ -17,22 +18,31 @@ from mpj.launcher.progress import Progress
 from mpj.launcher.request import Request
 from mpj.launcher.stdin import StdinRelay
 
+if TYPE_CHECKING:
+    from mpj.launcher.spawning import Spawner
+
 _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
 
 
 class Coordinator:
     """Installs no signal handler, so it can run in any thread."""
 
-    def __init__(self, request: Request, nodes: Nodes, links: list[Link], began: float) -> None:
-        """`began` is on the monotonic clock."""
+    def __init__(
+        self, request: Request, nodes: Nodes, began: float, reach: Callable[[str], Awaitable[Link]] | None
+    ) -> None:
+        """`began` is on the monotonic clock. `reach` gets the way to one more host."""
         self._request = request
         self._nodes = nodes
-        self._links = links
-        self._streams = [link.stream for link in links]
+        self._links = links = nodes.links
+        self._reach = reach
+        self._spawner: Spawner | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._env: dict[str, str] = {}
+        self.again = False  # another attempt is to follow
         self._loop = asyncio.get_running_loop()
         self._job = Job(request.spec, len(links), began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = Output(request.display, request.placement, nodes.of_rank, self._credit, self._end)
+        self._output = Output(request.display, nodes, self._credit, self._end)
         self._unready = set(range(len(links)))
         self._busy = set(range(len(links)))
         self._over = asyncio.Event()
@@ -47,18 +57,22 @@ class Coordinator:
         if self._job.deadline:
             self._loop.call_at(self._job.deadline, self._hurry.set)
         self._advance()
-        async with asyncio.TaskGroup() as group:
-            listeners = [group.create_task(self._listen(node)) for node in self._busy]
+        async with asyncio.TaskGroup() as self._group:
+            for node in self._busy:
+                self._begin(self._listen(node))
             await self._over.wait()
-            for listener in listeners:
-                listener.cancel()
+            for task in self._tasks:
+                task.cancel()
+        if self._stdin:
+            self._stdin.close()
+        self.again = self._job.worth_repeating and self._request.attempt < self._request.restarts
         for node in sorted(self._busy):
             what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
             self._job.failures.append(Failure(BROKEN, what))
         self._progress.finish()
-        cause = verdict.lines(self._job, self._request.placement)[-1:]
-        for stream in self._streams:
-            stream.send(m.Verdict(self._job.status, printable("".join(cause))))
+        cause = verdict.lines(self._job, self._nodes)[-1:]
+        for link in self._links:
+            link.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
         if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
         self._give_verdict()
@@ -74,9 +88,16 @@ class Coordinator:
     def forward(self, signum: signal.Signals) -> None:
         self._broadcast(m.Signal(signum.name))
 
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := self._group.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _send(self, node: int, message: m.Message) -> None:
+        self._links[node].stream.send(message)
+
     async def _listen(self, node: int) -> None:
         try:
-            while (message := await self._streams[node].receive()) and not isinstance(message, m.Done):
+            while (message := await self._links[node].stream.receive()) and not isinstance(message, m.Done):
                 self._hear(node, message)
             problem = None if message else self._links[node].explain_loss()
         except Refusal as refusal:
@@ -94,29 +115,43 @@ class Coordinator:
                 self._output.add(rank, stream, data)
                 return
             case m.Want(digest, offset, count):
-                self._streams[node].send(self._request.chunk(message))
+                self._send(node, self._request.chunk(message))
                 size = os.fstat(self._request.parcels[digest].fileno()).st_size
                 self._progress.update(node, digest, offset + count, size, now)
             case m.Notice(text):
                 self._output.say(self._locate(node, text))
-            case m.Ready(how):
+            case m.Ready() if self._spawner:
+                self._spawner.replied(node, 0, None)
+            case m.Prepared(world, problem) if self._spawner:
+                self._spawner.replied(node, world, problem)
+            case m.Ready(how, env):
+                self._env |= env
                 self._on_ready(node, how)
             case m.Refused(text, status) if job.started or not job.failures:
                 self._end(Failure(status, self._locate(node, text)))
             case m.InputTaken():
-                self._stdin = self._stdin or StdinRelay(lambda data: self._streams[node].send(m.Input(data)))
+                self._stdin = self._stdin or StdinRelay(lambda data: self._send(node, m.Input(data)))
                 self._stdin.ask()
             case m.Values():
                 self._exchange.put(message)
+            case m.Gathered():
+                self._exchange.gather(node, message)
             case m.BarrierIn():
                 for member, reply in self._exchange.enter(node, message):
-                    self._streams[member].send(reply)
+                    self._send(member, reply)
                 self._check_barriers(job.exits.values())
-            case m.Joined():
+            case m.Joined(rank) if not self._nodes.world_of(rank):
                 self._exchange.joined = True
                 self._check_barriers(job.exits.values())
-            case m.NameRequest():
-                self._streams[node].send(self._exchange.answer(message))
+            case m.Question(_, _, m.Spawn() as spawn):
+                self._begin(self._spawn(message, spawn))
+            case m.Question(_, _, m.Fetch(rank)):
+                self._send(self._nodes.of_rank[rank], message)
+            case m.Question():
+                for answer in self._exchange.answer(message):
+                    self._send(answer.node, answer)
+            case m.Answer(asker):
+                self._send(asker, message)
             case m.Failing():
                 self._on_failing(message)
             case m.Stuck():
@@ -136,10 +171,29 @@ class Coordinator:
         if not self._unready and not self._job.failures:
             self._progress.finish()
             try:
-                self._output.open_files()
+                self._output.open_files(range(len(self._nodes.of_rank)), not self._request.attempt)
             except Refusal as refusal:
                 self._end(Failure(refusal.status, refusal.message))
-            self._job.start()
+            self._job.start(self._env)
+
+    async def _spawn(self, question: m.Question, spawn: m.Spawn) -> None:
+        from mpj.launcher.spawning import Spawner
+
+        def listen(node: int) -> None:
+            self._busy.add(node)
+            self._begin(self._listen(node))
+
+        def admit(ranks: range) -> None:
+            self._output.open_files(ranks, not self._request.attempt)
+            self._job.running.update(ranks)
+
+        self._spawner = self._spawner or Spawner(self._nodes, self._job, self._reach)
+        try:
+            world = str(await self._spawner.spawn(spawn, listen, admit)).encode()
+        except Refusal as refusal:
+            world = None
+            self._output.say(f"rank {spawn.parent} could not spawn: {refusal.message}")
+        self._send(question.node, m.Answer(question.node, question.ticket, world))
 
     def _on_failing(self, news: m.Failing) -> None:
         self._job.rank_failing(news, self._loop.time())
@@ -172,10 +226,10 @@ class Coordinator:
 
     def _broadcast(self, message: m.Message) -> None:
         for node in self._busy:
-            self._streams[node].send(message)
+            self._send(node, message)
 
     def _credit(self, credit: m.Credit) -> None:
-        self._streams[self._nodes.of_rank[credit.rank]].send(credit)
+        self._send(self._nodes.of_rank[credit.rank], credit)
 
     def _show_tracebacks(self) -> None:
         self._output.show(verdict.tracebacks(self._job.failures[self._tracebacks_shown :]))
@@ -186,11 +240,13 @@ class Coordinator:
         self._show_tracebacks()
         lines = verdict.exit_codes(self._job) if display.exit_codes else []
         if not (display.quiet and self._job.started and self._job.status != BROKEN):
-            lines += verdict.lines(self._job, self._request.placement)
+            lines += verdict.lines(self._job, self._nodes)
         for line in lines:
             self._output.say(line)
         if self._job.failures and not display.quiet:
             self._output.show(verdict.table(self._job.failures[0].rows))
+        if self.again:
+            self._output.say(f"starting again: restart {self._request.attempt + 1} of {self._request.restarts}")
 
     async def _unless_hurried(self, writing: Coroutine[None, None, None]) -> bool:
         """Wait for the reader of our output as long as it takes, unless the user or the clock says to end."""

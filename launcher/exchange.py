@@ -1,6 +1,8 @@
-"""The job-wide half of PMI, with no I/O: barriers between nodes, the keys they publish, and service names."""
+"""The job-wide half of PMI and PMIx, with no I/O: barriers between nodes, what they carry, and service names."""
 
-from collections.abc import Container
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from mpj.core import messages as m
@@ -10,52 +12,72 @@ Sends = list[tuple[int, m.Message]]  # to which node, what
 
 @dataclass
 class _Barrier:
-    members: Container[int]
+    members: Collection[int]
     nodes: set[int]
     missing: set[int]
 
 
 class Exchange:
     def __init__(self, node_of_rank: list[int]) -> None:
+        """`node_of_rank` grows as ranks are spawned."""
         self._node_of_rank = node_of_rank
+        self._size = len(node_of_rank)
+        self._nodes = set(node_of_rank)
         self._pairs: list[tuple[bytes, bytes]] = []
-        self._known = dict.fromkeys(node_of_rank, 0)  # how many of the pairs each node has been sent
+        self._known: Counter[int] = Counter()  # how many of the pairs each node has been sent
         self._barriers: dict[str, _Barrier] = {}
-        self.joined = False
-        self._ports: dict[bytes, bytes] = {}
+        self._gathered: dict[str, dict[int, bytes]] = defaultdict(dict)
+        self._serials = itertools.count(1)
+        self.joined = False  # a rank of the first world has called MPI_Init
+        self._ports: dict[bytes, m.NameRequest] = {}
+        self._lookups: dict[bytes, list[m.Question]] = defaultdict(list)
 
     def put(self, values: m.Values) -> None:
         self._pairs += values.pairs
 
+    def gather(self, node: int, piece: m.Gathered) -> None:
+        pieces = self._gathered[piece.name]
+        pieces[node] = pieces.get(node, b"") + piece.data
+
     def enter(self, node: int, news: m.BarrierIn) -> Sends:
         if not (barrier := self._barriers.get(news.name)):
-            members = range(len(self._node_of_rank)) if news.members is None else set(news.members)
-            nodes = set(self._known) if news.members is None else {self._node_of_rank[rank] for rank in members}
+            members = range(self._size) if news.members is None else set(news.members)
+            nodes = self._nodes if news.members is None else {self._node_of_rank[rank] for rank in members}
             barrier = self._barriers[news.name] = _Barrier(members, nodes, set(nodes))
         if news.complete:
             barrier.missing.discard(node)
         if barrier.missing:
             return []
         del self._barriers[news.name]
+        pieces = m.in_pieces(news.name, b"".join(self._gathered.pop(news.name, {}).values()))
+        out = m.BarrierOut(news.name, next(self._serials))
         sends: Sends = []
         for member in barrier.nodes:
-            sends += [(member, batch) for batch in m.in_batches(self._pairs[self._known[member] :])]
-            sends.append((member, m.BarrierOut(news.name)))
+            news_to_it: list[m.Message] = [*m.in_batches(self._pairs[self._known[member] :]), *pieces, out]
+            sends += [(member, message) for message in news_to_it]
             self._known[member] = len(self._pairs)
         return sends
 
     def awaits(self, ended: m.Exited) -> bool:
-        """Whether others wait, in MPI_Init or a barrier, for a rank that has ended."""
-        if self.joined and ended.mpi == "unused":
+        """Whether others wait, in MPI_Init, MPI_Comm_spawn or a barrier, for a rank that has ended."""
+        if ended.mpi == "unused" and (self.joined or ended.rank >= self._size):
             return True
         return any(ended.rank in barrier.members for barrier in self._barriers.values())
 
-    def answer(self, request: m.NameRequest) -> m.NameAnswer:
-        port = self._ports.get(request.service)
-        if request.verb == "publish":
-            self._ports.setdefault(request.service, request.port)
-            port = b"" if port is None else None
-        elif request.verb == "unpublish" and port is not None:
-            del self._ports[request.service]
-            port = b""
-        return m.NameAnswer(request.rank, request.verb, port)
+    def answer(self, question: m.Question) -> list[m.Answer]:
+        """A lookup that waits is answered with the publishing of its name."""
+        about = question.about
+        assert isinstance(about, m.NameRequest)
+        known, data, waiting = self._ports.get(about.service), None, []
+        if about.verb == "publish" and not known:
+            self._ports[about.service], data = about, b""
+            waiting = self._lookups.pop(about.service, [])
+        elif about.verb == "lookup" and about.wait and not known:
+            self._lookups[about.service].append(question)
+            return []
+        elif about.verb != "publish" and known:
+            data = known.port if about.verb == "lookup" else b""
+            if about.verb == "unpublish" or known.once:
+                del self._ports[about.service]
+        later = [answer for lookup in waiting for answer in self.answer(lookup)]
+        return [m.Answer(question.node, question.ticket, data), *later]

@@ -5,10 +5,14 @@ asyncio is imported late, so that a local job's keeper starts meanwhile.
 
 import contextlib
 import gc
+import os
 import signal
 import socket
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal
 from mpj.daemon import shepherd_start
@@ -20,18 +24,22 @@ if TYPE_CHECKING:
     from mpj.launcher.coordinator import Coordinator
     from mpj.launcher.reach import Reach
 
+Outcome = tuple[int, bool]  # an attempt's exit status, and whether another is to follow
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP)
 _PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves
 
 
 def run(request: Request) -> int:
-    if request.route.launcher == "here":
-        status = _run_here(request)
-    else:
+    def attempt(request: Request, began: float) -> Outcome:
+        if request.route.launcher == "here" and not request.attempt:  # later there are threads, so no forking
+            return _run_here(request, began)
         import asyncio
 
         from mpj.launcher.reach import Reach
 
-        status = asyncio.new_event_loop().run_until_complete(_run_on_hosts(request, Reach(request)))
+        return asyncio.new_event_loop().run_until_complete(_run_on_hosts(request, Reach(request), began))
+
+    status = _with_restarts(request, attempt)
     if status == BROKEN and request.parcels:
         from mpj.daemon.cache import Cache
 
@@ -46,23 +54,40 @@ def run_as_node(request: Request, listen: str | None) -> int:
 
     from mpj.launcher.rendezvous import Rendezvous
 
-    async def main() -> int:
+    async def attempt(request: Request, began: float) -> Outcome:
         meeting = Rendezvous(request, listen)
         if await meeting.find_own_lines():
-            return await _run_on_hosts(request, meeting)
+            return await _run_on_hosts(request, meeting, began)
         try:
             verdict = await meeting.join()
         finally:
             await meeting.close(_PARTING_SECONDS)
-        if verdict.text:
+        if verdict.text and not verdict.again:
             raise Refusal(verdict.text, verdict.status)
-        return verdict.status
+        return verdict.status, verdict.again
 
-    return asyncio.new_event_loop().run_until_complete(main())
+    request = replace(request, hosts=[])
+    return _with_restarts(request, lambda *job: asyncio.new_event_loop().run_until_complete(attempt(*job)))
 
 
-def _run_here(request: Request) -> int:
-    began = time.monotonic()
+def _with_restarts(request: Request, attempt: Callable[[Request, float], Outcome]) -> int:
+    """One time limit covers all attempts. Each reads a file of input from where the first began."""
+    began, offset = time.monotonic(), None
+    with contextlib.suppress(OSError):
+        offset = os.lseek(0, 0, os.SEEK_CUR)
+    while True:
+        status, again = attempt(request, began)
+        if not again:
+            return status
+        for signum in _ENDING:  # until the next coordinator is there
+            if signal.getsignal(signum) is not signal.SIG_IGN:
+                signal.signal(signum, lambda signum, _: os._exit(128 + signum))
+        if offset is not None:
+            os.lseek(0, offset, os.SEEK_SET)
+        request = replace(request, attempt=request.attempt + 1)
+
+
+def _run_here(request: Request, began: float) -> Outcome:
     nodes = Nodes(request, [0] * len(request.placement.hosts))
     pid, sock = shepherd_start.fork(nodes.start(0))
 
@@ -70,8 +95,9 @@ def _run_here(request: Request) -> int:
 
     from mpj.net.stream import Stream
 
-    async def main() -> int:
-        return await _coordinate(request, nodes, [Link(await Stream.over(sock, Decoder(greeted=True)))], began)
+    async def main() -> Outcome:
+        nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True))))
+        return await _coordinate(request, nodes, began, None)
 
     try:
         return asyncio.new_event_loop().run_until_complete(main())
@@ -81,10 +107,10 @@ def _run_here(request: Request) -> int:
         shepherd_start.collect(pid)
 
 
-async def _run_on_hosts(request: Request, reach: "Reach") -> int:
+async def _run_on_hosts(request: Request, reach: "Reach", began: float) -> Outcome:
     import asyncio
 
-    began, patience = time.monotonic(), 0
+    patience = 0
     try:
         try:
             nodes, links = await asyncio.wait_for(reach.connect(), request.spec.timeout)
@@ -94,19 +120,19 @@ async def _run_on_hosts(request: Request, reach: "Reach") -> int:
             ) from None
         nodes.start_all(links)
         patience = _PARTING_SECONDS
-        return await _coordinate(request, nodes, links, began)
+        return await _coordinate(request, nodes, began, reach)
     finally:
         await reach.close(patience)
 
 
-async def _coordinate(request: Request, nodes: Nodes, links: list[Link], began: float) -> int:
+async def _coordinate(request: Request, nodes: Nodes, began: float, reach: "Reach | None") -> Outcome:
     from mpj.launcher.coordinator import Coordinator
 
     gc.freeze()
     gc.enable()
-    coordinator = Coordinator(request, nodes, links, began)
+    coordinator = Coordinator(request, nodes, began, reach.add if reach else None)
     _pass_signals(coordinator)
-    return await coordinator.run()
+    return await coordinator.run(), coordinator.again
 
 
 def _pass_signals(coordinator: "Coordinator") -> None:
@@ -125,6 +151,6 @@ def _pass_signals(coordinator: "Coordinator") -> None:
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     for signum in (signal.SIGUSR1, signal.SIGUSR2):
         loop.add_signal_handler(signum, coordinator.forward, signum)
-    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+    for signum in _ENDING:
         if signum is not signal.SIGHUP or signal.getsignal(signum) is not signal.SIG_IGN:  # nohup
             loop.add_signal_handler(signum, coordinator.interrupt, signum)

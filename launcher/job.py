@@ -33,6 +33,7 @@ class Failure:
     rank: int | None = None
     traceback: bytes = b""
     rows: Sequence[tuple[str, str]] = ()  # shown under it: which ranks, and what of them
+    lasting: bool = False  # another attempt would meet it too
 
 
 class Job:
@@ -45,6 +46,7 @@ class Job:
         self.running = set(range(spec.size))
         self.exits: dict[int, m.Exited] = {}
         self.failures: list[Failure] = []
+        self._interrupted = False
         self.stopped: set[int] = set()
         self._failed: set[int] = set()
         self._orders: list[m.Message] = []
@@ -57,10 +59,16 @@ class Job:
         orders, self._orders = self._orders, []
         return orders
 
-    def start(self) -> None:
+    @property
+    def worth_repeating(self) -> bool:
+        """Whether another attempt might go better: a rank failed as it ran, or a node was lost."""
+        cause = self.failures[0] if self.started and self.failures and not self._interrupted else None
+        return bool(cause and not cause.lasting)
+
+    def start(self, env: dict[str, str]) -> None:
         if self.phase is Phase.RUNNING:
             self.started = True
-            self._orders.append(m.Go())
+            self._orders.append(m.Go(0, env))
 
     def rank_failing(self, news: m.Failing, now: float) -> None:
         what = {
@@ -72,7 +80,9 @@ class Job:
             "garbled": f"broke the PMI protocol with {news.detail}",
         }[news.how]
         fatal = news.how in ("aborted", "fatal", "garbled") or not (news.finalized or self._spec.keep_going)
-        self._rank_failed(Failure(news.status, what, news.rank, news.traceback), fatal, now)
+        self._rank_failed(
+            Failure(news.status, what, news.rank, news.traceback, lasting=news.how == "unstartable"), fatal, now
+        )
 
     def rank_exited(self, news: m.Exited, now: float) -> None:
         self.exits[news.rank] = news
@@ -110,7 +120,7 @@ class Job:
 
     def interrupt(self, signum: signal.Signals, now: float) -> None:
         """The user wants the job ended. Ctrl-C on a job that is already being stopped skips the grace."""
-        stopping = self.phase >= Phase.INTERRUPTED
+        stopping, self._interrupted = self.phase >= Phase.INTERRUPTED, True
         if not (stopping and self.failures):
             self.failures.append(Failure(128 + signum, f"interrupted by {signum.name}"))
         if signum is not signal.SIGINT:
@@ -124,7 +134,7 @@ class Job:
         if self.deadline is None or now < self.deadline:
             return
         if self.phase is Phase.RUNNING:
-            self.end(Failure(TIME_LIMIT, f"time limit of {self._spec.timeout:g} s reached"), now)
+            self.end(Failure(TIME_LIMIT, f"time limit of {self._spec.timeout:g} s reached", lasting=True), now)
         elif self.phase is Phase.KILLING:
             self.phase, self.deadline = Phase.ABANDONED, None
         elif self.phase is Phase.SETTLING or (self.phase is Phase.INTERRUPTED and not self.running):

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 from mpj.core.messages import STDERR, STDOUT, Credit
-from mpj.core.placement import Placement
 from mpj.launcher.job import Failure
 from mpj.launcher.lines import Source
+from mpj.launcher.nodes import Nodes
 from mpj.launcher.outlet import Outlet, Writer
 from mpj.launcher.request import Display, window_for
 
@@ -35,17 +35,15 @@ class Output:
     def __init__(
         self,
         display: Display,
-        placement: Placement,
-        node_of_rank: list[int],
+        nodes: Nodes,
         credit: Callable[[Credit], None],
         fail: Callable[[Failure], None],
     ) -> None:
         self._display = display
-        self._placement = placement
-        self._node_of_rank = node_of_rank
+        self._nodes = nodes
         self._credit = credit
         self._fail = fail
-        self._window = window_for(len(placement))
+        self._window = window_for(len(nodes.of_rank))
         self._writers = [Writer(), Writer(), Writer()]  # for files, then by descriptor
         self._files: dict[str, Outlet] = {}
         self._channels: dict[tuple[int, int], _Channel] = {}
@@ -55,14 +53,10 @@ class Output:
         if os.path.sameopenfile(STDOUT, STDERR):
             self._screen[STDERR] = self._screen[STDOUT]
 
-    def open_files(self) -> None:
-        """This empties earlier files, so it waits until the job is sure to start."""
-        paths = {
-            path: None
-            for rank in range(len(self._placement))
-            for stream in (STDOUT, STDERR)
-            for path in self._paths(rank, stream)
-        }
+    def open_files(self, ranks: range, afresh: bool) -> None:
+        """`afresh` empties earlier files, so this waits until the ranks are sure to start."""
+        wanted = (path for rank in ranks for stream in (STDOUT, STDERR) for path in self._paths(rank, stream))
+        paths = dict.fromkeys(path for path in wanted if path not in self._files)
         if paths:
             _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -73,7 +67,7 @@ class Output:
             except OSError as error:
                 raise Refusal(f"cannot write {path}: {reason(error)}") from None
             self._files[path] = self._outlet(fd, path, self._writers[0])
-        for path in filter(os.path.isfile, paths):
+        for path in filter(os.path.isfile, paths if afresh else ()):
             os.ftruncate(self._files[path].fd, 0)
 
     def add(self, rank: int, stream: int, data: bytes) -> None:
@@ -113,9 +107,9 @@ class Output:
     def _outlet(self, fd: int, name: str, writer: Writer) -> Outlet:
         def on_error(error: OSError) -> None:
             if error.errno == errno.EPIPE:
-                self._fail(Failure(128 + signal.SIGPIPE, f"the reader of {name} has gone"))
+                self._fail(Failure(128 + signal.SIGPIPE, f"the reader of {name} has gone", lasting=True))
             else:
-                self._fail(Failure(BROKEN, f"cannot write {name}: {reason(error)}"))
+                self._fail(Failure(BROKEN, f"cannot write {name}: {reason(error)}", lasting=True))
 
         return Outlet(fd, writer, self._window, self._on_written, on_error)
 
@@ -146,7 +140,14 @@ class Output:
         return (lambda: prefix) if prefix else None
 
     def _expand(self, pattern: str, rank: int) -> str:
-        values = {"r": rank, "h": self._placement.host(rank), "p": self._node_of_rank[rank], "g": 0, "%": "%"}
+        nodes = self._nodes
+        values = {
+            "r": rank,
+            "h": nodes.placement.host(rank),
+            "p": nodes.of_rank[rank],
+            "g": nodes.world_of(rank),
+            "%": "%",
+        }
         return re.sub("%(.)", lambda found: str(values[found[1]]), pattern)
 
     def _on_written(self, sources: list[Source]) -> None:

@@ -38,11 +38,23 @@ class Reach:
         self._owners: dict[str, Owner] = {}  # by identity
 
     async def connect(self) -> tuple[Nodes, list[Link]]:
-        hosts, launcher = self._request.placement.hosts, self._route.launcher
-        if launcher == "fork":
+        await self._find_owners(self._request.placement.hosts)
+        return settle(self._request, self._owners.values())
+
+    async def add(self, host: str) -> Link:
+        """The way to one more host, which may be that to a node that the job has."""
+        await self._find_owners([host])
+        for owner in self._owners.values():
+            if host in owner.hosts:
+                return owner.link
+        raise Refusal(f"{host}: no daemon takes it as its own")
+
+    async def _find_owners(self, hosts: list[str]) -> None:
+        launcher = self._route.launcher
+        if launcher in ("fork", "here"):
             for host in hosts:
-                self._owners[host] = Owner(await self.start_here(), host, {host})
-            return settle(self._request, self._owners.values())
+                await self._own_here(host if launcher == "fork" else "here", [host])
+            return
         known = {} if launcher == "ssh" else await addresses.resolve_all(hosts)
         if launcher == "daemon" or (launcher == "auto" and key.exists()):
             context = key.context(server=False)
@@ -50,12 +62,15 @@ class Reach:
             claimed = {host for owner in self._owners.values() for host in owner.hosts}
             hosts = [host for host, found in zip(hosts, answered, strict=True) if not found and host not in claimed]
         if here := [host for host in hosts if launcher == "auto" and is_here(host, known[host])]:
-            self._owners["here"] = Owner(await self.start_here(), here[0], set(here))
+            await self._own_here("here", here)
         await _all(self._try_ssh(host) for host in hosts if host not in here)
-        nodes, links = settle(self._request, self._owners.values())
-        for stream in {link.stream for link in self._opened} - {link.stream for link in links}:
+        for stream in {link.stream for link in self._opened} - {owner.link.stream for owner in self._owners.values()}:
             stream.abort()
-        return nodes, links
+
+    async def _own_here(self, identity: str, hosts: list[str]) -> None:
+        if identity not in self._owners:
+            self._owners[identity] = Owner(await self.start_here(), hosts[0], set())
+        self._owners[identity].hosts.update(hosts)
 
     async def close(self, patience: float) -> None:
         """Hang up, and wait for ssh and local shepherds to go."""
@@ -90,7 +105,8 @@ class Reach:
             return False
         link = self._keep(Link(stream, remote=True))
         claim = await ask(link, host, survey, self._route.lease)
-        self._owners.setdefault(claim.identity, Owner(link._replace(address=claim.address), host, set(claim.hosts)))
+        owner = Owner(link._replace(address=claim.address), host, set())
+        self._owners.setdefault(claim.identity, owner).hosts.update(claim.hosts)
         return True
 
     async def _try_ssh(self, host: str) -> None:

@@ -3,11 +3,11 @@
 import os
 from typing import BinaryIO
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mpj.core.limits import MAX_FRAME, MAX_RANKS
 from mpj.core.messages import Chunk, Want
-from mpj.core.placement import Placement
+from mpj.core.placement import Host, Placement
 from mpj.core.ranges import fold, named
 from mpj.core.spec import JobSpec
 
@@ -38,6 +38,10 @@ class Route(Struct, frozen=True, kw_only=True):
 class Request(Struct, frozen=True, kw_only=True):
     spec: JobSpec
     placement: Placement
+    hosts: list[Host] = []  # all that the user named, for spawned ranks
+    job_id: str = field(default_factory=lambda: os.urandom(6).hex())
+    restarts: int = 0
+    attempt: int = 0
     display: Display = Display()
     parcels: dict[str, BinaryIO] = {}  # by digest
     route: Route = Route()

@@ -1,6 +1,7 @@
 """Relaying the user's input to a rank that cannot be given the descriptor itself."""
 
 import asyncio
+import contextlib
 import os
 import select
 import threading
@@ -17,26 +18,35 @@ class StdinRelay:
         self._deliver = deliver
         self._loop = asyncio.get_running_loop()
         self._asked = threading.Semaphore(0)
+        self._closed, self._closer = os.pipe()
         threading.Thread(target=self._work, daemon=True).start()
+
+    def close(self) -> None:
+        """Take no more input, since it may be the next attempt's."""
+        os.close(self._closer)
+        self._asked.release()
 
     def ask(self) -> None:
         self._asked.release()
 
     def _work(self) -> None:
         while self._asked.acquire():
-            data = _read()
-            try:
+            data = _read(self._closed)
+            with contextlib.suppress(RuntimeError):  # the job is over
                 self._loop.call_soon_threadsafe(self._deliver, data)
-            except RuntimeError:  # the job is over
-                return
             if not data:
-                return
+                break
+        os.close(self._closed)
 
 
-def _read() -> bytes:
+def _read(closed: int) -> bytes:
     while True:
         try:
-            select.select([0], [], [])
+            poller = select.poll()
+            for fd in (0, closed):
+                poller.register(fd, select.POLLIN)
+            if closed in dict(poller.poll()):
+                return b""
             if not _in_background():
                 return os.read(0, _CHUNK)
         except BlockingIOError:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from mpj.core.errors import printable
-from mpj.core.placement import Placement
 from mpj.core.ranges import counted, named
 from mpj.launcher.job import Failure, Job, signal_name
+from mpj.launcher.nodes import Nodes
 
 _MAX_SHOWN = 10  # different tracebacks in full, and different further failures
 
@@ -23,7 +23,7 @@ def tracebacks(failures: list[Failure]) -> bytes:
     return b"".join(parts)
 
 
-def lines(job: Job, placement: Placement) -> list[str]:
+def lines(job: Job, nodes: Nodes) -> list[str]:
     """What else went wrong, and last of all the cause."""
     if not job.failures:
         return []
@@ -35,7 +35,7 @@ def lines(job: Job, placement: Placement) -> list[str]:
 
     text = cause.what
     if cause.rank is not None:
-        text = f"rank {cause.rank} on {placement.host(cause.rank)} {text}"
+        text = f"{nodes.describe(cause.rank)} {text}"
     if cause.traceback:
         text += " (traceback above)"
     if alike:

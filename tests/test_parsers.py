@@ -108,7 +108,9 @@ def test_a_strange_peer_is_refused_at_once(data, said):
 
 
 def pmi_server(size):
-    return PmiServer(World(name="kvs", ranks=[*range(size)], nodes=[0] * size, appnums=[0] * size, universe=size), 0)
+    return PmiServer(
+        World(name="kvs", ranks=[*range(size)], nodes=[0] * size, appnums=[0] * size, universe=size), 0, {}
+    )
 
 
 VALUES = st.from_regex(rb"[!-\[\]-~]{1,20}", fullmatch=True)

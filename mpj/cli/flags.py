@@ -54,11 +54,13 @@ TOPICS = {
              "For `mpjdaemon run`: which address this node is."),
     ],
     "Ranks": [
+        Flag("mpi", "--mpi", one_of("mpich", "openmpi"), "The MPI library, for a wrapper that hides it."),
         Flag("mode", "--mode", one_of("process", "thread"), "What a rank is. Default: process."),
         Flag("device", "-dev", one_of("niodev", "native", "multicore", "hybdev"),
              "MPJ Express's name for the mode: the last two are threads."),
         Flag("bind_to", "--bind-to", one_of("none", "hwthread", "core", "socket", "numa"),
              "Bind each rank to CPUs. Default: none."),
+        Flag("gpus_per_rank", "-gpus-per-proc", _COUNT, "Give each rank this many of CUDA_VISIBLE_DEVICES."),
         Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
     ],
     "Code": [
@@ -85,6 +87,7 @@ TOPICS = {
         Flag("genvall", "-genvall", None, "Pass on all variables, which is the default."),
         Flag("envall", "-envall", None, "The same, for this section.", True),
         Flag("mca", "--mca", _PAIR, "Set an Open MPI parameter.", multiple=True),
+        Flag("torch_env", "--torch-env", None, "Set RANK, WORLD_SIZE, MASTER_ADDR and the rest, as torchrun does."),
     ],
     "Streams": [
         Flag("tag", "-l -prepend-rank --tag-output", None, "Start each line with its rank."),
@@ -101,6 +104,7 @@ TOPICS = {
         Flag("grace", "--grace", _SECONDS, "Time between asking ranks to stop and killing them. Default: 3."),
         Flag("lease", "--lease", Value("S", values.lease), "End the job if a node is silent so long. Default: 60."),
         Flag("keep_going", "--keep-going -disable-auto-cleanup", None, "Let the others run when a rank fails."),
+        Flag("restarts", "--restarts", Value("N", values.whole), "Run a failed job again, up to N times."),
         Flag("exit_codes", "-print-all-exitcodes", None, "List how every rank ended."),
     ],
     "General": [

@@ -50,11 +50,13 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         timeout=_timeout(flags),
         keep_going=flags.keep_going,
         **_mode(flags),
-        **_given(flags, "bind_to", "grace", "interface", "port_range"),
+        **_given(flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank"),
     )
     return Request(
         spec=spec,
         placement=layout.placement,
+        hosts=layout.hosts,
+        restarts=flags.restarts or 0,
         display=_display(flags, size),
         parcels=files,
         route=_route(flags, layout.hosts),
@@ -67,6 +69,10 @@ def _mode(flags: SimpleNamespace) -> dict[str, Any]:
     threads = flags.mode == "thread" if flags.mode else flags.device in ("multicore", "hybdev")
     if flags.device and threads != (flags.device in ("multicore", "hybdev")):
         raise Refusal(f"--mode {flags.mode} and -dev {flags.device} contradict each other")
+    if threads and (flags.torch_env or flags.gpus_per_rank):
+        raise Refusal(
+            "ranks that are threads share their variables, so --torch-env and -gpus-per-proc need --mode process"
+        )
     return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
 
 

@@ -25,6 +25,10 @@ def count(text: str) -> int:
     return number(text, "the count", 1, MAX_RANKS)
 
 
+def whole(text: str) -> int:
+    return number(text, "the number", 0, MAX_RANKS)
+
+
 def seconds(text: str) -> float:
     try:
         value = float(text)

@@ -42,6 +42,9 @@ class Start(_Message, frozen=True):
     window: int  # how many bytes of each output stream may be on their way
     lease: float | None = None
     addresses: list[str] = []  # where each node was reached, if known
+    name: str = ""  # this node's
+    may_grow: bool = False  # the job has hosts that spawned ranks may yet use
+    attempt: int = 0
 
     # msgpack cannot carry the surrogates that stand for non-UTF-8 bytes in arguments and variables.
     @staticmethod
@@ -52,6 +55,30 @@ class Start(_Message, frozen=True):
         return msgspec.convert(json.loads(self.spec_json), JobSpec)
 
 
+class App(msgspec.Struct, frozen=True):
+    """One program of a spawn."""
+
+    size: int
+    argv: list[bytes]
+    wdir: bytes = b""
+    path: bytes = b""
+    hosts: bytes = b""
+    env: list[bytes] = []
+
+
+class Offspring(_Message, frozen=True):
+    """Prepare this node's part of a spawned world, then say Prepared. Its ranks are numbered on from the job's."""
+
+    world: int
+    first_rank: int
+    parent: int
+    apps: list[App]
+    values: list[tuple[bytes, bytes]]  # in its key-value space from the start
+    placement: Placement
+    node_of_host: list[int]
+    addresses: list[str]
+
+
 class Chunk(_Message, frozen=True):
     """The answer to a Want."""
 
@@ -59,7 +86,10 @@ class Chunk(_Message, frozen=True):
 
 
 class Go(_Message, frozen=True):
-    """Every node is ready: start the ranks."""
+    """Every node is ready: start the ranks of a world."""
+
+    world: int = 0
+    env: dict[str, str] = {}
 
 
 class Signal(_Message, frozen=True):
@@ -77,6 +107,7 @@ class Verdict(_Message, frozen=True):
 
     status: int
     text: str
+    again: bool = False  # another attempt follows
 
 
 class Credit(_Message, frozen=True):
@@ -93,12 +124,7 @@ class Input(_Message, frozen=True):
 
 class BarrierOut(_Message, frozen=True):
     name: str
-
-
-class NameAnswer(_Message, frozen=True):
-    rank: int
-    verb: str
-    port: bytes | None  # None if the request failed
+    serial: int  # no other barrier of the job has it
 
 
 # From a node
@@ -148,6 +174,12 @@ class Want(_Message, frozen=True):
 
 class Ready(_Message, frozen=True):
     how: str  # for --verbose
+    env: dict[str, str] = {}  # for the ranks of every node
+
+
+class Prepared(_Message, frozen=True):
+    world: int
+    problem: str | None
 
 
 class Refused(_Message, frozen=True):
@@ -170,18 +202,37 @@ class InputTaken(_Message, frozen=True):
 class Joined(_Message, frozen=True):
     """A rank here has called MPI_Init, which waits for every rank, though not always in a PMI barrier."""
 
+    rank: int
+
 
 class BarrierIn(_Message, frozen=True):
     name: str
-    members: list[int] | None  # None is every rank
+    members: list[int] | None  # None is every rank that the job began with
     complete: bool  # this node's members are all in; if not, one of them has ended and never will be
 
 
 class NameRequest(_Message, frozen=True):
-    rank: int
+    """A question whose answer is the port, or no bytes for success."""
+
     verb: str
     service: bytes
-    port: bytes
+    port: bytes = b""
+    wait: bool = False  # a lookup is answered once the name is there
+    once: bool = False  # a published name goes at its first lookup
+
+
+class Spawn(_Message, frozen=True):
+    """A question whose answer is the new world's number."""
+
+    parent: int
+    apps: list[App]
+    values: list[tuple[bytes, bytes]] = []
+
+
+class Fetch(_Message, frozen=True):
+    """A question for a rank's own node: what has it committed to PMIx?"""
+
+    rank: int
 
 
 class Failing(_Message, frozen=True):
@@ -229,6 +280,25 @@ class Values(_Message, frozen=True):
     pairs: list[tuple[bytes, bytes]]
 
 
+class Gathered(_Message, frozen=True):
+    """Bytes for a barrier to collect, sent ahead of it. Each node gets those of all, one node's after another's."""
+
+    name: str
+    data: bytes
+
+
+class Question(_Message, frozen=True):
+    node: int  # that asks
+    ticket: int
+    about: NameRequest | Spawn | Fetch
+
+
+class Answer(_Message, frozen=True):
+    node: int
+    ticket: int
+    data: bytes | None  # None if the request failed
+
+
 Message = (
     Survey
     | Ask
@@ -245,7 +315,10 @@ Message = (
     | Credit
     | Input
     | BarrierOut
-    | NameAnswer
+    | Offspring
+    | Prepared
+    | Gathered
+    | Answer
     | Want
     | Ready
     | Refused
@@ -253,7 +326,7 @@ Message = (
     | InputTaken
     | Joined
     | BarrierIn
-    | NameRequest
+    | Question
     | Failing
     | Stuck
     | Exited
@@ -265,3 +338,7 @@ Message = (
 def in_batches(pairs: list[tuple[bytes, bytes]]) -> list[Values]:
     """Any number of keys, as messages that each fit a frame."""
     return [Values(pairs[first : first + 4096]) for first in range(0, len(pairs), 4096)]
+
+
+def in_pieces(name: str, data: bytes) -> list[Gathered]:
+    return [Gathered(name, data[first : first + (4 << 20)]) for first in range(0, len(data), 4 << 20)]

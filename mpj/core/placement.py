@@ -37,6 +37,12 @@ class Placement(Struct, frozen=True):
             placement.ports.append(port)
         return placement
 
+    def add(self, host: str, port: int) -> None:
+        if host not in self.hosts:
+            self.hosts.append(host)
+        self.host_index.append(self.hosts.index(host))
+        self.ports.append(port)
+
     def __len__(self) -> int:
         return len(self.ports)
 

@@ -53,6 +53,9 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     grace: float = 3.0
     keep_going: bool = False
+    mpi: Literal["mpich", "openmpi"] | None = None  # None is to find out
+    torch_env: bool = False
+    gpus_per_rank: int | None = None
 
     @property
     def size(self) -> int:
@@ -71,4 +74,6 @@ class World(Struct, frozen=True, kw_only=True):
     nodes: list[int]
     appnums: list[int]
     universe: int
-    is_whole_job: bool = False
+    names: dict[int, str] = {}  # of its nodes
+    is_whole_job: bool = False  # it has every rank that the job began with
+    parent: int | None = None  # the rank that spawned it

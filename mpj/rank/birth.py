@@ -11,7 +11,7 @@ from . import linux, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable, NoReturn
+    from typing import Iterable, Mapping, NoReturn
 
     from .scan import Import
 
@@ -38,7 +38,7 @@ def prepare(commands: list[wire.Command], preload: list[str]) -> tuple[str, list
 
 
 def become_rank(
-    command: wire.Command, fds: list[int], env: dict[str, str], cpus: list[int], mask: Iterable[int]
+    command: wire.Command, fds: list[int], env: dict[str, str | None], cpus: list[int], mask: Iterable[int]
 ) -> list[str]:
     """Returns, with the program to run, only if the rank is a forked one."""
     *standard, notes, pmi = fds
@@ -48,23 +48,23 @@ def become_rank(
             os.close(fd)
         os.set_inheritable(notes, True)
         os.set_inheritable(pmi, True)
-        env = {**env, "PMI_FD": str(pmi), wire.NOTES: wire.identify(notes, 1, 2)}
+        env = {"PMI_FD": str(pmi), **env, wire.NOTES: wire.identify(notes, 1, 2)}
         if cpus:
             linux.bind(cpus)
         if not command.fork:
-            _execute(command, {**command.env, **env}, mask)
+            _execute(command, wire.merged(command.env, env), mask)
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
         wire.send(notes, "failing", "unstartable", status, f"{command.argv[0]}: {error.strerror}", b"", False)
         os._exit(status)
-    os.environ.update(env)
+    wire.merged(os.environ, env)
     _renew_stdin()
     _renew_secrets()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return command.program
 
 
-def _execute(command: wire.Command, env: dict[str, str], mask: Iterable[int]) -> NoReturn:
+def _execute(command: wire.Command, env: Mapping[str, str], mask: Iterable[int]) -> NoReturn:
     os.chdir(command.wdir)
     for signum in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):  # Python's own settings
         signal.signal(signum, signal.SIG_DFL)

@@ -6,6 +6,7 @@ ranks that are waiting for this one.
 
 from __future__ import annotations
 
+import _socket
 import _thread
 import io
 import os
@@ -33,7 +34,9 @@ def watch() -> None:
     _pid, _notes = os.getpid(), os.environ.get(wire.NOTES, "")
     if 1 in wire.still_ours(_notes) and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    hooks.after_import(_MPI, _on_mpi_import)
+    from . import joining
+
+    hooks.after_import(_MPI, joining.after_mpi_import, joining.before_mpi_import)
 
 
 def speak_as(speaker: Callable[[], int]) -> None:
@@ -125,6 +128,18 @@ def note(*message: object, fd: int | None = None) -> bool:
     return True
 
 
+def ask(*message: object) -> Any:
+    """A note, and the shepherd's answer. None if this process cannot ask."""
+    if not note(*message):
+        return None
+    sock = _socket.socket(fileno=os.dup(max(wire.still_ours(_notes))))
+    try:
+        sock.setblocking(True)  # whatever default the program has set
+        return wire.receive(sock)[0][0]
+    finally:
+        sock.close()
+
+
 def _format(error: BaseException) -> bytes:
     stderr, sys.stderr = sys.stderr, io.StringIO()
     try:
@@ -160,31 +175,3 @@ def _install_advice(error: BaseException) -> str | None:
 
     lacks, packages = ("mpi4py", "mpi4py mpich") if no_binding else ("an MPI library", "mpich")
     return f"the program needs {lacks}; install it with `{shlex.quote(sys.executable)} -m pip install {packages}`"
-
-
-def _keep_children_apart() -> None:
-    """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
-    if os.environ.pop("PMI_FD", None) is None:
-        # This is such a worker. It will end without MPI_Finalize, and nobody else needs its segment.
-        from . import linux
-
-        segment = f"{linux.SHARED_MEMORY}/mpich_shm_{os.getpid():x}_0"
-        if os.path.exists(segment):
-            os.unlink(segment)
-    os.putenv(wire.NOTES, "")
-    os.putenv("PYTHONPATH", ":".join(filter(None, [_OUR_FOLDER + "site", os.environ.get("PYTHONPATH")])))
-
-
-def _on_mpi_import(mpi: Any) -> None:
-    if mpi.Is_initialized():
-        _keep_children_apart()
-    finalize = mpi.Finalize
-
-    # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.
-    def Finalize() -> None:
-        finalize()
-        note("finalized")
-
-    for name in ("__doc__", "__module__", "__qualname__"):
-        setattr(Finalize, name, getattr(finalize, name))
-    mpi.Finalize = Finalize

@@ -11,15 +11,19 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 _actions: dict[str, list[Callable[[Any], None]]] = {}
+_preparations: dict[str, Callable[[Any], None]] = {}
 
 
-def after_import(name: str, action: Callable[[Any], None]) -> None:
+def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any], None] | None = None) -> None:
+    """`before` gets the module when it has been loaded and has yet to run."""
     if sys.modules.get(name):
         action(sys.modules[name])
         return
     if not _actions:
         sys.meta_path.insert(0, _Watcher())
     _actions.setdefault(name, []).append(action)
+    if before:
+        _preparations[name] = before
 
 
 class _Watcher:
@@ -33,6 +37,8 @@ class _Watcher:
 
             def exec_module(module: ModuleType) -> None:
                 del loader.exec_module
+                if name in _preparations:
+                    _preparations[name](module)
                 execute(module)
                 for action in _actions[name]:
                     action(module)

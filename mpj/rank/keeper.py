@@ -13,6 +13,10 @@ import signal
 
 from . import birth, linux, sweep, wire
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 
 
@@ -36,13 +40,14 @@ class _Keeper:
         self._socket = _socket.socket(fileno=fd)
         os.set_inheritable(fd, False)
         self._private: list[int] = []
-        self._commands: dict[int, wire.Command] = {}
+        self._commands: dict[object, wire.Command] = {}
         self._ranks: dict[int, tuple[int, wire.Command]] = {}
-        self._scratch = self._kvs_name = ""
+        self._scratch = ""
+        self._kvs_names: list[str] = []
 
     def run(self) -> list[str] | None:
-        (_, commands, preload, umask, self._scratch, self._kvs_name), self._private = wire.receive(self._socket)
-        self._commands = {section: wire.Command(**fields) for section, fields in commands.items()}
+        (_, commands, preload, umask, self._scratch, kvs_name), self._private = wire.receive(self._socket)
+        self._learn(commands, kvs_name)
         os.umask(umask)
         how, imports = birth.prepare(list(self._commands.values()), preload)
 
@@ -67,6 +72,8 @@ class _Keeper:
                 (verb, *details), fds = wire.receive(self._socket)
                 if verb == "signal":
                     self._signal(*details)
+                elif verb == "commands":
+                    self._learn(*details)
                 elif verb == "finish":
                     finishing = True
                 elif program := self._start(fds, *details):
@@ -75,7 +82,11 @@ class _Keeper:
 
     def clean_up(self) -> None:
         self._ranks.clear()
-        sweep.end_job(self._reap, self._scratch, self._kvs_name)
+        sweep.end_job(self._reap, self._scratch, self._kvs_names)
+
+    def _learn(self, commands: dict[object, dict[str, Any]], kvs_name: str) -> None:
+        self._commands.update({section: wire.Command(**fields) for section, fields in commands.items()})
+        self._kvs_names.append(kvs_name)
 
     def _say(self, *message: object) -> None:
         try:
@@ -84,7 +95,7 @@ class _Keeper:
             return  # the next read finds that the shepherd has gone
 
     def _start(
-        self, fds: list[int], rank: int, section: int, env: dict[str, str], cpus: list[int], args: list[str]
+        self, fds: list[int], rank: int, section: object, env: dict[str, str | None], cpus: list[int], args: list[str]
     ) -> list[str] | None:
         command = self._commands[section]
         # A signal must not find the child with the keeper's handlers.

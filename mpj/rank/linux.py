@@ -121,6 +121,10 @@ def rdma_ports() -> list[str]:
     return [f"{device}:{port}" for device in sorted(_list(folder)) for port in _list(f"{folder}/{device}/ports")]
 
 
+def gpu_count() -> int:
+    return len(_list("/proc/driver/nvidia/gpus"))
+
+
 def allowed_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 

@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-from . import entry, scan
+from . import entry, joining, scan  # noqa: F401  (every rank needs joining)
 
 warm: list[scan.Import] = []  # what was imported before this job was known
 

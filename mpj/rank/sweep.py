@@ -65,11 +65,18 @@ def end_processes(reap: Callable[[], bool]) -> None:
             kill(reap)
 
 
-def end_job(reap: Callable[[], bool], scratch: str, kvs_name: str) -> None:
+def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> None:
     """Leave nothing, without anybody's help."""
     end_processes(reap)
-    _remove_named_segments(kvs_name)
+    for name in kvs_names:
+        _remove_named_segments(name)
+    _remove_tree(segment_folder(scratch))
     _remove_tree(scratch)
+
+
+def segment_folder(scratch: str) -> str:
+    """Where Open MPI is told to keep a job's shared memory."""
+    return os.path.join(linux.SHARED_MEMORY, os.path.basename(scratch))
 
 
 def _take_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:

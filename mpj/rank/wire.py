@@ -4,6 +4,7 @@ A message is a tuple whose first item names it, marshalled behind a 4-byte lengt
 is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
 
     to the keeper     job commands preload umask scratch kvs_name   (with descriptors to hold until it exits)
+                      commands commands kvs_name              (of a spawned world)
                       start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number
                       finish
@@ -16,6 +17,7 @@ is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are th
                       fork                                    (with the keeper's socket and output pipe)
     from a rank       failing how status detail traceback finalized
                       finalized
+                      pmix libraries                          (answered with variables, unless the job is ended)
     from threads      thread rank, and then: a rank's note
                                              stream number    (with the pipe's far end)
                                              returned status
@@ -31,9 +33,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator
+    from typing import Any, Iterator, Mapping, MutableMapping
 
 NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
+PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that joining by PMIx took
+# With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.
+TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
 _MAX_FDS = 8
 
 
@@ -62,6 +67,16 @@ class Command:
         for words in filter(None, (self.argv, self.program)):
             first = len(words) - self.arg_count
             words[first:first] = args
+
+
+def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> MutableMapping[str, str]:
+    """Change `env` itself. None removes a variable."""
+    for name, value in changes.items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+    return env
 
 
 def pack(*message: object) -> bytes:

@@ -1,0 +1,59 @@
+"""Which MPI library a program is linked with, and which libpmix that library uses."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from mpj.core.errors import BROKEN, Refusal
+from mpj.daemon.programs import Program
+
+_PMIX = "libpmix.so.2"
+_MAX_WORDS = 16  # of a wrapper's command line
+_OPEN_MPI = re.compile(r"libopen-pal|libmpi\.so\.[2-9]0")
+
+
+def needing_pmix(program: Program, env: dict[str, str], wdir: str) -> list[str]:
+    """The program's libraries, if they speak PMIx. Behind `nice` or `valgrind`, it is one of the arguments."""
+    for word in [program.executable, *program.argv[1:_MAX_WORDS]]:
+        libraries = _linked(os.path.join(wdir, word), env)
+        if any(_OPEN_MPI.search(path) or _is_pmix(path) for path in libraries):
+            return libraries
+    return []
+
+
+def nearest_open_mpi(python: str, env: dict[str, str]) -> list[str]:
+    """For a program that we cannot see into: that on its PATH, else that beside its Python, else the system's."""
+    folders = [*env.get("PATH", "").split(":"), os.path.dirname(python)]
+    tool = next(filter(os.path.isfile, (os.path.join(folder, "ompi_info") for folder in folders)), "")
+    return _linked(tool, env) or [_PMIX]
+
+
+def libpmix(libraries: list[str]) -> str:
+    """Open MPI 5 is linked with it. Open MPI 4 loads it through a component."""
+    ours = [Path(path) for path in libraries if os.path.basename(path).startswith(("libmpi.", "libopen-pal"))]
+    components = (file for path in ours for file in path.resolve().parent.glob("openmpi*/**/mca_pmix_*.so"))
+    found = next(filter(_is_pmix, libraries), None)
+    found = found or next((path for file in components for path in _linked(str(file), {}) if _is_pmix(path)), None)
+    if not found:
+        name = next(iter(ours), "its MPI library")
+        raise Refusal(f"{name} is an Open MPI with no libpmix of its own, so only its mpirun can start it", BROKEN)
+    return found
+
+
+def _is_pmix(path: str) -> bool:
+    return os.path.basename(path).startswith("libpmix")
+
+
+def _linked(path: str, env: dict[str, str]) -> list[str]:
+    try:
+        if not (os.path.isfile(path) and (os.access(path, os.X_OK) or path.endswith(".so"))):
+            return []
+        with open(path, "rb") as file:
+            if file.read(4) != b"\x7fELF":
+                return []
+        search = {"PATH": os.defpath, "LD_LIBRARY_PATH": env.get("LD_LIBRARY_PATH", "")}
+        listing = subprocess.run(["ldd", path], env=search, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    except OSError:
+        return []
+    return re.findall(r"=> (/.*) \(0x", os.fsdecode(listing))

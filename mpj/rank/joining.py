@@ -1,0 +1,70 @@
+"""What a Python rank does around the import of mpi4py.MPI, which is where it joins its world."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from . import failure, linux, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_expected_size = 0
+
+
+def before_mpi_import(extension: Any) -> None:
+    """Only now is it sure which MPI the program uses. One that speaks PMIx needs a server, and its address."""
+    global _expected_size
+    if "PMI_FD" in os.environ:
+        _expected_size = int(os.environ.get("PMI_SIZE", 0))
+    library = ctypes.CDLL(extension.__spec__.origin)
+    speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
+    if speaks_pmix and "PMI_FD" in os.environ:
+        wire.merged(os.environ, failure.ask("pmix", _mpi_libraries()) or {})
+
+
+def after_mpi_import(mpi: Any) -> None:
+    if mpi.Is_initialized():
+        _check_world(mpi)
+        _keep_children_apart()
+    finalize = mpi.Finalize
+
+    # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.
+    def Finalize() -> None:
+        finalize()
+        failure.note("finalized")
+
+    for name in ("__doc__", "__module__", "__qualname__"):
+        setattr(Finalize, name, getattr(finalize, name))
+    mpi.Finalize = Finalize
+
+
+def _mpi_libraries() -> list[str]:
+    files = linux.Process(os.getpid()).files()
+    return sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
+
+
+def _check_world(mpi: Any) -> None:
+    if _expected_size > 1 and mpi.COMM_WORLD.Get_size() == 1:
+        name = mpi.Get_library_version().splitlines()[0].strip("\0")
+        problem = f"its MPI library speaks neither PMI-1 nor PMIx, and made it a world of one: {name}"
+        sys.exit(125 if failure.report("unstartable", 125, problem, b"") else problem)
+
+
+def _keep_children_apart() -> None:
+    """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
+    pmix = os.environ.pop(wire.PMIX_NAMES, "").split()
+    if os.environ.pop("PMI_FD", None) is None and not pmix:
+        # This is such a worker. It will end without MPI_Finalize, and nobody else needs its segment.
+        segment = f"{linux.SHARED_MEMORY}/mpich_shm_{os.getpid():x}_0"
+        if os.path.exists(segment):
+            os.unlink(segment)
+    for name in [*wire.TRIPWIRE, *pmix]:
+        if not (name.startswith("OMPI_COMM_WORLD_") or name.endswith("_directory")):
+            os.environ.pop(name, None)
+    os.putenv(wire.NOTES, "")
+    hook_folder = os.path.join(os.path.dirname(__file__), "site")
+    os.putenv("PYTHONPATH", ":".join(filter(None, [hook_folder, os.environ.get("PYTHONPATH")])))
