@@ -12,6 +12,8 @@ PROGRAMS = Path(__file__).parent / "programs"
 BIN = Path(sys.executable).parent
 MPJRUN = str(BIN / "mpjrun")
 HYDRA = shutil.which("mpiexec", path=BIN)
+# That of this environment's MPI library.
+PEER = [BIN / "mpirun", "--allow-run-as-root", "--oversubscribe"] if (BIN / "ompi_info").exists() else [HYDRA]
 TIME_LIMIT = 300
 
 # Users do not have these set, and they change what is measured.

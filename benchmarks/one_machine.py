@@ -4,18 +4,26 @@ import os
 import subprocess
 import sys
 
-from measure import HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report
+from measure import HYDRA, MPJRUN, PEER, PROGRAMS, in_turn, output_of, report
 
 
 def both(ranks, program, *args):
     words = ["-n", ranks, sys.executable, PROGRAMS / program, *args]
-    return [MPJRUN, *words], [HYDRA, *words]
+    return [MPJRUN, *words], [*PEER, *words]
 
 
 def start_up():
     report("numpy + Allreduce, 4 ranks", in_turn(*both(4, "allreduce.py"), 21), 1.3)
     report("numpy + Allreduce, 16 ranks", in_turn(*both(16, "allreduce.py"), 9), 2)
     report("numpy + scipy.linalg + pandas, 16 ranks", in_turn(*both(16, "science.py"), 5), 4)
+
+
+def open_mpi():
+    """Run it in an environment that has Open MPI."""
+    ours, theirs = both(16, "allreduce.py")
+    report("Open MPI: numpy + Allreduce, 16 ranks", in_turn(ours, theirs, 7), 1.5)
+    tuned = [*PEER, "--mca", "btl", "^ofi", "--mca", "mtl", "^ofi", *theirs[len(PEER) :]]
+    report("the same, with the peer told to skip libfabric too", in_turn(ours, tuned, 7), 1.5)
 
 
 def overhead():

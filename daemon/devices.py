@@ -15,7 +15,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 def check(plan: "Plan") -> None:
     each = plan.spec.gpus_per_rank
-    if each and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
+    if each and plan.ranks and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
         need = f"{counted(each * len(plan.ranks), 'GPU')} for {counted(len(plan.ranks), 'rank')}"
         raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {_VISIBLE}")
 

@@ -13,6 +13,7 @@ FIRST_READ = 1  # a persistence
 
 BOOL, STRING, SIZE, INT, UINT16, UINT32, PROC, INFO = 1, 3, 4, 6, 13, 14, 22, 24
 BYTES, PERSISTENCE, ARRAY, RANK = 27, 30, 39, 40
+PROCS = -PROC  # our own name for an array of them
 _FIELDS = {BOOL: "u8", PERSISTENCE: "u8", STRING: "string", SIZE: "size", UINT16: "u16"}
 _FIELDS |= dict.fromkeys([INT, UINT32, RANK], "u32")
 
@@ -98,6 +99,7 @@ UPCALLS: dict[str, tuple[int, list[Any]]] = {
     "spawn": (8, [Procs, Infos, _N, c.POINTER(App), _N, GotWorld]),
     "connect": (9, [Procs, _N, Infos, _N, Done]),
     "disconnect": (10, [Procs, _N, Infos, _N, Done]),
+    "log": (17, [Procs, Infos, _N, Infos, _N, Done]),
     "control": (19, [Procs, Procs, _N, Infos, _N, GotInfo]),
     "group": (25, [c.c_int, c.c_char_p, Procs, _N, Infos, _N, GotInfo]),
 }
@@ -119,6 +121,8 @@ def load(target: Value, kind: int, value: Any) -> None:
     if kind == ARRAY:
         inner = infos(value)
         target.data.array = c.pointer(_Array(INFO, len(inner), c.cast(inner, _P)))
+    elif kind == PROCS:
+        target.type, target.data.array = ARRAY, c.pointer(_Array(PROC, len(value), c.cast(value, _P)))
     elif kind == PROC:
         target.data.proc = c.pointer(value)
     elif kind == BYTES:
@@ -128,11 +132,14 @@ def load(target: Value, kind: int, value: Any) -> None:
 
 
 def read(array: Any, count: int) -> dict[bytes, Any]:
-    """Copy out the simple values of an array of infos. Any other is True, as is a flag with no value."""
+    """Copy out the simple values of an array of infos: a STRING as bytes, and BYTES as a bytearray.
+
+    Any other is True, as is a flag with no value.
+    """
 
     def unload(value: Value) -> Any:
         if value.type == BYTES:
-            return c.string_at(value.data.blob.bytes, value.data.blob.size)
+            return bytearray(c.string_at(value.data.blob.bytes, value.data.blob.size))
         return getattr(value.data, _FIELDS[value.type]) if value.type in _FIELDS else True
 
     return {info.key: unload(info.value) for info in array[:count]}

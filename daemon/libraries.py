@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon.programs import Program
@@ -11,6 +12,13 @@ from mpj.daemon.programs import Program
 _PMIX = "libpmix.so.2"
 _MAX_WORDS = 16  # of a wrapper's command line
 _OPEN_MPI = re.compile(r"libopen-pal|libmpi\.so\.[2-9]0")
+
+
+class Site(NamedTuple):
+    """An installation of Open MPI."""
+
+    configured: set[str]  # the parameters that its file or the user's sets, and that a variable would override
+    moved_to: str | None  # a wheel's library must be told where its files are
 
 
 def needing_pmix(program: Program, env: dict[str, str], wdir: str) -> list[str]:
@@ -39,6 +47,16 @@ def libpmix(libraries: list[str]) -> str:
         name = next(iter(ours), "its MPI library")
         raise Refusal(f"{name} is an Open MPI with no libpmix of its own, so only its mpirun can start it", BROKEN)
     return found
+
+
+def site(libraries: list[str]) -> Site:
+    mpi = next((Path(path) for path in libraries if os.path.basename(path).startswith("libmpi.")), Path("/usr/lib/mpi"))
+    prefix = mpi.resolve().parent.parent
+    etc = Path("/etc/openmpi") if prefix.is_relative_to("/usr/lib") or prefix == Path("/usr") else prefix / "etc"
+    files = [Path.home() / ".openmpi/mca-params.conf", etc / "openmpi-mca-params.conf"]
+    text = "\n".join(file.read_text(errors="replace") for file in files if os.access(file, os.R_OK))
+    movable = any(prefix.glob("lib/python*/*-packages/openmpi-*.dist-info"))
+    return Site(set(re.findall(r"(?m)^\s*(\w+)\s*=", text)), str(prefix) if movable else None)
 
 
 def _is_pmix(path: str) -> bool:

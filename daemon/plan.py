@@ -35,8 +35,9 @@ class Plan:
         self.processes = 1 if self.spec.threads else len(self.ranks)
         self.appnums = self.spec.appnums()
         self.sections = sorted({self.appnums[rank] for rank in self.ranks})
-        # MPICH names shared memory after the KVS, so the name must be new each time.
-        self.kvs_name = f"mpj_{start.job_id}_{start.attempt}_{self.number}"
+        # MPICH names shared memory after the KVS, so the name must be new each time. Open MPI tells worlds apart
+        # by a 16-bit hash of it, and the number after an @.
+        self.kvs_name = f"mpj_{start.job_id}_{start.attempt}@{self.number + 1}"
         self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
         self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if birth else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
@@ -136,7 +137,7 @@ class Plan:
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
         if self.birth:
             env["PMI_SPAWNED"] = "1"
-        if not self.spec.mpi and (self.birth or len(self.world.ranks) > 1):
+        if self.birth or len(self.world.ranks) > 1:
             env |= TRIPWIRE
         return env | {
             "MPJ_SIZE": size,
@@ -187,9 +188,13 @@ class Plan:
         wheels = filter(None, (self.spec.sections[number].wheel for number in self.sections))
         return self.node_of_rank, [self.code_folders[wheel.digest] for wheel in wheels], fields
 
+    @property
+    def on_one_node(self) -> bool:
+        return len(self.ranks) == len(self.node_of_rank) and len(self.start.addresses) < 2 and not self.start.may_grow
+
     @cached_property
     def _network(self) -> "Network | None":
-        if len(self.ranks) == len(self.node_of_rank) and len(self.start.addresses) < 2 and not self.start.may_grow:
+        if self.on_one_node:
             return None
         from mpj.daemon.network import Network
 
@@ -197,6 +202,8 @@ class Plan:
 
     def unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
         given = self.spec.environ.keys() | self.spec.sections[number].env.keys() if variables else set()
+        if "OMPI_MCA_btl_tcp_if_exclude" in given:  # Open MPI refuses to have both
+            given.add("OMPI_MCA_btl_tcp_if_include")
         return {name: value for name, value in variables.items() if name not in given}
 
     def leading_args(self, rank: int) -> list[str]:

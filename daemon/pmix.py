@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon import libpmix as p
-from mpj.daemon import pmi, pmix_world
+from mpj.daemon import libraries, pmi, pmix_world
 from mpj.daemon.plan import Plan
 from mpj.rank import linux, sweep, wire
 
@@ -26,13 +26,14 @@ if TYPE_CHECKING:
 
 _Task = Callable[[], object]
 _GROUP_DATA = "pmix.grp.endpt"
-# The `hash` store keeps no files. Without plog, a client prints its own help messages.
-_SETTINGS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_plog": "^stdfd,syslog,default", "PMIX_MCA_psec": "native"}
+# The `hash` store keeps no files. The `default` log hands Open MPI's help messages to us.
+_SETTINGS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_plog": "default", "PMIX_MCA_psec": "native"}
 _PMI_1 = ("PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED")
 
 
 class PmixServer:
-    def __init__(self, library: str, wireup: "Wireup") -> None:
+    def __init__(self, library: str, site: libraries.Site, wireup: "Wireup") -> None:
+        self._site = site
         self.states: dict[int, pmi.State] = {}
         self._library = library
         self._wireup = wireup
@@ -115,8 +116,10 @@ class PmixServer:
         given = p.Strings()
         self._call("server_setup_fork", c.byref(p.Proc(name, index)), c.byref(given))
         env = dict(os.fsdecode(pair).partition("=")[::2] for pair in p.strings(given))
-        env |= pmix_world.variables(plan, index, self._local_index[rank], self._crowded())
-        return {**dict.fromkeys([*wire.TRIPWIRE, *_PMI_1]), **env, wire.PMIX_NAMES: " ".join(env)}
+        env |= pmix_world.variables(plan, index, self._local_index[rank], self._crowded(), self._site)
+        # An MPICH with PMIx refuses to start if it is offered both. After a wrong --mpi, that is what we want.
+        withdrawn = [*wire.TRIPWIRE, *(() if plan.spec.mpi == "openmpi" else _PMI_1)]
+        return {**dict.fromkeys(withdrawn), **env, wire.PMIX_NAMES: " ".join(env)}
 
     def hear(self, message: m.Message) -> None:
         match message:
@@ -156,6 +159,12 @@ class PmixServer:
 
     def _on_abort(self, proc: Any, _: object, code: int, *rest: Any) -> _Task:
         return _then(partial(self._wireup.failing, pmi.aborted(self._rank(proc[0]), code)), *rest[-2:])
+
+    def _on_log(self, proc: Any, info: Any, count: int, *rest: Any) -> _Task:
+        given = p.read(info, count)
+        text = given.get(b"pmix.log.stderr") or given.get(b"pmix.log.stdout") or b""
+        rank = self._rank(proc[0]) if proc and proc[0].nspace in self._plans else None
+        return _then(partial(self._wireup.print_for, rank, text), *rest[-2:])
 
     def _on_control(self, *_: object) -> int:
         """libpmix itself removes the files that a rank registers, but only if its host has this call."""
@@ -198,14 +207,17 @@ class PmixServer:
     def _on_group(self, leaving: int, name: bytes, procs: Any, count: int, *rest: Any) -> _Task | int:
         """How Open MPI gets a context for a communicator that is made from a group, as in a session."""
         info, info_count, done, token = rest
+        if leaving:  # nothing needs undoing, and libpmix 5.0 frees a local group twice if the answer comes later
+            return p.DONE_AT_ONCE
+        members = (p.Proc * count)(*procs[:count])
 
         def then(data: bytes, serial: int) -> None:
-            items: list[p.Item] = [] if leaving else [("pmix.grp.ctxid", p.SIZE, 0xFFFFFFFF - serial)]
+            items: list[p.Item] = [("pmix.grp.ctxid", p.SIZE, 0xFFFFFFFF - serial), ("pmix.grp.mbrs", p.PROCS, members)]
             results = p.infos([*items, (_GROUP_DATA, p.BYTES, data)] if data else items)
             done(p.SUCCESS, results, len(results), token, self._release, self._lend(results))
 
         data = p.read(info, info_count).get(_GROUP_DATA.encode(), b"")
-        return self._meet(f"group {leaving} {name.hex()}", procs[:count], data, then)
+        return self._meet(f"group {name.hex()}", procs[:count], bytes(data), then)
 
     # Questions for other nodes
 
@@ -224,9 +236,10 @@ class PmixServer:
     def _on_publish(self, _: object, info: Any, count: int, done: Any, token: int) -> _Task | int:
         given = p.read(info, count)
         names = [key for key in given if not key.startswith(b"pmix.")]
-        if len(names) != 1 or not isinstance(given[names[0]], bytes):
+        if len(names) != 1 or not isinstance(value := given[names[0]], bytes | bytearray):
             return p.NOT_SUPPORTED
-        about = m.NameRequest("publish", names[0], given[names[0]], once=given.get(b"pmix.persist") == p.FIRST_READ)
+        typed = bytes([p.STRING if isinstance(value, bytes) else p.BYTES]) + value
+        about = m.NameRequest("publish", names[0], typed, once=given.get(b"pmix.persist") == p.FIRST_READ)
         return partial(self._wireup.ask, about, lambda port: done(p.DUPLICATE if port is None else p.SUCCESS, token))
 
     def _on_unpublish(self, _: object, keys: Any, *rest: Any) -> _Task | int:
@@ -241,9 +254,12 @@ class PmixServer:
             return p.NOT_SUPPORTED
         found = p.Found(proc[0], names[0])
 
-        def then(port: bytes | None) -> None:
-            p.load(found.value, p.STRING, port)
-            done(*((p.NOT_FOUND, None, 0) if port is None else (p.SUCCESS, c.byref(found), 1)), token)
+        def then(typed: bytes | None) -> None:
+            if not typed:
+                done(p.NOT_FOUND, None, 0, token)
+                return
+            p.load(found.value, typed[0], typed[1:])
+            done(p.SUCCESS, c.byref(found), 1, token)
 
         about = m.NameRequest("lookup", names[0], wait=b"pmix.wait" in p.read(info, count))
         return partial(self._wireup.ask, about, then)

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mpj.daemon import libpmix as p
+from mpj.daemon.libraries import Site
 from mpj.daemon.plan import Plan
-from mpj.rank import sweep
+from mpj.rank import linux, sweep
 
 # Open MPI 4 takes itself for a singleton unless it knows the launcher, and would bind ranks by itself.
 _FOREIGN_LAUNCHER = {"schizo": "ompi", "ess": "pmi", "orte_externally_bound": "1", "hwloc_base_binding_policy": "none"}
@@ -72,12 +73,18 @@ def folder(plan: Plan) -> str:
     return os.path.join(plan.scratch, f"world-{plan.number}")
 
 
-def variables(plan: Plan, index: int, local_index: int, crowded: bool) -> dict[str, str]:
+def variables(plan: Plan, index: int, local_index: int, crowded: bool, site: Site) -> dict[str, str]:
     """What Open MPI's own launcher would set, unless the user has."""
     parameters = {f"{owner}_backing_directory": sweep.segment_folder(plan.scratch) for owner in _SEGMENT_OWNERS}
     parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(crowded))}
+    if plan.on_one_node and "btl_tcp_if_exclude" not in site.configured:
+        parameters["btl_tcp_if_include"] = "lo"  # worlds talk to each other by TCP, which leaves loopback out
+    if not linux.has_fabric():  # Open MPI 5 would load libfabric, find it useless, and sleep for a second
+        parameters |= {"btl": "^ofi", "mtl": "^ofi"}
     numbers = {"RANK": index, "SIZE": len(plan.world.ranks), "LOCAL_SIZE": plan.processes}
     numbers |= {"LOCAL_RANK": local_index, "NODE_RANK": local_index}
-    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
+    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in site.configured}
+    if site.moved_to:
+        mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], site.moved_to)
     identity = {f"OMPI_COMM_WORLD_{name}": str(number) for name, number in numbers.items()}
     return plan.unless_set(plan.world.appnums[index], mca) | identity

@@ -23,6 +23,8 @@ _MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
 _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
 _ABORT_LINE = re.compile(rb"Abort\((-?\d+)\) on node \d+")
+# Without its help files, as from a wheel, Open MPI prints only the topic of its complaint.
+_TRIPPED = re.compile("|".join([*wire.TRIPWIRE.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode())
 _FATAL = re.compile(rb": Fatal error in |MPI_ERRORS_ARE_FATAL")
 
 
@@ -123,7 +125,7 @@ class RankLink:
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
         self.outputs = {
             (rank, STDOUT): Reader(stdout, lambda data: send(Output(rank, STDOUT, data)), window),
-            (rank, STDERR): Reader(stderr, self._on_stderr, window),
+            (rank, STDERR): Reader(stderr, self.on_stderr, window),
         }
         self._notes = self._NotesReader(notes, self._on_notes)
         self._pmi = Reader(pmi, lambda data: wireup.on_pmi(rank, data))
@@ -152,7 +154,7 @@ class RankLink:
 
     def tripped(self) -> bool:
         """Whether Open MPI started here, unforeseen."""
-        return any(value.encode() in self._last_words for value in wire.TRIPWIRE.values())
+        return bool(_TRIPPED.search(self._last_words))
 
     def explained(self, news: Failing) -> Failing:
         """The library's own fatal errors arrive as aborts too."""
@@ -160,7 +162,7 @@ class RankLink:
         by_library = news.how == "aborted" and _FATAL.search(self._last_words)
         return msgspec.structs.replace(news, how="fatal") if by_library else news
 
-    def _on_stderr(self, data: bytes) -> None:
+    def on_stderr(self, data: bytes) -> None:
         self._last_words = (self._last_words + data[-4096:])[-4096:]
         self._send(Output(self._rank, STDERR, data))
 

@@ -84,6 +84,10 @@ class Wireup:
     def failing(self, news: m.Failing) -> None:
         self.send(self._links[news.rank].explained(news))
 
+    def print_for(self, rank: int | None, text: bytes) -> None:
+        if text and rank is not None:
+            self._links[rank].on_stderr(text)
+
     def ask(self, about: About, then: Callable[[bytes | None], None]) -> None:
         if isinstance(about, m.Spawn) and (copy := self.plan.copy):
 
@@ -116,7 +120,7 @@ class Wireup:
         if not self._pmix:
             from mpj.daemon.pmix import PmixServer
 
-            self._pmix = PmixServer(libraries.libpmix(found), self)
+            self._pmix = PmixServer(libraries.libpmix(found), libraries.site(found), self)
             for plan in self.plans:
                 self._pmix.add(plan)
             while self._fetches:

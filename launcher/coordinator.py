@@ -120,7 +120,7 @@ class Coordinator:
                 self._progress.update(node, digest, offset + count, size, now)
             case m.Notice(text):
                 self._output.say(self._locate(node, text))
-            case m.Ready() if self._spawner:
+            case m.Ready() if self._spawner and node not in self._unready:
                 self._spawner.replied(node, 0, None)
             case m.Prepared(world, problem) if self._spawner:
                 self._spawner.replied(node, world, problem)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mpj.core import messages as m
-from mpj.core.errors import TIME_LIMIT
+from mpj.core.errors import BROKEN, TIME_LIMIT
 from mpj.core.spec import JobSpec
 
 SETTLE = 1.0  # after a failure, for the other ranks to end by themselves
@@ -34,6 +34,7 @@ class Failure:
     traceback: bytes = b""
     rows: Sequence[tuple[str, str]] = ()  # shown under it: which ranks, and what of them
     lasting: bool = False  # another attempt would meet it too
+    echo: bool = False  # an error in MPI, which is how ranks learn that a peer has vanished
 
 
 class Job:
@@ -80,14 +81,16 @@ class Job:
             "garbled": f"broke the PMI protocol with {news.detail}",
         }[news.how]
         fatal = news.how in ("aborted", "fatal", "garbled") or not (news.finalized or self._spec.keep_going)
-        self._rank_failed(
-            Failure(news.status, what, news.rank, news.traceback, lasting=news.how == "unstartable"), fatal, now
-        )
+        echo = news.how == "fatal" or news.detail == "MPI.Exception"
+        failure = Failure(news.status, what, news.rank, news.traceback, lasting=news.how == "unstartable", echo=echo)
+        self._rank_failed(failure, fatal, now)
 
     def rank_exited(self, news: m.Exited, now: float) -> None:
         self.exits[news.rank] = news
         if failure := _failure_of(news):
             self._rank_failed(failure, news.mpi != "finalized" and not self._spec.keep_going, now)
+            if news.code < 0:
+                self._put_before_echoes(failure)
         self.ranks_gone([news.rank], now)
 
     def rank_missed_barrier(self, rank: int, now: float) -> None:
@@ -115,6 +118,8 @@ class Job:
     def end(self, failure: Failure, now: float) -> None:
         """End the job now, for a reason that is no rank's fault."""
         self.failures.append(failure)
+        if failure.status == BROKEN:
+            self._put_before_echoes(failure)
         if self.phase < Phase.TERMINATING:
             self._signal(Phase.TERMINATING, now)
 
@@ -150,6 +155,11 @@ class Job:
             self.failures.append(failure)
         if fatal and self.phase is Phase.RUNNING:
             self.phase, self.deadline = Phase.SETTLING, now + SETTLE
+
+    def _put_before_echoes(self, failure: Failure) -> None:
+        """A death closes sockets before it is reported, so its peers' complaints can come first."""
+        if self.failures[-1:] == [failure] and all(earlier.echo for earlier in self.failures[:-1]):
+            self.failures.insert(0, self.failures.pop())
 
     def _signal(self, phase: Phase, now: float) -> None:
         name = {Phase.INTERRUPTED: "SIGINT", Phase.TERMINATING: "SIGTERM", Phase.KILLING: "SIGKILL"}[phase]

@@ -12,7 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox import BIN, Sandbox
+from rig import Rig
+from sandbox import BIN, OPEN_MPI, Sandbox
 
 RELEASE = "mpi4py-4.1.2"
 LIMIT = 900
@@ -68,9 +69,39 @@ def threads(box):
     return not outcome.failed
 
 
+def compare(box, ours, theirs):
+    own, peer = run(box, 2, ours), run(box, 2, theirs)
+    print(f"mpjrun:   {own}\n{theirs[0] + ':':9} {peer}", *sorted(own.failed ^ peer.failed), sep="\n  ")
+    return own.ran == peer.ran and own.skipped <= peer.skipped and own.failed <= peer.failed
+
+
+def native(*flags):
+    if OPEN_MPI:
+        return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--output", "file=logs/rank:nocopy", *flags]
+    return ["mpiexec", "-disable-auto-cleanup", "-errfile-pattern", "logs/rank-%r.err", *flags]
+
+
+def one_host(box):
+    return compare(box, mpjrun(box), native(*["--mca", "btl_tcp_if_include", "lo"] * OPEN_MPI))
+
+
+def two_hosts(box):
+    """Needs root, like `make test-rig`."""
+    with Rig(box.home) as rig:
+        rig.attach(box)
+        hosts = "10.77.0.1,10.77.0.2"
+        if OPEN_MPI:
+            interfaces = ["--mca", "btl_tcp_if_include", "eth0", "--prtemca", "oob_tcp_if_include", "eth0"]
+            peer = native("--host", hosts, "--prefix", sys.prefix, *interfaces)
+        else:
+            peer = native("-hosts", hosts, "-launcher", "ssh", "-iface", "eth0", "-genv", "UCX_NET_DEVICES", "eth0")
+        return compare(box, mpjrun(box, "-hosts", hosts), peer)
+
+
 if __name__ == "__main__":
     agreed = []
     for name in sys.argv[1:]:
+        print(f"{name}, on {'Open MPI' if OPEN_MPI else 'MPICH'}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             sandbox = Sandbox(Path(folder))
             try:

@@ -9,7 +9,7 @@ from sandbox import Sandbox, wait_until
 
 HOSTS = ["127.0.0.2", "127.0.0.3"]
 # UCX cannot be kept on the loopback device, and libfabric can.
-MPI_ON_LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+MPI_ON_LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
 # As with ssh, the words after the host go to a shell that has a new environment, in the home folder.
 _SSH = """#!/bin/sh

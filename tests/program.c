@@ -12,6 +12,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     printf("%d of %d: %d\n", rank, size, sum);
+    fflush(stdout);
     if (rank == 1 && !strcmp(what, "abort"))
         MPI_Abort(MPI_COMM_WORLD, 42);
     if (rank == 1 && !strcmp(what, "forget"))

@@ -17,6 +17,7 @@ import psutil
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
 LIMIT = 60  # for anything that should be quick; a busy machine needs the room
+OPEN_MPI = (BIN / "ompi_info").exists()  # the library of this environment, which is otherwise MPICH
 SHARED_MEMORY = Path("/dev/shm")
 
 

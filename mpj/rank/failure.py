@@ -100,7 +100,8 @@ def raised(error: BaseException, hook: Callable[..., object]) -> None:
         return
     stock = hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
     stderr_is_ours = sys.stderr is sys.__stderr__ and 2 in wire.still_ours(_notes)
-    reported = report("raised", status_of(error), type(error).__name__, _format(error) if stock else b"")
+    name = ("MPI." if type(error).__module__ == _MPI else "") + type(error).__name__
+    reported = report("raised", status_of(error), name, _format(error) if stock else b"")
     if not (reported and stock and stderr_is_ours):
         hook(*details)
 

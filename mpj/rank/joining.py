@@ -63,7 +63,7 @@ def _keep_children_apart() -> None:
         if os.path.exists(segment):
             os.unlink(segment)
     for name in [*wire.TRIPWIRE, *pmix]:
-        if not (name.startswith("OMPI_COMM_WORLD_") or name.endswith("_directory")):
+        if not (name.startswith("OMPI_COMM_WORLD_") or name.endswith(("_directory", "_PREFIX"))):
             os.environ.pop(name, None)
     os.putenv(wire.NOTES, "")
     hook_folder = os.path.join(os.path.dirname(__file__), "site")

@@ -121,6 +121,11 @@ def rdma_ports() -> list[str]:
     return [f"{device}:{port}" for device in sorted(_list(folder)) for port in _list(f"{folder}/{device}/ports")]
 
 
+def has_fabric() -> bool:
+    """Whether there is a network card for libfabric: InfiniBand, RoCE, Omni-Path, EFA or Slingshot."""
+    return bool(_list("/sys/class/infiniband") or _list("/sys/class/cxi"))
+
+
 def gpu_count() -> int:
     return len(_list("/proc/driver/nvidia/gpus"))
 
