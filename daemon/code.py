@@ -14,16 +14,14 @@ from typing import BinaryIO, TypeVar
 import packaging
 
 from mpj.core.errors import BROKEN, USAGE, Refusal, reason
-from mpj.core.messages import Message, Want
+from mpj.core.messages import Message
 from mpj.core.spec import Parcel, Section
-from mpj.daemon import python_command
+from mpj.daemon import python_command, transfer
 from mpj.daemon.cache import Cache, Manifest
 from mpj.daemon.environment import RANK_FOLDER
 from mpj.daemon.plan import Plan
 from mpj.daemon.working_copy import WorkingCopy
 
-_CHUNK = 1 << 20
-_CHUNKS_AHEAD = 4
 _T = TypeVar("_T")
 
 
@@ -75,13 +73,7 @@ async def _fetch(
 ) -> tuple[Path, Manifest]:
     with cache.building() as folder, tempfile.TemporaryFile(dir=folder) as file:
         digest = hashlib.sha256()
-        offsets = range(0, parcel.size, _CHUNK)
-        for index in range(len(offsets) + _CHUNKS_AHEAD):
-            if index < len(offsets):
-                send(Want(parcel.digest, offsets[index], _CHUNK))
-            if index >= _CHUNKS_AHEAD:
-                digest.update(data := await chunks.get())
-                file.write(data)
+        await transfer.receive(parcel, send, chunks, digest.update, file.write)
         if digest.hexdigest() != parcel.digest:
             raise Refusal(f"{parcel.name} changed while it was being read; run the job again", BROKEN)
         return cache.publish(folder, parcel.digest, await _unpack(parcel, file, folder))

@@ -13,7 +13,7 @@ from mpj.core.messages import App, Offspring, Start
 from mpj.core.spec import JobSpec, Parcel, Section, World
 from mpj.daemon import binding, devices, environment, programs
 from mpj.rank import linux
-from mpj.rank.wire import TRIPWIRE, Command
+from mpj.rank.wire import DEBUG, TRIPWIRE, Command
 
 if TYPE_CHECKING:
     from mpj.daemon.network import Network
@@ -76,6 +76,7 @@ class Plan:
             stdin_rank=None,
             bind_to="none",
             gpus_per_rank=None,
+            call=None,
         )
         start = replace(
             self.start, placement=birth.placement, node_of_host=birth.node_of_host, addresses=birth.addresses
@@ -135,6 +136,8 @@ class Plan:
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
         env = environment.for_section(self.spec, self.spec.sections[number], folders, threads)
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
+        if self.spec.debug_rank is not None:
+            env[DEBUG] = str(self.spec.debug_rank)
         if self.birth:
             env["PMI_SPAWNED"] = "1"
         if self.birth or len(self.world.ranks) > 1:
@@ -142,7 +145,7 @@ class Plan:
         return env | {
             "MPJ_SIZE": size,
             "MPJ_LOCAL_SIZE": local_size,
-            "MPJ_JOB_ID": self.start.job_id,
+            "MPJ_JOB_ID": self.start.label or self.start.job_id,
             "MPJ_CONF": self.conf,
             "MPJ_DEVICE": self.spec.device,
             "MPJ_ATTEMPT": str(self.start.attempt),
@@ -218,7 +221,7 @@ class Plan:
         commands = {}
         for number, (executable, argv, python) in self.programs.items():
             env, wdir = self.env(number), self.spec.sections[number].wdir
-            if python and (watch_python or python.kind in ("function", "console")):
+            if python and (watch_python or python.kind in ("function", "console", "call")):
                 boot = [executable, *python.options, _BOOT]
                 program = [python.kind, python.target, *python.args]
                 if keeper is None and watch_python and self.spec.fork:

@@ -23,6 +23,8 @@ def resolve(spec: JobSpec, section: Section, entry_point: str | None) -> Program
     word, *args = section.argv
     chosen = section.python or spec.python
 
+    if spec.call:
+        return _python(search, PythonCommand(chosen, [], "call", word, args))
     if entry_point:
         return _python(search, PythonCommand(chosen, [], "console", entry_point, args))
     if word == "-m":

@@ -5,13 +5,14 @@ import contextlib
 import os
 import re
 import socket
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from mpj.core.errors import printable
-from mpj.core.messages import STDERR, STDOUT, Exited, Failing, InputTaken, Message, Output
+from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, InputTaken, Message, Output
 from mpj.rank import wire
 
 if TYPE_CHECKING:
@@ -79,6 +80,22 @@ class Reader:
         return len(data)
 
 
+class _ReaderOfDescriptors(Reader):
+    def __init__(self, fd: int, deliver: Callable[[bytes], None]) -> None:
+        self.received: list[int] = []
+        super().__init__(fd, deliver)
+
+    def _take(self, size: int) -> bytes:
+        with socket.socket(fileno=os.dup(self.fd)) as sock:
+            data, fds, _, _ = socket.recv_fds(sock, size, 8, socket.MSG_CMSG_CLOEXEC)
+        self.received += fds
+        return data
+
+    def drain(self) -> None:
+        while self.fd >= 0 and self._read():  # a read stops short at each descriptor
+            pass
+
+
 class Feeder:
     """Writes relayed input into a rank's pipe, and asks for more once it is all in."""
 
@@ -111,8 +128,6 @@ class Feeder:
 
 
 class RankLink:
-    _NotesReader: type[Reader] = Reader
-
     def __init__(self, rank: int, window: int, send: Callable[[Message], None], wireup: "Wireup") -> None:
         self._rank = rank
         self._wireup = wireup
@@ -120,14 +135,19 @@ class RankLink:
         self._window = window
         self._notes_buffer = bytearray()
         self._last_words = b""
+        self._began = time.monotonic()
+        self._ended = False
         self.finalized = False
+        self.pid = 0
+        self.comments: dict[int, str] = {}  # by rank
+        self.threads: dict[int, tuple[int, int]] = {}  # for ranks that are threads, Python's id and the kernel's
         pairs = [os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
         self.outputs = {
             (rank, STDOUT): Reader(stdout, lambda data: send(Output(rank, STDOUT, data)), window),
             (rank, STDERR): Reader(stderr, self.on_stderr, window),
         }
-        self._notes = self._NotesReader(notes, self._on_notes)
+        self._notes = _ReaderOfDescriptors(notes, self._on_notes)
         self._pmi = Reader(pmi, lambda data: wireup.on_pmi(rank, data))
 
     def answer(self, data: bytes) -> None:
@@ -146,7 +166,15 @@ class RankLink:
 
     def ends(self, exit: Exited) -> list[Message]:
         """What the end of the process means for its ranks."""
-        return [exit]
+        self._ended = True
+        return [self._completed(exit)]
+
+    def runs(self, rank: int) -> bool:
+        return not self._ended
+
+    def _completed(self, exit: Exited) -> Exited:
+        comment = self.comments.get(exit.rank, "")
+        return msgspec.structs.replace(exit, wall_seconds=time.monotonic() - self._began, comment=comment)
 
     def abort_code(self) -> int | None:
         found = _ABORT_LINE.search(self._last_words)
@@ -180,6 +208,14 @@ class RankLink:
         match note:
             case ("finalized",):
                 self.finalized = True
+            case ("comment", str(text)):
+                self.comments[rank] = printable(text)
+            case ("debugging", bool(now)):
+                self._send(Debugging(now))
+            case ("stream", int(stream)) if self._notes.received:
+                self.outputs[rank, stream] = Reader(
+                    self._notes.received.pop(0), lambda data: self._send(Output(rank, stream, data)), self._window
+                )
             case ("pmix", list(libraries)):
                 os.write(self._notes.fd, wire.pack(self._wireup.pmix_variables(self._rank, libraries)))
             case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
@@ -187,7 +223,7 @@ class RankLink:
                 self._send(Failing(rank, how, status, printable(detail), traceback, finalized))
 
     def _drain_rank(self, rank: int) -> None:
-        for stream in (STDOUT, STDERR):
+        for stream in (STDOUT, STDERR, VALUE):
             if reader := self.outputs.get((rank, stream)):
                 reader.drain()
 

@@ -131,7 +131,7 @@ class Daemon:
                     await job.over.wait()
             self._templates.clear()
         freed = Cache().trim(0) if verb == "clean" else 0
-        report = m.Report(
+        report = m.DaemonReport(
             version=VERSION,
             pid=os.getpid(),
             hostname=os.uname().nodename,

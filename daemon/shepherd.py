@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, reason
@@ -17,8 +17,13 @@ from mpj.daemon.rank_link import DESCRIPTORS, Feeder, RankLink
 from mpj.daemon.shepherd_start import blank
 from mpj.daemon.wireup import Wireup
 from mpj.net.stream import Stream
-from mpj.rank import linux, sweep
+from mpj.rank import linux, sweep, wire
 
+if TYPE_CHECKING:
+    from mpj.daemon.looking import Looker
+
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_VIEWS_AT_ONCE = 256
 _STARTS_AHEAD = 16  # how many ranks the keeper may have yet to start
 _SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
 
@@ -37,6 +42,9 @@ class Shepherd:
         self._kvs_names = [plan.kvs_name]
         self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
         self._starting = 0
+        self._suspended = False
+        self._looker: Looker | None = None
+        self._looks: set[asyncio.Task[None]] = set()
         self._feeder: Feeder | None = None
         self._oom_kills = linux.oom_kills()
 
@@ -93,6 +101,11 @@ class Shepherd:
         _raise_descriptor_limit(len(plan.ranks), plan.processes)
         devices.check(plan)
         plan.write_files()
+        if plan.spec.call:
+            from mpj.daemon import transfer
+
+            with open(os.path.join(plan.scratch, wire.CALL_FILE), "wb") as file:
+                await transfer.receive(plan.spec.call, self._stream.send, self._chunks, file.write)
         self._wireup.foresee(plan)
         self._stream.send(m.Ready(how, devices.meeting_point(plan)))
 
@@ -127,6 +140,11 @@ class Shepherd:
                     self._start_more()
                 case m.Signal(name):
                     self._signal(signal.Signals[name])
+                case m.Look(m.LAST_LOOK):
+                    await self._look(message)
+                case m.Look():
+                    self._looks.add(task := asyncio.create_task(self._look(message)))
+                    task.add_done_callback(self._looks.discard)
                 case m.Finish():
                     self._keeper.tell("finish")
                 case m.Credit(rank, stream, count) if rank in self._ranks:
@@ -137,8 +155,21 @@ class Shepherd:
                     self._wireup.hear(message)
         self._end()
 
+    def _eyes(self) -> "Looker":
+        from mpj.daemon.looking import Looker
+
+        self._looker = self._looker or Looker(self._plan.scratch, self._ranks)
+        return self._looker
+
+    async def _look(self, order: m.Look) -> None:
+        views = await self._eyes().look(order.with_stacks)
+        for first in range(0, len(views) + 1, _VIEWS_AT_ONCE):
+            last = first + _VIEWS_AT_ONCE > len(views)
+            self._stream.send(m.Seen(order.ticket, views[first : first + _VIEWS_AT_ONCE], last))
+
     def _signal(self, signum: signal.Signals) -> None:
-        self._stream.patient = signum is signal.SIGSTOP  # the launcher is stopping too
+        if signum not in (signal.SIGUSR1, signal.SIGUSR2):
+            self._suspended = self._stream.patient = signum is signal.SIGSTOP  # the launcher may be stopping too
         if signum in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
             if not self._ranks:
                 self._end()
@@ -147,9 +178,10 @@ class Shepherd:
                 plan, local_rank, _ = self._unstarted.pop()
                 self._stream.send(m.Exited(plan.first + plan.ranks[local_rank], -signum, "unused", 0, False))
         self._keeper.tell("signal", int(signum))
+        self._start_more()
 
     def _start_more(self) -> None:
-        while self._unstarted and self._starting < _STARTS_AHEAD:
+        while self._unstarted and self._starting < _STARTS_AHEAD and not self._suspended:
             self._starting += 1
             self._start(*self._unstarted.popleft())
 
@@ -187,17 +219,18 @@ class Shepherd:
 
     def _hear_keeper(self, message: Any) -> None:
         match message:
-            case ("started", _):
+            case ("started", rank, pid):
+                self._ranks[rank].pid = pid
                 self._starting -= 1
                 self._start_more()
             case ("unborn", rank, why):
                 raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
-            case ("exited", rank, code, peak_memory):
-                self._rank_exited(rank, code, peak_memory)
+            case ("exited", *details):
+                self._rank_exited(*details)
             case ("finished",):
                 self._end()
 
-    def _rank_exited(self, rank: int, code: int, peak_memory: int) -> None:
+    def _rank_exited(self, rank: int, code: int, peak_memory: int, cpu_seconds: float, core_dumped: bool) -> None:
         link = self._ranks[rank]
         link.drain()
         state = "finalized" if link.finalized else self._wireup.state(rank)
@@ -207,7 +240,9 @@ class Shepherd:
             advice = "it uses Open MPI, which could not be told from outside; add --mpi openmpi"
             self._stream.send(m.Failing(rank, "unstartable", BROKEN, advice))
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
-        for news in link.ends(m.Exited(rank, code, state, peak_memory, out_of_memory)):
+        crash = self._eyes().crash(link) if -code in _CRASHES else b""
+        end = m.Exited(rank, code, state, peak_memory, out_of_memory, 0, cpu_seconds, core_dumped, traceback=crash)
+        for news in link.ends(end):
             self._stream.send(news)
         self._wireup.rank_ended(rank)
 

@@ -1,4 +1,4 @@
-"""A daemon's warm templates, bounded in number, memory and idle time.
+"""The warm templates of a daemon or of `mpj.run`'s agent, bounded in number, memory and idle time.
 
 Each shepherd inherits the list. When its keeper is ready it sends the daemon a wish: what a template for such
 jobs should have imported. The daemon grants it once the job is over, so as not to slow the job.
@@ -46,7 +46,8 @@ class Templates:
         self._wishes, self._wish_box = socket.socketpair(type=socket.SOCK_DGRAM)
         self._wishes.setblocking(False)
         self._wish_box.setblocking(False)
-        self._pending: dict[int, tuple[dict[str, Any], Imports]] = {}  # by the shepherd's pid
+        self._pending: dict[int, tuple[dict[str, Any], Imports]] = {}  # by the pid of the job's process
+        self.job_pid = 0  # what was forked for this job, if that is not its shepherd
 
     # In a shepherd
 
@@ -60,7 +61,7 @@ class Templates:
 
     def wish(self, command: wire.Command, imports: Imports) -> None:
         with contextlib.suppress(OSError):  # too big or too many: the next job starts cold
-            self._wish_box.send(wire.pack(os.getpid(), _recipe(command), imports))
+            self._wish_box.send(wire.pack(self.job_pid or os.getpid(), _recipe(command), imports))
 
     # In the daemon
 

@@ -1,52 +1,41 @@
 """The shepherd's end of a process whose threads are the node's ranks. To the coordinator they look like any ranks."""
 
-import os
-import socket
 from collections.abc import Callable
 
-import msgspec
+from msgspec.structs import replace
 
 from mpj.core import messages as m
 from mpj.core.errors import printable
 from mpj.core.ranges import named
-from mpj.daemon.rank_link import RankLink, Reader
+from mpj.daemon.rank_link import RankLink
 from mpj.daemon.wireup import Wireup
+from mpj.rank import linux
 
 _MAX_ROWS = 20
-
-
-class _ReaderOfDescriptors(Reader):
-    def __init__(self, fd: int, deliver: Callable[[bytes], None]) -> None:
-        self.received: list[int] = []
-        super().__init__(fd, deliver)
-
-    def _take(self, size: int) -> bytes:
-        with socket.socket(fileno=os.dup(self.fd)) as sock:
-            data, fds, _, _ = socket.recv_fds(sock, size, 8, socket.MSG_CMSG_CLOEXEC)
-        self.received += fds
-        return data
-
-    def drain(self) -> None:
-        while self.fd >= 0 and self._read():  # a read stops short at each descriptor
-            pass
 
 
 class ThreadsLink(RankLink):
     """The first rank stands for the process, so it is the last to end."""
 
-    _NotesReader = _ReaderOfDescriptors
-    _notes: _ReaderOfDescriptors
-
     def __init__(self, ranks: list[int], window: int, send: Callable[[m.Message], None], wireup: Wireup) -> None:
         super().__init__(ranks[0], window, send, wireup)
         self._running = set(ranks)
-        self._first_status = 0
+        self._first_end: m.Exited | None = None
+
+    def runs(self, rank: int) -> bool:
+        return rank in self._running and super().runs(rank)
+
+    def _peak_memory(self) -> int:
+        return linux.peak_memory(self.pid)
 
     def ends(self, exit: m.Exited) -> list[m.Message]:
-        if not self._running:
-            return [msgspec.structs.replace(exit, code=exit.code or self._first_status)]
+        self._ended = True
+        if (first := self._first_end) and not self._running:
+            return [replace(first, code=exit.code or first.code, mpi=exit.mpi, peak_memory=exit.peak_memory)]
         ranks = sorted({self._rank, *self._running})
-        news: list[m.Message] = [msgspec.structs.replace(exit, rank=rank) for rank in ranks]
+        news: list[m.Message] = [
+            self._completed(replace(exit, rank=rank, cpu_seconds=exit.cpu_seconds / len(ranks))) for rank in ranks
+        ]
         if exit.code >= 0:
             cause = f"the process of {named('rank', ranks)} exited with status {exit.code} while they ran"
             news.insert(0, m.Stuck(f"{cause}; os._exit and C's exit need --mode process", [], True, exit.code or 1))
@@ -54,18 +43,16 @@ class ThreadsLink(RankLink):
 
     def _hear(self, rank: int, note: object) -> None:
         match note:
-            case ("thread", int(rank), "stream", int(stream)) if self._notes.received:
-                fd = self._notes.received.pop(0)
-                self.outputs[rank, stream] = Reader(
-                    fd, lambda data: self._send(m.Output(rank, stream, data)), self._window
-                )
-            case ("thread", int(rank), "returned", int(status)):
+            case ("thread", int(rank), "began", int(ident), int(task)):
+                self.threads[rank] = ident, task
+            case ("thread", int(rank), "returned", int(status), float(cpu_seconds)):
                 self._running.discard(rank)
+                end = m.Exited(rank, status, "finalized", self._peak_memory(), False, cpu_seconds=cpu_seconds)
                 if rank == self._rank:
-                    self._first_status = status
+                    self._first_end = self._completed(end)
                 else:
                     self._drain_rank(rank)
-                    self._send(m.Exited(rank, status, "finalized", 0, False))
+                    self._send(self._completed(end))
             case ("thread", _, "stuck", str(cause), list(rows), list(gone), bool(hopeless)):
                 self.drain_output()
                 self._send(m.Stuck(printable(cause), _table(rows, gone), hopeless))

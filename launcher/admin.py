@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     host: str
     ok: bool
     state: str
-    report: m.Report | None = None
+    report: m.DaemonReport | None = None
 
 
 class Admin:
@@ -50,7 +50,7 @@ class Admin:
         state = {"halt": "halted", "clean": "cleaned"}.get(verb, "draining" if report.draining else "running")
         return Outcome(host.name, True, state, report)
 
-    async def _ask(self, verb: Literal["status", "halt", "clean"], host: str) -> m.Report:
+    async def _ask(self, verb: Literal["status", "halt", "clean"], host: str) -> m.DaemonReport:
         stream = await tls.dial(host, await addresses.resolve(host), self._port, self._tls, _DIAL_SECONDS)
         stream.send(m.Ask(verb))
         try:
@@ -62,7 +62,7 @@ class Admin:
             report = None
         finally:
             stream.abort()
-        if not isinstance(report, m.Report):
+        if not isinstance(report, m.DaemonReport):
             raise Refusal("the daemon did not answer")
         return report
 

@@ -4,12 +4,14 @@ import asyncio
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal, printable
+from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable
 from mpj.core.ranges import named
-from mpj.launcher import verdict
+from mpj.core.views import RankView
+from mpj.launcher import stacks, verdict
 from mpj.launcher.exchange import Exchange
 from mpj.launcher.job import SETTLE, Failure, Job, Phase
 from mpj.launcher.nodes import Link, Nodes
@@ -17,6 +19,7 @@ from mpj.launcher.output import Output
 from mpj.launcher.progress import Progress
 from mpj.launcher.request import Request
 from mpj.launcher.stdin import StdinRelay
+from mpj.launcher.watching import Watcher
 
 if TYPE_CHECKING:
     from mpj.launcher.spawning import Spawner
@@ -41,8 +44,9 @@ class Coordinator:
         self.again = False  # another attempt is to follow
         self._loop = asyncio.get_running_loop()
         self._job = Job(request.spec, len(links), began)
+        self.watcher = Watcher(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = Output(request.display, nodes, self._credit, self._end)
+        self._output = Output(request, nodes, self._credit, self.end)
         self._unready = set(range(len(links)))
         self._busy = set(range(len(links)))
         self._over = asyncio.Event()
@@ -70,6 +74,8 @@ class Coordinator:
             what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
             self._job.failures.append(Failure(BROKEN, what))
         self._progress.finish()
+        if (ranks := self.watcher.last_look()) and self._job.status == TIME_LIMIT:
+            self._job.failures[0] = replace(self._job.failures[0], rows=stacks.rows(ranks))
         cause = verdict.lines(self._job, self._nodes)[-1:]
         for link in self._links:
             link.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
@@ -88,6 +94,21 @@ class Coordinator:
     def forward(self, signum: signal.Signals) -> None:
         self._broadcast(m.Signal(signum.name))
 
+    def suspend(self, stop: bool) -> None:
+        self._job.suspend(stop)
+        self._advance()
+
+    async def look(self, with_stacks: bool) -> list[RankView]:
+        return await self.watcher.look(self._busy if self._job.started else (), with_stacks)
+
+    def show_stacks(self) -> None:
+        async def show() -> None:
+            rows = stacks.rows(await self.look(with_stacks=True))
+            self._output.show(f"mpjrun: where the ranks are; the job goes on\n{stacks.table(rows)}".encode())
+
+        if not self._over.is_set():
+            self._begin(show())
+
     def _begin(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := self._group.create_task(work))
         task.add_done_callback(self._tasks.discard)
@@ -104,7 +125,7 @@ class Coordinator:
             problem = refusal.message
         self._busy.remove(node)
         if problem and self._job.running:
-            self._end(Failure(BROKEN, f"lost {self._nodes.names[node]}: {problem}"), gone=self._nodes.ranks[node])
+            self.end(Failure(BROKEN, f"lost {self._nodes.names[node]}: {problem}"), gone=self._nodes.ranks[node])
         self._job.ranks_gone(self._nodes.ranks[node], self._loop.time())
         self._advance()
 
@@ -128,7 +149,7 @@ class Coordinator:
                 self._env |= env
                 self._on_ready(node, how)
             case m.Refused(text, status) if job.started or not job.failures:
-                self._end(Failure(status, self._locate(node, text)))
+                self.end(Failure(status, self._locate(node, text)))
             case m.InputTaken():
                 self._stdin = self._stdin or StdinRelay(lambda data: self._send(node, m.Input(data)))
                 self._stdin.ask()
@@ -154,10 +175,16 @@ class Coordinator:
                 self._send(asker, message)
             case m.Failing():
                 self._on_failing(message)
+            case m.Seen():
+                self.watcher.hear(node, message)
+            case m.Debugging(at_prompt):
+                job.debugging(at_prompt, now)
             case m.Stuck():
                 job.ranks_stuck(message, now)
             case m.Exited():
                 job.rank_exited(message, now)
+                if message.traceback:
+                    self._output.file_traceback(message.rank, message.traceback)
                 self._check_barriers([message])
         self._advance()
 
@@ -171,9 +198,9 @@ class Coordinator:
         if not self._unready and not self._job.failures:
             self._progress.finish()
             try:
-                self._output.open_files(range(len(self._nodes.of_rank)), not self._request.attempt)
+                self._output.open_files(range(len(self._nodes.of_rank)))
             except Refusal as refusal:
-                self._end(Failure(refusal.status, refusal.message))
+                self.end(Failure(refusal.status, refusal.message))
             self._job.start(self._env)
 
     async def _spawn(self, question: m.Question, spawn: m.Spawn) -> None:
@@ -184,7 +211,7 @@ class Coordinator:
             self._begin(self._listen(node))
 
         def admit(ranks: range) -> None:
-            self._output.open_files(ranks, not self._request.attempt)
+            self._output.open_files(ranks)
             self._job.running.update(ranks)
 
         self._spawner = self._spawner or Spawner(self._nodes, self._job, self._reach)
@@ -207,7 +234,7 @@ class Coordinator:
             for news in filter(self._exchange.awaits, ended):
                 self._job.rank_missed_barrier(news.rank, self._loop.time())
 
-    def _end(self, failure: Failure, gone: Iterable[int] = ()) -> None:
+    def end(self, failure: Failure, gone: Iterable[int] = ()) -> None:
         self._job.ranks_gone(gone, self._loop.time())
         self._job.end(failure, self._loop.time())
         self._advance()
@@ -232,11 +259,14 @@ class Coordinator:
         self._send(self._nodes.of_rank[credit.rank], credit)
 
     def _show_tracebacks(self) -> None:
-        self._output.show(verdict.tracebacks(self._job.failures[self._tracebacks_shown :]))
+        if self._request.display.values is None:
+            self._output.show(verdict.tracebacks(self._job.failures[self._tracebacks_shown :]))
         self._tracebacks_shown = len(self._job.failures)
 
     def _give_verdict(self) -> None:
         display = self._request.display
+        if display.values is not None:
+            return
         self._show_tracebacks()
         lines = verdict.exit_codes(self._job) if display.exit_codes else []
         if not (display.quiet and self._job.started and self._job.status != BROKEN):
@@ -244,7 +274,7 @@ class Coordinator:
         for line in lines:
             self._output.say(line)
         if self._job.failures and not display.quiet:
-            self._output.show(verdict.table(self._job.failures[0].rows))
+            self._output.show(stacks.table(self._job.failures[0].rows).encode())
         if self.again:
             self._output.say(f"starting again: restart {self._request.attempt + 1} of {self._request.restarts}")
 

@@ -9,130 +9,164 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal
+from mpj.core.views import Report
 from mpj.daemon import shepherd_start
 from mpj.launcher.nodes import Link, Nodes
 from mpj.launcher.request import Request
 from mpj.net.frames import Decoder
 
 if TYPE_CHECKING:
+    from mpj.daemon.templates import Templates
     from mpj.launcher.coordinator import Coordinator
     from mpj.launcher.reach import Reach
 
-Outcome = tuple[int, bool]  # an attempt's exit status, and whether another is to follow
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP)
+Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves
 
 
-def run(request: Request) -> int:
-    def attempt(request: Request, began: float) -> Outcome:
-        if request.route.launcher == "here" and not request.attempt:  # later there are threads, so no forking
-            return _run_here(request, began)
+class Outcome(NamedTuple):
+    status: int
+    again: bool  # another attempt is to follow
+    report: Callable[[], Report]
+
+
+class Run:
+    """A job's attempts. One time limit covers them, and each reads a file of input from where the first began."""
+
+    def __init__(
+        self, request: Request, attendant: Attendant | None = None, templates: "Templates | None" = None
+    ) -> None:
+        self._request = request
+        self._attendant = attendant
+        self._templates = templates
+        self._began = time.monotonic()
+
+    def as_launcher(self) -> Outcome:
+        outcome = self._with_restarts(self._attempt)
+        if outcome.status == BROKEN and self._request.parcels:
+            from mpj.daemon.cache import Cache
+
+            with contextlib.suppress(OSError):
+                Cache().trim()  # a shepherd that was killed may have been unpacking
+        return outcome
+
+    def as_node(self, listen: str | None) -> Outcome:
+        """Take this node's part in a job that has no launcher."""
+        import asyncio
+
+        from mpj.launcher.rendezvous import Rendezvous
+
+        async def attempt() -> Outcome:
+            meeting = Rendezvous(self._request, listen)
+            if await meeting.find_own_lines():
+                return await self._on_hosts(meeting)
+            try:
+                verdict = await meeting.join()
+            finally:
+                await meeting.close(_PARTING_SECONDS)
+            if verdict.text and not verdict.again:
+                raise Refusal(verdict.text, verdict.status)
+            return Outcome(verdict.status, verdict.again, lambda: self._request.bare_report(verdict.status, None))
+
+        self._request = replace(self._request, hosts=[])
+        return self._with_restarts(lambda: asyncio.new_event_loop().run_until_complete(attempt()))
+
+    def _with_restarts(self, attempt: Callable[[], Outcome]) -> Outcome:
+        offset = None
+        with contextlib.suppress(OSError):
+            offset = os.lseek(0, 0, os.SEEK_CUR)
+        while True:
+            try:
+                outcome = attempt()
+            except Refusal as refusal:
+                self._write(self._request.bare_report(refusal.status, refusal.message))
+                raise
+            if not outcome.again:
+                if self._request.report:
+                    self._write(outcome.report())
+                return outcome
+            for signum in _ENDING:  # until the next coordinator is there
+                if signal.getsignal(signum) is not signal.SIG_IGN:
+                    signal.signal(signum, lambda signum, _: os._exit(128 + signum))
+            if offset is not None:
+                os.lseek(0, offset, os.SEEK_SET)
+            self._request = replace(self._request, attempt=self._request.attempt + 1)
+
+    def _write(self, report: Report) -> None:
+        if self._request.report:
+            with open(self._request.report, "wb") as file:
+                file.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+
+    def _attempt(self) -> Outcome:
+        if self._request.route.launcher == "here" and not self._request.attempt:  # later, threads forbid a fork
+            return self._here()
         import asyncio
 
         from mpj.launcher.reach import Reach
 
-        return asyncio.new_event_loop().run_until_complete(_run_on_hosts(request, Reach(request), began))
+        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Reach(self._request)))
 
-    status = _with_restarts(request, attempt)
-    if status == BROKEN and request.parcels:
-        from mpj.daemon.cache import Cache
+    def _here(self) -> Outcome:
+        nodes = Nodes(self._request, [0] * len(self._request.placement.hosts))
+        pid, sock = shepherd_start.fork(nodes.start(0), self._templates)
 
-        with contextlib.suppress(OSError):
-            Cache().trim()  # a shepherd that was killed may have been unpacking
-    return status
+        import asyncio
 
+        from mpj.net.stream import Stream
 
-def run_as_node(request: Request, listen: str | None) -> int:
-    """Take this node's part in a job that has no launcher."""
-    import asyncio
+        async def main() -> Outcome:
+            nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True))))
+            return await self._coordinate(nodes, None)
 
-    from mpj.launcher.rendezvous import Rendezvous
-
-    async def attempt(request: Request, began: float) -> Outcome:
-        meeting = Rendezvous(request, listen)
-        if await meeting.find_own_lines():
-            return await _run_on_hosts(request, meeting, began)
         try:
-            verdict = await meeting.join()
+            return asyncio.new_event_loop().run_until_complete(main())
         finally:
-            await meeting.close(_PARTING_SECONDS)
-        if verdict.text and not verdict.again:
-            raise Refusal(verdict.text, verdict.status)
-        return verdict.status, verdict.again
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+            shepherd_start.collect(pid)
 
-    request = replace(request, hosts=[])
-    return _with_restarts(request, lambda *job: asyncio.new_event_loop().run_until_complete(attempt(*job)))
+    async def _on_hosts(self, reach: "Reach") -> Outcome:
+        import asyncio
 
-
-def _with_restarts(request: Request, attempt: Callable[[Request, float], Outcome]) -> int:
-    """One time limit covers all attempts. Each reads a file of input from where the first began."""
-    began, offset = time.monotonic(), None
-    with contextlib.suppress(OSError):
-        offset = os.lseek(0, 0, os.SEEK_CUR)
-    while True:
-        status, again = attempt(request, began)
-        if not again:
-            return status
-        for signum in _ENDING:  # until the next coordinator is there
-            if signal.getsignal(signum) is not signal.SIG_IGN:
-                signal.signal(signum, lambda signum, _: os._exit(128 + signum))
-        if offset is not None:
-            os.lseek(0, offset, os.SEEK_SET)
-        request = replace(request, attempt=request.attempt + 1)
-
-
-def _run_here(request: Request, began: float) -> Outcome:
-    nodes = Nodes(request, [0] * len(request.placement.hosts))
-    pid, sock = shepherd_start.fork(nodes.start(0))
-
-    import asyncio
-
-    from mpj.net.stream import Stream
-
-    async def main() -> Outcome:
-        nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True))))
-        return await _coordinate(request, nodes, began, None)
-
-    try:
-        return asyncio.new_event_loop().run_until_complete(main())
-    finally:
-        with contextlib.suppress(OSError):
-            sock.shutdown(socket.SHUT_RDWR)
-        shepherd_start.collect(pid)
-
-
-async def _run_on_hosts(request: Request, reach: "Reach", began: float) -> Outcome:
-    import asyncio
-
-    patience = 0
-    try:
+        patience, limit = 0, self._request.spec.timeout
         try:
-            nodes, links = await asyncio.wait_for(reach.connect(), request.spec.timeout)
-        except TimeoutError:
-            raise Refusal(
-                f"time limit of {request.spec.timeout:g} s reached before every host was", TIME_LIMIT
-            ) from None
-        nodes.start_all(links)
-        patience = _PARTING_SECONDS
-        return await _coordinate(request, nodes, began, reach)
-    finally:
-        await reach.close(patience)
+            try:
+                nodes, links = await asyncio.wait_for(reach.connect(), limit)
+            except TimeoutError:
+                raise Refusal(f"time limit of {limit:g} s reached before every host was", TIME_LIMIT) from None
+            nodes.start_all(links)
+            patience = _PARTING_SECONDS
+            return await self._coordinate(nodes, reach)
+        finally:
+            await reach.close(patience)
 
+    async def _coordinate(self, nodes: Nodes, reach: "Reach | None") -> Outcome:
+        import asyncio
 
-async def _coordinate(request: Request, nodes: Nodes, began: float, reach: "Reach | None") -> Outcome:
-    from mpj.launcher.coordinator import Coordinator
+        from mpj.launcher import control
+        from mpj.launcher.coordinator import Coordinator
 
-    gc.freeze()
-    gc.enable()
-    coordinator = Coordinator(request, nodes, began, reach.add if reach else None)
-    _pass_signals(coordinator)
-    return await coordinator.run(), coordinator.again
+        gc.freeze()
+        gc.enable()
+        coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)
+        _pass_signals(coordinator)
+        beside = [asyncio.create_task(control.serve(coordinator, self._request.job_id))]
+        if self._attendant:
+            beside.append(asyncio.create_task(self._attendant(coordinator)))
+        try:
+            return Outcome(await coordinator.run(), coordinator.again, coordinator.watcher.report)
+        finally:
+            for task in beside:
+                task.cancel()
+            await asyncio.wait(beside)
 
 
 def _pass_signals(coordinator: "Coordinator") -> None:
@@ -148,6 +182,7 @@ def _pass_signals(coordinator: "Coordinator") -> None:
 
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTSTP, suspend)
+    loop.add_signal_handler(signal.SIGQUIT, coordinator.show_stacks)
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     for signum in (signal.SIGUSR1, signal.SIGUSR2):
         loop.add_signal_handler(signum, coordinator.forward, signum)

@@ -48,6 +48,8 @@ class Job:
         self.exits: dict[int, m.Exited] = {}
         self.failures: list[Failure] = []
         self._interrupted = False
+        self._debugging = False
+        self.suspended = False
         self.stopped: set[int] = set()
         self._failed: set[int] = set()
         self._orders: list[m.Message] = []
@@ -71,6 +73,17 @@ class Job:
             self.started = True
             self._orders.append(m.Go(0, env))
 
+    def suspend(self, stop: bool) -> None:
+        if self.phase is Phase.RUNNING:
+            self.suspended = stop
+            self._orders.append(m.Signal("SIGSTOP" if stop else "SIGCONT"))
+
+    def debugging(self, at_prompt: bool, now: float) -> None:
+        """Other ranks' failures wait for the user."""
+        self._debugging = at_prompt
+        if self.phase is Phase.SETTLING:
+            self.deadline = now + SETTLE
+
     def rank_failing(self, news: m.Failing, now: float) -> None:
         what = {
             "raised": f"raised {news.detail}",
@@ -87,6 +100,8 @@ class Job:
 
     def rank_exited(self, news: m.Exited, now: float) -> None:
         self.exits[news.rank] = news
+        if self._debugging and news.rank == self._spec.debug_rank:
+            self.debugging(False, now)
         if failure := _failure_of(news):
             self._rank_failed(failure, news.mpi != "finalized" and not self._spec.keep_going, now)
             if news.code < 0:
@@ -103,7 +118,7 @@ class Job:
         """After a failure this is no news, but it spares the wait for ranks that cannot end by themselves."""
         if self.phase is Phase.RUNNING:
             self.end(Failure(news.status, news.cause, rows=news.rows), now)
-        elif self.phase is Phase.SETTLING and news.hopeless and not self._several_nodes:
+        elif self.phase is Phase.SETTLING and news.hopeless and not (self._several_nodes or self._debugging):
             self._signal(Phase.TERMINATING, now)
 
     def ranks_gone(self, ranks: Iterable[int], now: float) -> None:
@@ -138,7 +153,10 @@ class Job:
     def tick(self, now: float) -> None:
         if self.deadline is None or now < self.deadline:
             return
-        if self.phase is Phase.RUNNING:
+        if self.phase is Phase.SETTLING and self._debugging and self.running:
+            self.deadline = None
+        elif self.phase is Phase.RUNNING:
+            self._orders.append(m.Look(m.LAST_LOOK, with_stacks=True))
             self.end(Failure(TIME_LIMIT, f"time limit of {self._spec.timeout:g} s reached", lasting=True), now)
         elif self.phase is Phase.KILLING:
             self.phase, self.deadline = Phase.ABANDONED, None
@@ -180,7 +198,7 @@ def _failure_of(news: m.Exited) -> Failure | None:
         what += ", not by mpjrun"
     if news.out_of_memory:
         what += f"; it used {news.peak_memory / 2**30:.1f} GiB and the kernel ran short, so memory is the likely cause"
-    return Failure(128 - news.code, what, news.rank)
+    return Failure(128 - news.code, what, news.rank, news.traceback)
 
 
 def signal_name(signum: int) -> str:

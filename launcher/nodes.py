@@ -65,6 +65,7 @@ class Nodes:
             name=self.names[node],
             may_grow=len(self.hosts) > len(self.of_name),
             attempt=request.attempt,
+            label=request.label,
         )
 
     def start_all(self, links: list[Link]) -> None:

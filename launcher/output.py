@@ -1,5 +1,6 @@
 """Where each rank's output goes, and the credit that lets the rank send more."""
 
+import asyncio
 import errno
 import os
 import re
@@ -9,13 +10,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from mpj.core.calls import PIECE
 from mpj.core.errors import BROKEN, Refusal, printable, reason
-from mpj.core.messages import STDERR, STDOUT, Credit
+from mpj.core.messages import STDERR, STDOUT, VALUE, Credit
 from mpj.launcher.job import Failure
 from mpj.launcher.lines import Source
 from mpj.launcher.nodes import Nodes
 from mpj.launcher.outlet import Outlet, Writer
-from mpj.launcher.request import Display, window_for
+from mpj.launcher.request import Request, window_for
 
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}
 
@@ -34,17 +36,20 @@ class _Channel:
 class Output:
     def __init__(
         self,
-        display: Display,
+        request: Request,
         nodes: Nodes,
         credit: Callable[[Credit], None],
         fail: Callable[[Failure], None],
     ) -> None:
-        self._display = display
+        self._display = request.display
+        self._attempt = request.attempt
         self._nodes = nodes
         self._credit = credit
         self._fail = fail
         self._window = window_for(len(nodes.of_rank))
-        self._writers = [Writer(), Writer(), Writer()]  # for files, then by descriptor
+        self._writers = [Writer() for _ in range(4)]  # for files, then by stream
+        self._values_under_way = 0
+        self._value_written = asyncio.Event()
         self._files: dict[str, Outlet] = {}
         self._channels: dict[tuple[int, int], _Channel] = {}
         self._channel_of: dict[Source, _Channel] = {}
@@ -53,8 +58,8 @@ class Output:
         if os.path.sameopenfile(STDOUT, STDERR):
             self._screen[STDERR] = self._screen[STDOUT]
 
-    def open_files(self, ranks: range, afresh: bool) -> None:
-        """`afresh` empties earlier files, so this waits until the ranks are sure to start."""
+    def open_files(self, ranks: range) -> None:
+        """The first attempt empties earlier files, so this waits until the ranks are sure to start."""
         wanted = (path for rank in ranks for stream in (STDOUT, STDERR) for path in self._paths(rank, stream))
         paths = dict.fromkeys(path for path in wanted if path not in self._files)
         if paths:
@@ -67,10 +72,13 @@ class Output:
             except OSError as error:
                 raise Refusal(f"cannot write {path}: {reason(error)}") from None
             self._files[path] = self._outlet(fd, path, self._writers[0])
-        for path in filter(os.path.isfile, paths if afresh else ()):
+        for path in filter(os.path.isfile, () if self._attempt else paths):
             os.ftruncate(self._files[path].fd, 0)
 
     def add(self, rank: int, stream: int, data: bytes) -> None:
+        if stream == VALUE:
+            self._pass_value(rank, data)
+            return
         channel = self._channels.get((rank, stream)) or (data and self._open_channel(rank, stream))
         if channel:
             channel.received += len(data)
@@ -96,6 +104,9 @@ class Output:
             self.add(channel.rank, channel.stream, b"")
         for outlet in [*self._screen.values(), *self._files.values()]:
             await outlet.idle.wait()
+        while self._values_under_way:
+            self._value_written.clear()
+            await self._value_written.wait()
 
     def close(self) -> None:
         for writer in self._writers:
@@ -103,6 +114,16 @@ class Output:
         for outlet in self._files.values():
             if outlet.idle.is_set():
                 os.close(outlet.fd)
+
+    def _pass_value(self, rank: int, data: bytes) -> None:
+        def written(_: object) -> None:
+            self._values_under_way -= 1
+            self._credit(Credit(rank, VALUE, len(data)))
+            self._value_written.set()
+
+        if self._display.values is not None:
+            self._values_under_way += 1
+            self._writers[VALUE].write(self._display.values, PIECE.pack(self._attempt, rank, len(data)) + data, written)
 
     def _outlet(self, fd: int, name: str, writer: Writer) -> Outlet:
         def on_error(error: OSError) -> None:

@@ -5,11 +5,13 @@ from typing import BinaryIO
 
 from msgspec import Struct, field
 
+from mpj.core.errors import printable
 from mpj.core.limits import MAX_FRAME, MAX_RANKS
 from mpj.core.messages import Chunk, Want
 from mpj.core.placement import Host, Placement
 from mpj.core.ranges import fold, named
 from mpj.core.spec import JobSpec
+from mpj.core.views import Report
 
 DAEMON_PORT = 10055
 
@@ -23,6 +25,7 @@ class Display(Struct, frozen=True, kw_only=True):
     exit_codes: bool = False
     verbose: bool = False
     quiet: bool = False
+    values: int | None = None  # the descriptor for ranks' return values. Their reader gives the verdict itself.
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -40,6 +43,8 @@ class Request(Struct, frozen=True, kw_only=True):
     placement: Placement
     hosts: list[Host] = []  # all that the user named, for spawned ranks
     job_id: str = field(default_factory=lambda: os.urandom(6).hex())
+    number: int | None = None  # in a queue
+    report: str | None = None
     restarts: int = 0
     attempt: int = 0
     display: Display = Display()
@@ -47,6 +52,21 @@ class Request(Struct, frozen=True, kw_only=True):
     route: Route = Route()
     conf: str | None = None
     conf_lines: list[int] = []  # where each rank was written
+
+    @property
+    def label(self) -> str:
+        return str(self.number or self.job_id)
+
+    @property
+    def command(self) -> str:
+        if self.spec.call:
+            return self.spec.call.name
+        words = [word for section in self.spec.sections for word in (":", *section.argv)][1:]
+        return printable(" ".join(word if word and " " not in word else f"'{word}'" for word in words)[:1000])
+
+    def bare_report(self, status: int, cause: str | None) -> Report:
+        """For a job of whose ranks nothing is known."""
+        return Report(job_id=self.label, command=self.command, status=status, cause=cause, attempt=self.attempt)
 
     def origin(self, host: str) -> str:
         """A host with the lines, or else the ranks, that name it."""

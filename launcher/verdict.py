@@ -1,8 +1,5 @@
 """Putting a job's failures into words."""
 
-from collections.abc import Sequence
-
-from mpj.core.errors import printable
 from mpj.core.ranges import counted, named
 from mpj.launcher.job import Failure, Job, signal_name
 from mpj.launcher.nodes import Nodes
@@ -44,11 +41,6 @@ def lines(job: Job, nodes: Nodes) -> list[str]:
         text += "; stopped " + counted(len(job.stopped), "rank" if cause.rank is None else "other rank")
     others = [f"later, {named('rank', ranks)} {what}" if ranks else what for what, ranks in groups.items()]
     return [*others[:_MAX_SHOWN], text]
-
-
-def table(rows: Sequence[tuple[str, str]]) -> bytes:
-    width = min(max((len(ranks) for ranks, _ in rows), default=0), 24)
-    return "".join(f"  {printable(ranks):{width}}  {printable(text)}\n" for ranks, text in rows).encode()
 
 
 def exit_codes(job: Job) -> list[str]:

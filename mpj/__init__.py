@@ -1,14 +1,22 @@
-"""mpjrun's Python API. The names in `__all__` are public; every submodule is private."""
+"""mpjrun's Python API. The names in `__all__` are public; every submodule is private.
+
+PYTEST_DONT_REWRITE, since it is imported before pytest starts in a rank.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mpj._context import context
+    from mpj._context import comment, context
+    from mpj._run import JobError, run
 
-__all__ = ["context"]
-_HOMES = {"context": "mpj._context"}
+__all__ = ["JobError", "comment", "context", "run"]
+_HOMES = {"comment": "mpj._context", "context": "mpj._context", "JobError": "mpj._run", "run": "mpj._run"}
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'mpj' has no attribute {name!r}")
     return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,7 @@
-"""Where a rank stands in its job."""
+"""Where a rank stands in its job, and what it says of itself."""
 
 import os
+import sys
 from typing import NamedTuple
 
 
@@ -30,3 +31,9 @@ def context() -> Context:
         conf=get("MPJ_CONF"),
         device=get("MPJ_DEVICE"),
     )
+
+
+def comment(text: object) -> None:
+    """Set this rank's status line, which `mpjctl top` shows. Outside a rank it does nothing."""
+    if rank := sys.modules.get("_mpj_rank.failure"):
+        rank.note("comment", str(text)[:200])

@@ -49,8 +49,27 @@ def test_a_file_of_sections_is_read_as_users_save_it(here):
     assert here.run("-l", "-configfile", "job").lines == ["[0] a b", "[1] x#y é #", "[2] x#y é #"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("mpjrun -n 2 --ti", "--timeout"),
+        ("mpjrun --mode t", "thread"),
+        ("mpjctl sta", "stacks"),
+        ("mpjdaemon se", "serve"),
+    ],
+)
+def test_completion(here, typed, offered):
+    name, *words = typed.split()
+    script = f'eval "$(_{name.upper()}_COMPLETE=bash_source {name})"; COMP_WORDS=({typed}); COMP_CWORD={len(words)}'
+    result = here.command("bash", "-c", f'{script}; _{name}_completion {name}; echo "${{COMPREPLY[@]}}"')
+    assert offered in result.out.split()
+
+
 def test_help_and_version(here):
-    assert "--bind-to none|hwthread|core|socket|numa" in here.run("-h").out
+    screen = here.run("-h").out.splitlines()
+    assert (len(screen) <= 24, max(map(len, screen)) <= 80) == (True, True)
+    assert "--bind-to none|hwthread|core|socket|numa" in here.run("--help", "ranks").out
+    assert "--bind-to" in here.run("--help", "all").out
     assert here.run("--version").lines[0].startswith("mpjrun 0.")
 
 

@@ -158,7 +158,7 @@ def test_keep_going_lets_the_others_finish(anywhere):
 def test_a_time_limit_ends_the_job(anywhere, flags, env):
     result = anywhere.run(*flags, "-n", 2, "sleep", 600, env=env)
     assert result.status == 124
-    assert result.verdict.startswith("mpjrun: time limit of 1.5 s reached")
+    assert result.err.startswith("mpjrun: time limit of 1.5 s reached")
 
 
 def test_quiet_leaves_only_the_status(here):

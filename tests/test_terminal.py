@@ -1,36 +1,14 @@
 """Job control, under an interactive shell on a pty."""
 
-import os
-import shlex
-
 import psutil
 import pytest
 from sandbox import wait_until
-
-
-class Terminal:
-    def __init__(self, sandbox):
-        ours, theirs = os.openpty()
-        self.screen = open(ours, "r+b", buffering=0)  # noqa: SIM115
-        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "start_new_session": False}
-        shell = ["setsid", "--ctty", "bash", "--norc", "--noediting", "-i"]
-        self.shell = sandbox.spawn(*shell, env={"PS1": "ready> ", "HISTFILE": ""}, **streams)
-        os.close(theirs)
-        self.mpjrun = shlex.join(["mpjrun", *map(str, sandbox.flags)])
-        self.expect("ready> ")
-
-    def type(self, text):
-        self.shell.seen = b""
-        self.screen.write(text.encode())
-
-    def expect(self, pattern, count=1):
-        return self.shell.read_until(pattern, count, self.screen)
+from terminal import Terminal
 
 
 @pytest.fixture
 def terminal(anywhere):
-    terminal = Terminal(anywhere)
-    with terminal.screen:
+    with Terminal(anywhere) as terminal:
         yield terminal
 
 

@@ -4,13 +4,12 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from mpj.cli import values
+from mpj.cli import commands, values
 from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import Refusal, printable
@@ -38,31 +37,22 @@ def main(words: list[str]) -> int:
         from mpj.cli import mpjrun
 
         return mpjrun.main(words[1:], as_node=True)
-    # MPJ Express writes `-boot`, and any long flag takes one dash or two.
+    # MPJ Express writes `-boot`.
     words = [word[1:] if index == 0 and word[1:] in _ON_HOSTS else word for index, word in enumerate(words)]
-    words = ["-" + word if re.match(r"-[a-z]{2}", word) else word for word in words]
-    try:
-        return int(mpjdaemon.main(words or ["--help"], "mpjdaemon", standalone_mode=False) or 0)
-    except click.ClickException as error:
-        raise Refusal(" ".join(error.format_message().split())) from None
-
-
-def _parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str | None], object]:
-    def callback(_: click.Context, __: click.Parameter, text: str | None) -> object:
-        try:
-            return None if text is None else parse(text)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
+    return commands.run(mpjdaemon, "mpjdaemon", words)
 
 
 _port = click.option(
-    "--dport", "--port", "port", default=str(DAEMON_PORT), callback=_parsed(values.port), help="The daemons' port."
+    "--dport",
+    "--port",
+    "port",
+    default=str(DAEMON_PORT),
+    callback=commands.parsed(values.port),
+    help="The daemons' port.",
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(context_settings=commands.SETTINGS)
 @click.version_option(VERSION, message="mpjdaemon %(version)s")
 def mpjdaemon() -> None:
     """Run and manage the daemons that start mpjrun's ranks."""
@@ -82,7 +72,7 @@ def init(force: bool) -> None:
     "--listen",
     metavar="HOST[:PORT]",
     default="127.0.0.1",
-    callback=_parsed(values.address),
+    callback=commands.parsed(values.address),
     help="Default: loopback. `::` is every address.",
 )
 @_port
@@ -119,7 +109,7 @@ def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, **settings: An
         click.echo(f"made the cluster key {printable(str(key.path()))}", err=True)
     outcomes = asyncio.new_event_loop().run_until_complete(Admin(port, **settings).on_all(verb, hosts))
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode([_as_record(outcome) for outcome in outcomes]).decode()))
+        commands.print_json([_as_record(outcome) for outcome in outcomes])
     else:
         width = max(len(host.name) for host in hosts)
         for outcome in outcomes:
@@ -167,7 +157,9 @@ for _verb, _summary in _ON_HOSTS.items():
     if _verb == "boot":
         _options += [
             click.Option(["--launcher-exec", "ssh_program"], metavar="PROGRAM", help="What to run in place of ssh."),
-            click.Option(["--listen"], metavar="HOST", callback=_parsed(host_files.host_name), help="Default: all."),
+            click.Option(
+                ["--listen"], metavar="HOST", callback=commands.parsed(host_files.host_name), help="Default: all."
+            ),
             click.Option(["--force"], is_flag=True, help="Replace a different key that a host has."),
         ]
     _help = f"{_summary}\n\nFILE is a host file or an mpjdev.conf. Default: ./machines, else localhost."

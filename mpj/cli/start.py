@@ -12,6 +12,10 @@ def mpjrun() -> NoReturn:
     gc.disable()  # imports make much that lasts and no garbage; it is turned on again once the job starts
 
     def command() -> int:
+        if "_MPJRUN_COMPLETE" in os.environ:
+            from mpj.cli.help import complete
+
+            return complete()
         from mpj.cli.mpjrun import main
 
         return main(sys.argv[1:])
@@ -26,6 +30,15 @@ def mpjdaemon(*first: str) -> NoReturn:
         return main([*first, *sys.argv[1:]])
 
     _run("mpjdaemon", command)
+
+
+def mpjctl() -> NoReturn:
+    def command() -> int:
+        from mpj.cli.mpjctl import main
+
+        return main(sys.argv[1:])
+
+    _run("mpjctl", command)
 
 
 def mpjboot() -> NoReturn:

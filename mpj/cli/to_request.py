@@ -24,8 +24,11 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         raise Refusal("the current folder has been removed; change to one that exists") from None
     files: dict[str, BinaryIO] = {}
     size = len(layout.placement)
-    if (flags.stdin or 0) >= size:
-        raise Refusal(f"--stdin names rank {flags.stdin}, but the job has {counted(size, 'rank')}")
+    if flags.debug_rank is not None and flags.stdin not in (None, flags.debug_rank):
+        raise Refusal("--debug-rank takes the input, so --stdin cannot give it to another rank")
+    flag, reader = ("--stdin", flags.stdin or 0) if flags.debug_rank is None else ("--debug-rank", flags.debug_rank)
+    if reader >= size:
+        raise Refusal(f"{flag} names rank {reader}, but the job has {counted(size, 'rank')}")
     if flags.no_preload and flags.preload:
         raise Refusal("--preload and --no-preload contradict each other")
     os.umask(umask := os.umask(0o077))
@@ -46,16 +49,19 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         cpus_per_rank=layout.cpus_per_rank,
         spread_sockets=bool(flags.mapping and flags.mapping.by == "socket"),
         mpj_args=flags.mpj_args,
-        stdin_rank=None if flags.stdin == -1 else flags.stdin or 0,
+        stdin_rank=None if reader == -1 else reader,
         timeout=_timeout(flags),
         keep_going=flags.keep_going,
         **_mode(flags),
-        **_given(flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank"),
+        **_given(
+            flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"
+        ),
     )
     return Request(
         spec=spec,
         placement=layout.placement,
         hosts=layout.hosts,
+        report=flags.report and _writable(flags.report),
         restarts=flags.restarts or 0,
         display=_display(flags, size),
         parcels=files,
@@ -82,6 +88,17 @@ def _route(flags: SimpleNamespace, hosts: list[Host]) -> Route:
         launcher = "here"
     users = {host.name.lower(): host.user for host in hosts if host.user}
     return Route(launcher=launcher, users=users, **_given(flags, "ssh", "port", "lease"))
+
+
+def _writable(path: str) -> str:
+    """Found out now, and not after hours of work."""
+    folder = os.path.dirname(path) or "."
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        why = (
+            "it is a folder" if os.path.isdir(path) else "no permission" if os.path.isdir(folder) else "no such folder"
+        )
+        raise Refusal(f"cannot write {path}: {why}")
+    return path
 
 
 def _shipped(folder: str, files: dict[str, BinaryIO]) -> Parcel:

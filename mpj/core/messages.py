@@ -7,8 +7,10 @@ import msgspec
 
 from mpj.core.placement import Placement
 from mpj.core.spec import JobSpec
+from mpj.core.views import RankView
 
-STDOUT, STDERR = 1, 2
+STDOUT, STDERR, VALUE = 1, 2, 3
+LAST_LOOK = 0  # the ticket of a look that must be over before the node obeys its next order
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -25,7 +27,7 @@ class Survey(_Message, frozen=True):
 
 
 class Ask(_Message, frozen=True):
-    """To a daemon, from `mpjdaemon`. The answer is a Report."""
+    """To a daemon, from `mpjdaemon`. The answer is a DaemonReport."""
 
     verb: Literal["status", "halt", "clean"]
 
@@ -45,6 +47,7 @@ class Start(_Message, frozen=True):
     name: str = ""  # this node's
     may_grow: bool = False  # the job has hosts that spawned ranks may yet use
     attempt: int = 0
+    label: str = ""  # the id that the user knows, if a queue gave one
 
     # msgpack cannot carry the surrogates that stand for non-UTF-8 bytes in arguments and variables.
     @staticmethod
@@ -98,6 +101,13 @@ class Signal(_Message, frozen=True):
     name: str
 
 
+class Look(_Message, frozen=True):
+    """How are the running ranks? The answer is one or more Seen."""
+
+    ticket: int
+    with_stacks: bool
+
+
 class Finish(_Message, frozen=True):
     """No rank runs anywhere: clean up once the last stray has gone, then say Done."""
 
@@ -143,7 +153,7 @@ class JobSummary(msgspec.Struct, frozen=True):
     seconds: float
 
 
-class Report(_Message, frozen=True):
+class DaemonReport(_Message, frozen=True):
     version: str
     pid: int
     hostname: str
@@ -261,6 +271,23 @@ class Exited(_Message, frozen=True):
     mpi: Literal["unused", "initialized", "finalized"]
     peak_memory: int
     out_of_memory: bool
+    wall_seconds: float = 0
+    cpu_seconds: float = 0
+    core_dumped: bool = False
+    comment: str = ""
+    traceback: bytes = b""  # of a crash
+
+
+class Seen(_Message, frozen=True):
+    ticket: int
+    ranks: list[RankView]
+    last: bool
+
+
+class Debugging(_Message, frozen=True):
+    """The user is at a debugger's prompt, or has left it."""
+
+    now: bool
 
 
 class Done(_Message, frozen=True):
@@ -304,13 +331,16 @@ Message = (
     | Ask
     | Verdict
     | Claim
-    | Report
+    | DaemonReport
     | Notice
     | Beat
     | Start
     | Chunk
     | Go
     | Signal
+    | Look
+    | Seen
+    | Debugging
     | Finish
     | Credit
     | Input

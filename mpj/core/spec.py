@@ -56,6 +56,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     mpi: Literal["mpich", "openmpi"] | None = None  # None is to find out
     torch_env: bool = False
     gpus_per_rank: int | None = None
+    debug_rank: int | None = None
+    call: Parcel | None = None  # for mpj.run, the function and its arguments
 
     @property
     def size(self) -> int:

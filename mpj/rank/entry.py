@@ -1,7 +1,8 @@
 """Running a Python program in this interpreter as `python` itself would.
 
-The kinds of program are `script`, `module`, `code` (-c), `function` (pkg.mod:func) and `console` (a
-wheel's entry point: a function that does not look in the working folder).
+The kinds of program are `script`, `module`, `code` (-c), `function` (pkg.mod:func), `console` (a
+wheel's entry point: a function that does not look in the working folder) and `call` (from `mpj.run`; its target
+lists the modules to preload).
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ def first_folder(kind: str, target: str) -> str | None:
     """What Python puts at the front of sys.path for this program."""
     if kind == "script" and _is_application(target):
         return os.path.abspath(target)
-    if kind == "console" or sys.flags.isolated or getattr(sys.flags, "safe_path", False):
+    if kind in ("console", "call") or sys.flags.isolated or getattr(sys.flags, "safe_path", False):
         return None
     if kind == "script":
         return os.path.dirname(os.path.realpath(target))
@@ -50,6 +51,10 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
             _run_module(target, set_argv=True)
         elif kind == "code":
             exec(compile(target, "<string>", "exec", dont_inherit=True), namespace)
+        elif kind == "call":
+            from . import calling
+
+            calling.run()
         elif kind != "script":
             raise SystemExit(_call(target))
         elif _is_application(target):

@@ -12,7 +12,7 @@ import io
 import os
 import sys
 
-from . import hooks, wire
+from . import hooks, stacks, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +34,12 @@ def watch() -> None:
     _pid, _notes = os.getpid(), os.environ.get(wire.NOTES, "")
     if 1 in wire.still_ours(_notes) and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+    if max(wire.still_ours(_notes), default=0) > 2:
+        stacks.install()
+    if wire.DEBUG in os.environ:
+        from . import debugging
+
+        debugging.install()
     from . import joining
 
     hooks.after_import(_MPI, joining.after_mpi_import, joining.before_mpi_import)
@@ -94,7 +100,11 @@ def place(frame: FrameType | None) -> str:
 
 def raised(error: BaseException, hook: Callable[..., object]) -> None:
     """Report an uncaught exception. The launcher prints the traceback, once for all ranks that share it."""
-    _drop_our_frames(error)
+    if wire.DEBUG in os.environ:
+        from . import debugging
+
+        debugging.post_mortem(error)
+    drop_our_frames(error)
     details = type(error), error, error.__traceback__
     if (advice := _install_advice(error)) and report("unstartable", 1, advice, b""):
         return
@@ -153,7 +163,7 @@ def _format(error: BaseException) -> bytes:
     return text
 
 
-def _drop_our_frames(error: BaseException) -> None:
+def drop_our_frames(error: BaseException) -> None:
     kept: list[TracebackType] = []
     link = error.__traceback__
     while link:

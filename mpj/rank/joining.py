@@ -6,7 +6,7 @@ import ctypes
 import os
 import sys
 
-from . import failure, linux, wire
+from . import failure, linux, stacks, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def after_mpi_import(mpi: Any) -> None:
     if mpi.Is_initialized():
         _check_world(mpi)
         _keep_children_apart()
+    stacks.watch_crashes()
     finalize = mpi.Finalize
 
     # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.

@@ -103,6 +103,7 @@ class _Keeper:
         try:
             pid = os.fork()
         except OSError as error:
+            pid = 0
             self._say("unborn", rank, error.strerror)
         else:
             if pid == 0:
@@ -114,7 +115,7 @@ class _Keeper:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for fd in fds:
             os.close(fd)
-        self._say("started", rank)
+        self._say("started", rank, pid)
         return None
 
     def _abdicate(self) -> None:
@@ -153,7 +154,8 @@ class _Keeper:
             if pid == 0:
                 return True
             if pid in self._ranks:
-                self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), usage.ru_maxrss * 1024)
+                used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
+                self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
 
 
 def _make_group(pid: int) -> None:

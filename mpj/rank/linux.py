@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import _socket
 import ctypes
 import errno
 import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 SHARED_MEMORY = "/dev/shm"
 
@@ -51,16 +56,30 @@ def exit_code(status: int) -> int:
 class Process:
     """A process as it was when seen. Its start time tells it from a later one with the same pid."""
 
-    def __init__(self, pid: int) -> None:
-        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split() or ["X"] + ["0"] * 31
+    def __init__(self, pid: int, task: int | None = None) -> None:
+        """With a `task`, it describes that one thread."""
+        head, _, tail = _read(f"/proc/{pid}/task/{task}/stat" if task else f"/proc/{pid}/stat").rpartition(")")
+        fields = tail.split() or ["X"] + ["0"] * 21
         self.pid = pid
+        self.name = head.partition("(")[2]
         self.state = fields[0]
         self.parent = int(fields[1])
+        self.cpu_seconds = sum(map(int, fields[11 : 13 if task else 15])) / os.sysconf("SC_CLK_TCK")
         self.started = int(fields[19])
-        self._caught = int(fields[31])
+        self.memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
 
-    def catches(self, signum: int) -> bool:
-        return bool(self._caught >> signum - 1 & 1)
+    def handles(self, signum: int) -> bool:
+        return self._in_set("SigCgt", signum)
+
+    def blocks(self, signum: int) -> bool:
+        return self._in_set("SigBlk", signum)
+
+    def _in_set(self, name: str, signum: int) -> bool:
+        digits = _read(f"/proc/{self.pid}/status").partition(f"\n{name}:")[2].partition("\n")[0]
+        return bool(int(digits or "0", 16) >> signum - 1 & 1)
+
+    def has_open(self, path: str) -> bool:
+        return os.path.exists(path) and os.path.realpath(path) in self._open_files()
 
     def command(self) -> str:
         return _read(f"/proc/{self.pid}/cmdline")
@@ -84,7 +103,11 @@ class Process:
 
     def files(self) -> set[str]:
         """The paths that it has open or mapped."""
-        paths = {line[line.find("/") :] for line in _read(f"/proc/{self.pid}/maps").splitlines()}
+        mapped = {line[line.find("/") :] for line in _read(f"/proc/{self.pid}/maps").splitlines()}
+        return mapped | self._open_files()
+
+    def _open_files(self) -> set[str]:
+        paths = set()
         for fd in _list(f"/proc/{self.pid}/fd"):
             try:
                 paths.add(os.readlink(f"/proc/{self.pid}/fd/{fd}"))
@@ -93,16 +116,43 @@ class Process:
         return paths
 
 
-def descendants() -> list[Process]:
-    """Every process below this one, parents first."""
-    children: dict[int, list[Process]] = {}
+def children() -> dict[int, list[Process]]:
+    """Every process, by its parent."""
+    found: dict[int, list[Process]] = {}
     for name in filter(str.isdigit, _list("/proc")):
         process = Process(int(name))
-        children.setdefault(process.parent, []).append(process)
-    found = children.pop(os.getpid(), [])
-    for process in found:
-        found.extend(children.pop(process.pid, []))
+        found.setdefault(process.parent, []).append(process)
     return found
+
+
+def tree(pid: int, by_parent: dict[int, list[Process]]) -> list[Process]:
+    """A process and all below it, parents first. They are taken out of `by_parent`."""
+    found = [Process(pid)]
+    for process in found:
+        found.extend(by_parent.pop(process.pid, []))
+    return found
+
+
+def descendants() -> list[Process]:
+    return tree(os.getpid(), children())[1:]
+
+
+def abstract_sockets() -> list[str]:
+    return [line.partition(" @")[2] for line in _read("/proc/net/unix").splitlines() if " @" in line]
+
+
+def peer(sock: Any) -> list[int]:
+    """The process, user and group at the other end of a Unix socket."""
+    return memoryview(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I").tolist()
+
+
+def umask() -> int:
+    """Without changing it for a moment, which other threads would see."""
+    return int(_read("/proc/self/status").partition("\nUmask:")[2].partition("\n")[0], 8)
+
+
+def peak_memory(pid: int) -> int:
+    return int(_read(f"/proc/{pid}/status").partition("\nVmHWM:")[2].partition("kB")[0] or 0) * 1024
 
 
 def oom_kills() -> int:

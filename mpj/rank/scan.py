@@ -31,6 +31,8 @@ class _Stop(Exception):
 
 def leading_imports(kind: str, target: str) -> list[Import]:
     """Each fork-safe module, or MPI, in the program's order."""
+    if kind == "call":
+        return [(name, ()) for name in target.split(",")]
     scan = _Scan()
     try:
         if kind == "code":

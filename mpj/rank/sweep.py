@@ -26,7 +26,7 @@ _MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a
 def terminate() -> None:
     processes = linux.descendants()
     # A stopped process may wake with the signal in any thread, and Python's main thread would sleep on.
-    _take_segments(processes, stop=[process for process in processes if not process.catches(signal.SIGTERM)])
+    _take_segments(processes, stop=[process for process in processes if not process.handles(signal.SIGTERM)])
     for process in processes:
         process.send(signal.SIGTERM)
     for process in reversed(processes):

@@ -9,18 +9,21 @@ is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are th
                       signal number
                       finish
     from the keeper   ready how imports
-                      started rank
+                      started rank pid
                       unborn rank reason
-                      exited rank code peak_memory
+                      exited rank code peak_memory cpu_seconds core_dumped
     from a guardian   ended code
     to a template     imports imports
                       fork                                    (with the keeper's socket and output pipe)
     from a rank       failing how status detail traceback finalized
                       finalized
+                      comment text
+                      debugging yes
+                      stream number                           (with a pipe's far end)
                       pmix libraries                          (answered with variables, unless the job is ended)
     from threads      thread rank, and then: a rank's note
-                                             stream number    (with the pipe's far end)
-                                             returned status
+                                             began ident task
+                                             returned status cpu_seconds
                                              stuck cause rows gone hopeless
 """
 
@@ -39,6 +42,9 @@ NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pi
 PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that joining by PMIx took
 # With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.
 TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
+DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
+CALL_FILE = "call"  # in the scratch folder, for mpj.run
+VALUE = 3  # the stream on which such a rank returns its value
 _MAX_FDS = 8
 
 

@@ -9,8 +9,9 @@ import os
 import resource
 import sys
 import threading
+import time
 
-from .. import entry, failure, hooks, linux, scan
+from .. import entry, failure, hooks, linux, scan, stacks
 from . import folder, libraries, modules, ranks, signals, streams, waiting
 from .ranks import Rank, running
 
@@ -48,6 +49,7 @@ def _prepare(program_folders: list[str]) -> None:
     # Each thread that wants the GIL wakes once in an interval, which for a thousand is all that gets done.
     sys.setswitchinterval(max(sys.getswitchinterval(), len(ranks.local) / 20_000))
     failure.watch()
+    stacks.serve_many_threads()
     failure.speak_as(lambda: ranks.current().number)
     _register(streams.flush_all)
     for part in (streams, signals, folder, libraries):
@@ -77,6 +79,7 @@ def _live(rank: Rank) -> None:
     namespace.update(__builtins__=builtins, __annotations__={})
     try:
         rank.thread_id = threading.get_ident()
+        failure.note("began", rank.thread_id, threading.get_native_id())
         if rank.cpus:
             linux.bind(rank.cpus)
         entry.execute(kind, target, args, namespace)
@@ -92,7 +95,7 @@ def _live(rank: Rank) -> None:
     streams.flush(rank)
     if os.getpid() != pid:  # the program forked, and its child has come to the end
         os._exit(status)
-    failure.note("returned", status)
+    failure.note("returned", status, time.thread_time())
     folder.rank_returned(rank)
     waiting.count_thread(rank, -1)
     signals.rank_returned()

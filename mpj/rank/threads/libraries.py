@@ -6,11 +6,13 @@ import os
 import sys
 
 from .. import hooks
-from . import ranks
+from . import modules, ranks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
+
+_EACH_RANKS_OWN = ("PYTEST_CURRENT_TEST", "PYTEST_VERSION")  # pytest fails if another thread has removed them
 
 
 def install() -> None:
@@ -18,11 +20,35 @@ def install() -> None:
     hooks.after_import("random", _split_random)
     hooks.after_import("numpy.random", _split_numpy_random)
     hooks.after_import("logging", _split_logging)
+    for name in ("_pytest.config", "_pytest.pathlib"):  # they fetch test files and conftest.py from sys.modules
+        hooks.after_import(name, lambda module: setattr(module, "sys", _SysForPytest()))
+
+
+class _SysForPytest:
+    modules = modules.OwnModules()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(sys, name, value)
 
 
 class _Environ(os._Environ):  # type: ignore[type-arg]
     def __getitem__(self, name: str) -> Any:
         return ranks.current().env.get(name) or super().__getitem__(name)
+
+    def __setitem__(self, name: str, value: str) -> None:
+        if name in _EACH_RANKS_OWN:
+            ranks.current().env[name] = value
+        else:
+            super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        if name in _EACH_RANKS_OWN:
+            ranks.current().env.pop(name, None)
+        else:
+            super().__delitem__(name)
 
 
 def _split_random(random: Any) -> None:
@@ -46,7 +72,7 @@ def _split_numpy_random(random: Any) -> None:
                 distribution._random_state = mtrand._rand
 
 
-def _redirect_methods(modules: list[Any], shared: object, kind: Callable[[], object]) -> None:
+def _redirect_methods(owners: list[Any], shared: object, kind: Callable[[], object]) -> None:
     """These modules offer the methods of one generator as functions."""
 
     def redirected(name: str, method: Any) -> Callable[..., Any]:
@@ -54,13 +80,13 @@ def _redirect_methods(modules: list[Any], shared: object, kind: Callable[[], obj
             return getattr(ranks.current().keep(kind, kind), name)(*args, **kwargs)
 
         function.__name__ = function.__qualname__ = name
-        function.__module__, function.__doc__ = modules[0].__name__, method.__doc__
+        function.__module__, function.__doc__ = owners[0].__name__, method.__doc__
         return function
 
-    for name, method in list(vars(modules[0]).items()):
+    for name, method in list(vars(owners[0]).items()):
         if getattr(method, "__self__", None) is shared:
             function = redirected(name, method)
-            for module in modules:
+            for module in owners:
                 setattr(module, name, function)
 
 

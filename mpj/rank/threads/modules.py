@@ -12,6 +12,7 @@ import importlib
 import os
 import sys
 import threading
+from collections.abc import MutableMapping
 from importlib.machinery import ExtensionFileLoader, PathFinder
 from importlib.util import module_from_spec, resolve_name
 from types import ModuleType
@@ -23,7 +24,7 @@ from .ranks import running
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Any, Callable, Sequence
+    from typing import Any, Callable, Iterator, Sequence
 
 _ALWAYS_SHARED = {"mpi4py", "mpj", *scan.FORK_SAFE}
 _import, _import_module, _reload = builtins.__import__, importlib.import_module, importlib.reload
@@ -50,6 +51,26 @@ def _copy_behind(stand_in: _StandIn) -> ModuleType | None:
     return ranks.current().modules.get(ModuleType.__getattribute__(stand_in, "__name__"))
 
 
+class OwnModules(MutableMapping):  # type: ignore[type-arg]
+    """`sys.modules` as the running rank should see it, for a library that will not do with stand-ins."""
+
+    def __getitem__(self, name: str) -> ModuleType:
+        return ranks.current().modules[name] if type(sys.modules[name]) is _StandIn else sys.modules[name]
+
+    def __setitem__(self, name: str, module: ModuleType) -> None:
+        sys.modules.setdefault(name, _StandIn(name))
+        ranks.current().modules[name] = module
+
+    def __delitem__(self, name: str) -> None:
+        del ranks.current().modules[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(sys.modules))
+
+    def __len__(self) -> int:
+        return len(sys.modules)
+
+
 def install(program_folders: list[str]) -> None:
     _program_folders.update(program_folders)
     for rank in {rank.section: rank for rank in ranks.local.values()}.values():
@@ -57,7 +78,7 @@ def install(program_folders: list[str]) -> None:
         if (folder := entry.first_folder(kind, target)) is not None:
             sys.path.insert(0, folder)
             _folder_of_section[rank.section] = folder or os.getcwd()
-        if kind not in ("script", "code"):
+        if kind not in ("script", "code", "call"):
             _program_packages.add(target.replace(":", ".").partition(".")[0])
         if kind == "module":
             _import_module("runpy")._TempModule = _MainForAWhile  # type: ignore[attr-defined]

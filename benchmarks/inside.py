@@ -1,0 +1,63 @@
+"""Stacks of a hung job, marked tests, and `mpj.run`."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measure import BIN, ENV, HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report, seconds
+
+TESTS = """
+import pytest
+@pytest.mark.parametrize("number", range(20))
+{}
+def test_sum(number):
+    from mpi4py import MPI
+    assert MPI.COMM_WORLD.allreduce(number) == 4 * number
+"""
+
+
+def stacks():
+    with subprocess.Popen([MPJRUN, "-q", "-n", "64", PROGRAMS / "deadlock.py"], stdout=subprocess.PIPE, env=ENV) as job:
+        name = job.stdout.readline().decode().strip()
+        times = [seconds([BIN / "mpjctl", "stacks", name]) for _ in range(9)]
+        assert b"ranks 1-63" in output_of([BIN / "mpjctl", "stacks", name])
+        job.terminate()
+    print(f"mpjctl stacks, 64 spinning ranks: {statistics.median(times):.2f} s; the target is under 1")
+
+
+def marked_tests():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_marked.py").write_text(TESTS.format("@pytest.mark.mpj(n=4)"))
+        Path(folder, "test_plain.py").write_text(TESTS.format(""))
+        pytest = f"{BIN}/pytest -q -p no:cacheprovider {folder}"
+        each = f"for k in $(seq 0 19); do {HYDRA} -n 4 {pytest}/test_plain.py::test_sum[$k] || exit; done"
+        figures = in_turn(["sh", "-c", f"{pytest}/test_marked.py"], ["sh", "-c", each], 1)
+        report("20 tests at n=4; the peer is one mpiexec for each", figures, None)
+
+
+def calls():
+    import numpy
+
+    import mpj
+
+    def timed(*args, **options):
+        start = time.perf_counter()
+        mpj.run(*args, **options)
+        return time.perf_counter() - start
+
+    def allreduce():
+        from mpi4py import MPI
+
+        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, numpy.ones(1))
+
+    first, *later = (timed(allreduce) for _ in range(12))
+    print(f"mpj.run, numpy + Allreduce on 4 ranks: {first:.2f} s at first, then {statistics.median(later):.2f} s")
+    print(f"mpj.run, a 1 GB array to a rank and back: {timed(lambda array: array, numpy.ones(10**9 // 8), n=1):.1f} s")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["stacks", "marked_tests", "calls"]:
+        globals()[name]()

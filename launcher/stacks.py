@@ -1,0 +1,60 @@
+"""Many ranks' stacks as a short table: ranks that are in the same place share rows, and the odd ones come last."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from mpj.core.errors import printable
+from mpj.core.ranges import counted, named
+from mpj.core.views import Frame, RankView
+
+_LIBRARY = r"-packages/|/lib/(python|pypy)3|^<frozen"
+_MAX_GROUPS = 20
+_MAX_LINES = 12
+
+
+def rows(ranks: Sequence[RankView]) -> list[tuple[str, str]]:
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for view in ranks:
+        groups.setdefault(tuple(_lines(view)), []).append(view.rank)
+    ordered = sorted(groups.items(), key=lambda group: (-len(group[1]), group[1]))
+    if len(ordered) > _MAX_GROUPS:
+        middle = slice(_MAX_GROUPS // 2, -_MAX_GROUPS // 2)
+        others = [rank for _, members in ordered[middle] for rank in members]
+        ordered[middle] = [((f"in {len(ordered[middle])} other places; `mpjctl stacks --json` has all",), others)]
+    return [
+        ("" if index else named("rank", members), line)
+        for lines, members in ordered
+        for index, line in enumerate(lines)
+    ]
+
+
+def table(rows: Sequence[tuple[str, str]]) -> str:
+    width = min(max((len(ranks) for ranks, _ in rows), default=0), 24)
+    return "".join(f"  {printable(ranks):{width}}  {printable(text)}\n" for ranks, text in rows)
+
+
+def _lines(view: RankView) -> list[str]:
+    if not view.stacks:
+        return [f"{view.program}: {view.state}" if view.program else view.state]
+    own, *others = view.stacks
+    lines = list(_folded(own))
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES - 4 : -3] = ["..."]
+    return [*lines, *sorted({f"another thread: {_place(stack[0])}" for stack in others})[:4]]
+
+
+def _folded(stack: list[Frame]) -> Iterator[str]:
+    """Of libraries' frames, only the innermost is shown."""
+    runs = itertools.groupby(stack, key=lambda frame: bool(re.search(_LIBRARY, frame.file)))
+    for index, (in_library, run) in enumerate(runs):
+        frames = list(run)
+        shown = frames[: int(index == 0)] if in_library else frames
+        yield from map(_place, shown)
+        if len(shown) < len(frames):
+            yield f"({counted(len(frames) - len(shown), 'frame')} in libraries)"
+
+
+def _place(frame: Frame) -> str:
+    return f"{os.path.basename(frame.file)}:{frame.line} in {frame.function}: {frame.source}".removesuffix(": ")

@@ -1,0 +1,73 @@
+"""Jobs as users see them: running, through `mpjctl`, and ended, in a report. Their JSON is a public format."""
+
+from msgspec import Struct
+
+
+class Frame(Struct, frozen=True):
+    file: str
+    line: int
+    function: str
+    source: str
+
+
+class RankView(Struct, frozen=True):
+    rank: int
+    state: str
+    host: str = ""
+    pid: int | None = None
+    cpu_seconds: float = 0
+    memory: int = 0
+    comment: str = ""
+    program: str = ""  # the innermost process's name
+    stacks: list[list[Frame]] = []  # by thread, the rank's own first; innermost frame first
+
+
+class JobView(Struct, frozen=True, kw_only=True):
+    id: str
+    state: str
+    command: str
+    size: int
+    hosts: list[str]
+    seconds: float
+    pid: int
+    ranks: list[RankView] = []
+
+
+class RankReport(Struct, frozen=True, kw_only=True):
+    rank: int
+    host: str
+    status: int | None = None  # as a shell gives it; None if the rank never ran or its node was lost
+    signal: str | None = None
+    core_dumped: bool = False
+    stopped: bool = False  # by mpjrun
+    failure: str | None = None
+    traceback: str | None = None
+    wall_seconds: float = 0
+    cpu_seconds: float = 0
+    peak_memory: int = 0
+    comment: str = ""
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    job_id: str
+    command: str
+    status: int
+    cause: str | None
+    failed_rank: int | None = None
+    details: str = ""  # the table under the cause
+    attempt: int = 0
+    wall_seconds: float = 0
+    ranks: list[RankReport] = []
+
+
+class Order(Struct, frozen=True):
+    """From `mpjctl` to a job's coordinator."""
+
+    verb: str
+
+
+class Reply(Struct, frozen=True):
+    job: JobView | None = None
+    report: Report | None = None
+    problem: str | None = None

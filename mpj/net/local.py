@@ -1,0 +1,46 @@
+"""The private sockets through which a user reaches their own jobs on this machine.
+
+Their names are abstract, so the kernel removes one with its process, and there is no file to go stale. Such a
+name has no permissions, so each end checks that the other is the same user.
+"""
+
+import os
+import socket
+import zlib
+
+from mpj.rank import linux
+
+
+def _prefix() -> str:
+    """Another state folder is another set of jobs."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return f"mpj-{os.geteuid()}-{zlib.crc32(os.fsencode(os.path.normpath(home))):x}-"
+
+
+def listen(name: str) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    sock.bind(f"\0{_prefix()}{name}")
+    sock.listen(128)
+    return sock
+
+
+def names() -> list[str]:
+    prefix = _prefix()
+    return sorted({name.removeprefix(prefix) for name in linux.abstract_sockets() if name.startswith(prefix)})
+
+
+def connect(name: str, seconds: float) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.settimeout(seconds)
+        sock.connect(f"\0{_prefix()}{name}")
+        if not is_ours(sock):
+            raise ConnectionRefusedError
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def is_ours(sock: socket.socket) -> bool:
+    return linux.peer(sock)[1] == os.geteuid()
