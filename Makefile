@@ -3,7 +3,7 @@ PYTHON ?= python3
 MPI ?= mpich
 VENV ?= .venv$(if $(filter openmpi,$(MPI)),-openmpi)
 BIN := $(VENV)/bin
-SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -name '*.py')
+SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
 .PHONY: demo test test-openmpi test-rig conformance lint bench clean
 

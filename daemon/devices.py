@@ -10,20 +10,20 @@ from mpj.rank import linux
 if TYPE_CHECKING:
     from mpj.daemon.plan import Plan
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def check(plan: "Plan") -> None:
     each = plan.spec.gpus_per_rank
     if each and plan.ranks and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
         need = f"{counted(each * len(plan.ranks), 'GPU')} for {counted(len(plan.ranks), 'rank')}"
-        raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {_VISIBLE}")
+        raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {VISIBLE}")
 
 
 def variables(plan: "Plan", local_rank: int) -> dict[str, str]:
     env, rank = {}, plan.ranks[local_rank]
     if each := plan.spec.gpus_per_rank:
-        env[_VISIBLE] = ",".join(_gpus(plan, rank)[local_rank * each :][:each])
+        env[VISIBLE] = ",".join(_gpus(plan, rank)[local_rank * each :][:each])
     if plan.spec.torch_env:
         numbers = {"RANK": rank, "WORLD_SIZE": len(plan.node_of_rank), "GROUP_RANK": plan.start.node}
         numbers |= {"LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": len(plan.ranks)}
@@ -45,7 +45,7 @@ def meeting_point(plan: "Plan") -> dict[str, str]:
 
 
 def _gpus(plan: "Plan", rank: int) -> list[str]:
-    listed = plan.spec.sections[plan.appnums[rank]].env.get(_VISIBLE, plan.spec.environ.get(_VISIBLE))
+    listed = plan.env(plan.appnums[rank]).get(VISIBLE, plan.spec.environ.get(VISIBLE))
     if listed is None:
         return [str(number) for number in range(linux.gpu_count())]
     return list(filter(None, map(str.strip, listed.split(","))))

@@ -15,6 +15,8 @@ _NODES_OWN = {
     *("HOME", "USER", "LOGNAME", "HOST", "HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR"),
     *("DISPLAY", "XAUTHORITY", "KRB5CCNAME", "DBUS_SESSION_BUS_ADDRESS"),
 }
+# Slurm sets these for each node of a step.
+_STEPS_OWN = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "SLURMD_NODENAME", "SLURM_NODEID")
 _NODES_OWN_PREFIXES = ("SSH_", "XDG_SESSION_")
 
 # What a launcher gave to the rank that mpjrun is now running in. A new job starts without it.
@@ -42,6 +44,8 @@ def with_failure_hook(env: dict[str, str]) -> dict[str, str]:
 
 
 def _is_nodes_own(name: str) -> bool:
+    if name in _STEPS_OWN:
+        return "SLURM_STEP_ID" in os.environ and name in os.environ
     return name in _NODES_OWN or name.startswith(_NODES_OWN_PREFIXES)
 
 

@@ -42,6 +42,7 @@ class Plan:
         self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if birth else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
+        self.share = self.spec.shares.get(start.name.lower())
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
         self.copy: WorkingCopy | None = None  # of the shipped folder
@@ -129,13 +130,16 @@ class Plan:
 
     def env(self, number: int) -> dict[str, str]:
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
-        if (len(self.ranks) > 1 or self.birth) and not self.spec.cpus_per_rank:
-            share = max(linux.usable_cores() // len(self.ranks), 1)
+        if (len(self.ranks) > 1 or self.birth or self.share) and not self.spec.cpus_per_rank:
+            cores = min(linux.usable_cores(), self.share.cpus) if self.share else linux.usable_cores()
+            share = max(cores // len(self.ranks), 1)
             threads = min(threads or share, share)
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
         env = environment.for_section(self.spec, self.spec.sections[number], folders, threads)
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
+        if self.share and self.share.gpus is not None:
+            env[devices.VISIBLE] = ",".join(self.share.gpus)
         if self.spec.debug_rank is not None:
             env[DEBUG] = str(self.spec.debug_rank)
         if self.birth:

@@ -107,6 +107,8 @@ class Daemon:
                     stream.send(self._claim(message, peer, stream.address))
             if isinstance(message, m.Ask):
                 await self._answer(message.verb, stream)
+            elif isinstance(message, m.Watch):
+                await self._be_watched(message.lease, stream)
             elif isinstance(message, m.Start) and not self._draining.is_set():
                 await self._run_job(message, stream, peer)
         except (Refusal, OSError) as error:
@@ -131,7 +133,26 @@ class Daemon:
                     await job.over.wait()
             self._templates.clear()
         freed = Cache().trim(0) if verb == "clean" else 0
-        report = m.DaemonReport(
+        stream.send(self._report(summaries, freed))
+        if verb == "halt":
+            self._draining.set()
+        await stream.receive()  # after `halt`, the asker knows that we have gone when this connection ends
+
+    async def _be_watched(self, lease: float, stream: Stream) -> None:
+        async def tell_of_draining() -> None:
+            await self._draining.wait()
+            stream.send(self._report([], 0))
+
+        stream.keep_lease(lease)
+        stream.send(self._report([], 0))
+        telling = asyncio.create_task(tell_of_draining())
+        try:
+            await stream.receive()
+        finally:
+            telling.cancel()
+
+    def _report(self, summaries: list[m.JobSummary], freed: int) -> m.DaemonReport:
+        return m.DaemonReport(
             version=VERSION,
             pid=os.getpid(),
             hostname=os.uname().nodename,
@@ -144,11 +165,8 @@ class Daemon:
             cache=Cache().size(),
             jobs=summaries,
             freed=freed,
+            gpus=linux.gpu_count(),
         )
-        stream.send(report)
-        if verb == "halt":
-            self._draining.set()
-        await stream.receive()  # after `halt`, the asker knows that we have gone when this connection ends
 
     async def _run_job(self, start: m.Start, stream: Stream, peer: str) -> None:
         placement = start.placement

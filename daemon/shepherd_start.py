@@ -16,6 +16,7 @@ from mpj.net.frames import Decoder
 
 if TYPE_CHECKING:
     from mpj.daemon.templates import Templates
+    from mpj.net.stream import Stream
 
 START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 
@@ -95,8 +96,8 @@ def _serve(start: Start, sock: socket.socket, templates: "Templates | None") -> 
     os._exit(0)
 
 
-def _serve_command(own_socket: int | None) -> None:
-    """Started as a command: by ssh with its stream on stdin and stdout, or on this machine with a socket."""
+def _serve_command(how: str) -> None:
+    """Started as a command: by ssh with its stream on stdin and stdout, by srun, or on this machine with a socket."""
     import asyncio
 
     from mpj.core.messages import Claim, Survey
@@ -106,17 +107,23 @@ def _serve_command(own_socket: int | None) -> None:
     from mpj.net.stream import Stream
     from mpj.rank import linux
 
+    async def connect() -> tuple[Stream, int, Claim]:
+        if how == "call-back":
+            stream = await _call_back()
+            claim = Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address)
+            return stream, os.dup(stream.writer.get_extra_info("socket").fileno()), claim
+        fds = [os.dup(fd) for fd in ([int(how)] * 2 if how else [0, 1])]
+        if how:
+            os.close(int(how))
+        blank(*([1] if how else [0, 1]))
+        lifeline, address = os.dup(fds[1]), "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3])
+        return await Stream.over_pair(*fds), lifeline, Claim(linux.machine_identity(), [], address)
+
     async def main() -> None:
-        fds = [os.dup(fd) for fd in ((own_socket, own_socket) if own_socket else (0, 1))]
-        if own_socket:
-            os.close(own_socket)
-        blank(*((1,) if own_socket else (0, 1)))
-        lifeline = os.dup(fds[1])
-        stream = await Stream.over_pair(*fds)
+        stream, lifeline, claim = await connect()
         async with asyncio.timeout(START_SECONDS):
             while isinstance(message := await stream.receive(), Survey):
-                address = "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3])
-                stream.send(Claim(linux.machine_identity(), [], address))
+                stream.send(claim)
         if isinstance(message, Start):
             plan = Plan(message)
             await Shepherd(plan, stream, Keeping(plan, lifeline, None, None)).run()
@@ -126,5 +133,22 @@ def _serve_command(own_socket: int | None) -> None:
     os._exit(0)
 
 
+async def _call_back() -> "Stream":
+    import json
+
+    from mpj.net import addresses, key, tls
+
+    order = json.load(sys.stdin)
+    blank(0, 1)
+    # srun says from where it reached this node.
+    found = [*os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split(), *await addresses.resolve(order["host"])]
+    context = key.passing_context(order["key"].encode(), server=False)
+    try:
+        return await tls.dial(order["host"], list(dict.fromkeys(found)), order["port"], context, 10)
+    except Refusal as refusal:
+        print(f"{os.uname().nodename} cannot call mpjrun back: {refusal.message}", file=sys.stderr, flush=True)
+        raise
+
+
 if __name__ == "__main__":
-    _become_shepherd(lambda: _serve_command(int(sys.argv[1]) if sys.argv[1:] else None))
+    _become_shepherd(lambda: _serve_command("".join(sys.argv[1:])))

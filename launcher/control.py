@@ -25,9 +25,9 @@ async def obey(coordinator: "Coordinator", verb: str) -> Reply:
     elif verb in ("suspend", "resume"):
         coordinator.suspend(verb == "suspend")
     elif verb == "cancel":
-        coordinator.end(CANCELLED)
+        coordinator.cancel(CANCELLED)
     elif verb != "glance":
-        return Reply(problem=f"a running job cannot `{verb}`")
+        return Reply(problem=f"cannot {verb} a job that is running")
     return Reply(coordinator.watcher.view(ranks))
 
 

@@ -41,6 +41,7 @@ class Coordinator:
         self._spawner: Spawner | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._env: dict[str, str] = {}
+        self.before_stop: Callable[[], None] = lambda: None  # for Ctrl-Z
         self.again = False  # another attempt is to follow
         self._loop = asyncio.get_running_loop()
         self._job = Job(request.spec, len(links), began)
@@ -93,6 +94,11 @@ class Coordinator:
 
     def forward(self, signum: signal.Signals) -> None:
         self._broadcast(m.Signal(signum.name))
+
+    def cancel(self, why: Failure) -> None:
+        """Too late, if the last rank has ended."""
+        if self._job.running:
+            self.end(why)
 
     def suspend(self, stop: bool) -> None:
         self._job.suspend(stop)

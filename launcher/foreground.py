@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -42,10 +42,10 @@ class Run:
     """A job's attempts. One time limit covers them, and each reads a file of input from where the first began."""
 
     def __init__(
-        self, request: Request, attendant: Attendant | None = None, templates: "Templates | None" = None
+        self, request: Request, attendants: Sequence[Attendant] = (), templates: "Templates | None" = None
     ) -> None:
         self._request = request
-        self._attendant = attendant
+        self._attendants = attendants
         self._templates = templates
         self._began = time.monotonic()
 
@@ -80,9 +80,7 @@ class Run:
         return self._with_restarts(lambda: asyncio.new_event_loop().run_until_complete(attempt()))
 
     def _with_restarts(self, attempt: Callable[[], Outcome]) -> Outcome:
-        offset = None
-        with contextlib.suppress(OSError):
-            offset = os.lseek(0, 0, os.SEEK_CUR)
+        offset = input_offset()
         while True:
             try:
                 outcome = attempt()
@@ -93,11 +91,7 @@ class Run:
                 if self._request.report:
                     self._write(outcome.report())
                 return outcome
-            for signum in _ENDING:  # until the next coordinator is there
-                if signal.getsignal(signum) is not signal.SIG_IGN:
-                    signal.signal(signum, lambda signum, _: os._exit(128 + signum))
-            if offset is not None:
-                os.lseek(0, offset, os.SEEK_SET)
+            start_over(offset)
             self._request = replace(self._request, attempt=self._request.attempt + 1)
 
     def _write(self, report: Report) -> None:
@@ -110,9 +104,12 @@ class Run:
             return self._here()
         import asyncio
 
-        from mpj.launcher.reach import Reach
+        if self._request.route.launcher == "slurm":
+            from mpj.launcher.srun import Srun as Way
+        else:
+            from mpj.launcher.reach import Reach as Way  # type: ignore[assignment]
 
-        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Reach(self._request)))
+        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Way(self._request)))
 
     def _here(self) -> Outcome:
         nodes = Nodes(self._request, [0] * len(self._request.placement.hosts))
@@ -158,9 +155,9 @@ class Run:
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)
         _pass_signals(coordinator)
-        beside = [asyncio.create_task(control.serve(coordinator, self._request.job_id))]
-        if self._attendant:
-            beside.append(asyncio.create_task(self._attendant(coordinator)))
+        beside = [asyncio.create_task(attend(coordinator)) for attend in self._attendants]
+        if self._request.number is None:  # the queue's jobs are reached through the scheduler
+            beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
         try:
             return Outcome(await coordinator.run(), coordinator.again, coordinator.watcher.report)
         finally:
@@ -169,10 +166,27 @@ class Run:
             await asyncio.wait(beside)
 
 
+def input_offset() -> int | None:
+    try:
+        return os.lseek(0, 0, os.SEEK_CUR)
+    except OSError:
+        return None
+
+
+def start_over(offset: int | None) -> None:
+    """Between one coordinator and the next, a signal simply ends mpjrun."""
+    for signum in _ENDING:
+        if signal.getsignal(signum) is not signal.SIG_IGN:
+            signal.signal(signum, lambda signum, _: os._exit(128 + signum))
+    if offset is not None:
+        os.lseek(0, offset, os.SEEK_SET)
+
+
 def _pass_signals(coordinator: "Coordinator") -> None:
     import asyncio
 
     def suspend() -> None:
+        coordinator.before_stop()
         coordinator.forward(signal.SIGSTOP)
         # By TSTP itself, so that the shell reports it as usual, and a job with no shell to resume it goes on.
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)

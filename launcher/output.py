@@ -141,7 +141,7 @@ class Output:
         for path in self._paths(rank, stream):
             if path in self._files:
                 channel.routes.append((self._files[path], Source(rank, tag)))
-        if stream not in display.patterns and any(rank in run for run in display.only_ranks):
+        if stream not in display.patterns and any(first <= rank <= last for first, last in display.only_ranks):
             channel.routes.append((self._screen[stream], Source(rank, tag)))
         self._channel_of.update((source, channel) for _, source in channel.routes)
         return channel

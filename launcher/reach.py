@@ -1,6 +1,7 @@
 """Reaching a job's hosts, and settling which node owns each of them."""
 
 import asyncio
+import contextlib
 import socket
 import ssl
 import subprocess
@@ -17,7 +18,7 @@ from mpj.launcher.request import Request
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
 
-_SHEPHERD = "mpj.daemon.shepherd_start"
+SHEPHERD = "mpj.daemon.shepherd_start"
 _PROBE_SECONDS = 3  # for a daemon that may not be there
 _DIAL_SECONDS = 10
 _ANSWER_SECONDS = 60
@@ -56,12 +57,15 @@ class Reach:
                 await self._own_here(host if launcher == "fork" else "here", [host])
             return
         known = {} if launcher == "ssh" else await addresses.resolve_all(hosts)
+        if launcher == "qrsh":
+            await _all(self._try_qrsh(host) for host in hosts if not is_here(host, known[host]))
+            hosts = [host for host in hosts if not any(host in owner.hosts for owner in self._owners.values())]
         if launcher == "daemon" or (launcher == "auto" and key.exists()):
             context = key.context(server=False)
             answered = await _all(self._try_daemon(host, m.Survey(known), context) for host in hosts)
             claimed = {host for owner in self._owners.values() for host in owner.hosts}
             hosts = [host for host, found in zip(hosts, answered, strict=True) if not found and host not in claimed]
-        if here := [host for host in hosts if launcher == "auto" and is_here(host, known[host])]:
+        if here := [host for host in hosts if launcher in ("auto", "qrsh") and is_here(host, known[host])]:
             await self._own_here("here", here)
         await _all(self._try_ssh(host) for host in hosts if host not in here)
         for stream in {link.stream for link in self._opened} - {owner.link.stream for owner in self._owners.values()}:
@@ -85,8 +89,8 @@ class Reach:
     async def start_here(self) -> Link:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [*ssh.own_command(_SHEPHERD), str(theirs.fileno())]
-            child = ssh.Child(command, None, subprocess.DEVNULL, keep=theirs.fileno())
+            command = [*ssh.own_command(SHEPHERD), str(theirs.fileno())]
+            child = ssh.Child(command, None, subprocess.DEVNULL, keep=theirs.fileno(), outlives_us=True)
         return self._keep(Link(await Stream.over(ours), child=child))
 
     def _keep(self, link: Link) -> Link:
@@ -109,11 +113,18 @@ class Reach:
         self._owners.setdefault(claim.identity, owner).hosts.update(claim.hosts)
         return True
 
+    async def _try_qrsh(self, host: str) -> None:
+        """A parallel environment without control_slaves refuses it, and leaves ssh."""
+        with contextlib.suppress(Refusal):
+            await self._through(ssh.over_qrsh(SHEPHERD, host), host)
+
     async def _try_ssh(self, host: str) -> None:
+        await self._through(ssh.over_ssh(SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh), host)
+
+    async def _through(self, command: list[str], host: str) -> None:
         """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""
         ours, theirs = socket.socketpair()
         with theirs:
-            command = ssh.over_ssh(_SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh)
             child = ssh.Child(command, theirs.fileno(), theirs.fileno())
         link = self._keep(Link(await Stream.over(ours), remote=True, child=child))
         claim = await ask(link, host, m.Survey({}), self._route.lease)

@@ -16,12 +16,17 @@ from mpj.core.views import Report
 DAEMON_PORT = 10055
 
 
+def new_job_id() -> str:
+    """It starts with a letter, unlike a queue's numbers."""
+    return f"{10 + os.urandom(1)[0] % 6:x}{os.urandom(6).hex()[1:]}"
+
+
 class Display(Struct, frozen=True, kw_only=True):
     prefix: str = ""
     timestamps: bool = False
     patterns: dict[int, str] = {}  # file names, by stream
     folder: str | None = None
-    only_ranks: tuple[range, ...] = (range(MAX_RANKS),)
+    only_ranks: tuple[tuple[int, int], ...] = ((0, MAX_RANKS),)  # each from and to, inclusive
     exit_codes: bool = False
     verbose: bool = False
     quiet: bool = False
@@ -42,7 +47,7 @@ class Request(Struct, frozen=True, kw_only=True):
     spec: JobSpec
     placement: Placement
     hosts: list[Host] = []  # all that the user named, for spawned ranks
-    job_id: str = field(default_factory=lambda: os.urandom(6).hex())
+    job_id: str = field(default_factory=new_job_id)
     number: int | None = None  # in a queue
     report: str | None = None
     restarts: int = 0

@@ -23,11 +23,24 @@ def over_ssh(module: str, host: str, user: str | None, program: str | None) -> l
     return [program or "ssh", *options, f"{user}@{host}" if user else host, shlex.join(["exec", *own_command(module)])]
 
 
+def over_qrsh(module: str, host: str) -> list[str]:
+    """As a task of the Grid Engine job that we are in, which accounts for it."""
+    return ["qrsh", "-inherit", "-V", host, shlex.join(own_command(module))]
+
+
 class Child:
     """A command out of the terminal's reach, whose stderr is kept to explain its end."""
 
-    def __init__(self, argv: list[str], stdin: int | None, stdout: int, keep: int | None = None) -> None:
-        """`keep` is a descriptor that it inherits. Without one, it is ended when we are, however that is."""
+    def __init__(
+        self,
+        argv: list[str],
+        stdin: int | None,
+        stdout: int,
+        keep: int | None = None,
+        env: dict[str, str] | None = None,
+        outlives_us: bool = False,
+    ) -> None:
+        """`keep` is a descriptor that it inherits. Unless it `outlives_us`, it is ended when we are, however that is."""
         self._said = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
@@ -36,8 +49,9 @@ class Child:
                 stdout=stdout,
                 stderr=self._said,
                 pass_fds=[keep] if keep else [],
+                env=env,
                 start_new_session=True,
-                preexec_fn=None if keep else lambda: linux.signal_when_orphaned(signal.SIGTERM),
+                preexec_fn=None if outlives_us else lambda: linux.signal_when_orphaned(signal.SIGTERM),
             )
         except OSError as error:
             self._said.close()

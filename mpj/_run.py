@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeVar
 import cloudpickle
 
 from mpj._agent import Call
-from mpj.cli.flags import BY_SPELLING
 from mpj.core.errors import BROKEN, USAGE
+from mpj.launcher.command.flags import BY_SPELLING
 
 _T = TypeVar("_T")
 _HEAVY = ("numpy", "scipy", "scipy.linalg", "scipy.sparse", "scipy.stats", "pandas")
 # These make sense only on a command line.
-_NO_KEYWORD = {"help", "version", "dry_run", "config_file", "entry", "listen", "stdin", "debug_rank", "mpj_args"}
+_NO_KEYWORD = {"help", "version", "dry_run", "config_file", "entry", "listen", "stdin", "debug_rank", "detach"}
 
 
 class JobError(Exception):

@@ -89,6 +89,7 @@ def two_hosts(box):
     """Needs root, like `make test-rig`."""
     with Rig(box.home) as rig:
         rig.attach(box)
+        rig.use_real_addresses()  # one test connects to whatever a host's own name stands for
         hosts = "10.77.0.1,10.77.0.2"
         if OPEN_MPI:
             interfaces = ["--mca", "btl_tcp_if_include", "eth0", "--prtemca", "oob_tcp_if_include", "eth0"]

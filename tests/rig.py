@@ -82,6 +82,12 @@ class Rig(contextlib.AbstractContextManager):
         )
         sandbox.watched.append(lambda: list(self.folder.glob("rig?/tmp/*")))
 
+    def use_real_addresses(self):
+        """Take each host's own name off 127.0.1.1."""
+        for number in NUMBERS:
+            hosts = self.folder / f"rig{number}/hosts"
+            hosts.write_text(hosts.read_text().replace("127.0.1.1", f"10.77.0.{number}"))
+
     def received_bytes(self, number):
         (link,) = json.loads(_run("ip", "-n", self._spaces[number], "-j", "-s", "link", "show", "eth0"))
         return link["stats64"]["rx"]["bytes"]

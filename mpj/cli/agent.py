@@ -20,12 +20,13 @@ from msgspec.structs import replace
 import mpj.daemon.keeping
 import mpj.daemon.shepherd
 import mpj.launcher.control  # noqa: F401  (imported once here, not in each job)
-from mpj.cli import command_line, to_placement, to_request
 from mpj.core.calls import PIECE, REPORT
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 from mpj.core.spec import Parcel
 from mpj.core.views import Report
 from mpj.daemon.templates import Templates
+from mpj.launcher import allocations
+from mpj.launcher.command import command_line, to_placement, to_request
 from mpj.launcher.coordinator import Coordinator
 from mpj.launcher.foreground import Run
 
@@ -98,7 +99,7 @@ def _run(call: dict[str, Any], caller: socket.socket, pickled: int, templates: T
     os.environ.update(call["environ"])
     os.chdir(call["cwd"])
     line = command_line.parse(call["words"])
-    request = to_request.build(line, to_placement.build(line))
+    request = to_request.build(line, to_placement.build(line, allocations.find(os.environ)))
     parcel = Parcel(call["name"], "call", os.fstat(pickled).st_size)
     request = replace(
         request,
@@ -106,7 +107,11 @@ def _run(call: dict[str, Any], caller: socket.socket, pickled: int, templates: T
         parcels=request.parcels | {parcel.digest: os.fdopen(pickled, "rb")},
         display=replace(request.display, values=caller.fileno()),
     )
-    return Run(request, end_with_caller, templates).as_launcher().report()
+    if line.flags.queue:
+        from mpj.scheduler import submission
+
+        return submission.run(line.flags, request, [end_with_caller], caller.fileno()).report()
+    return Run(request, [end_with_caller], templates).as_launcher().report()
 
 
 if __name__ == "__main__":

@@ -19,8 +19,6 @@ def run(group: click.Group, name: str, words: list[str]) -> int:
         raise Refusal(" ".join(error.format_message().split())) from None
     except click.Abort:
         return 130
-    except SystemExit as stop:  # after shell completion
-        return int(stop.code or 0)
 
 
 def parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str | None], object]:

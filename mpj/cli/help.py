@@ -5,8 +5,8 @@ import os
 import click
 from click.shell_completion import shell_complete
 
-from mpj.cli.flags import FLAGS, TOPICS, Flag
 from mpj.core.errors import Refusal
+from mpj.launcher.command.flags import FLAGS, TOPICS, Flag
 
 _INTRODUCTION = """\
 Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...

@@ -39,6 +39,14 @@ class LocalJob:
             raise Refusal(reply.problem)
         return reply
 
+    def view(self, with_stacks: bool = False) -> JobView:
+        view = self.ask("stacks" if with_stacks else "show").job
+        assert view
+        return view
+
+    def steer(self, verb: str) -> None:
+        self.ask(verb)
+
     def wait(self) -> int:
         while not (report := self.ask("wait").report):  # another attempt follows
             deadline = time.monotonic() + _ANSWER_SECONDS
@@ -57,5 +65,5 @@ def running() -> dict[str, JobView]:
             continue
         except Refusal:
             view = None
-        views[name] = view or JobView(id=name, state="stopped", command="", size=0, hosts=[], seconds=0, pid=0)
+        views[name] = view or JobView(id=name, state="stopped", command="", size=0, hosts=[], seconds=0, pid=None)
     return dict(sorted(views.items(), key=lambda item: -item[1].seconds))

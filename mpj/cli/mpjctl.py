@@ -1,37 +1,73 @@
 """The `mpjctl` command."""
 
+import contextlib
+import os
 import signal
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from mpj.cli import commands, local_jobs, values
+from mpj.cli import commands, local_jobs
 from mpj.cli.local_jobs import LocalJob
-from mpj.core import units
+from mpj.cli.queued_jobs import QueuedJob
 from mpj.core.errors import Refusal, printable
 from mpj.core.version import VERSION
-from mpj.core.views import JobView
+from mpj.launcher.command import values
 from mpj.net import local
+from mpj.scheduler import protocol as p
+from mpj.scheduler import submission
+from mpj.scheduler.client import Address, Client
+
+_HISTORY = 10_000
 
 
 def main(words: list[str]) -> int:
     return commands.run(mpjctl, "mpjctl", words)
 
 
-def _find(wanted: str | None) -> LocalJob:
+def _scheduler() -> Address:
+    return submission.address(click.get_current_context().meta.get("scheduler"))
+
+
+def _queued(ended: int = 0) -> list[p.QueuedJob]:
+    """None, and no complaint, if nobody has named a scheduler and there is none here."""
+    named = click.get_current_context().meta.get("scheduler") or os.environ.get("MPJ_SCHEDULER")
+    with (
+        contextlib.suppress(*() if named and not submission.manager(named) else (Refusal,)),
+        Client(_scheduler()) as client,
+    ):
+        return client.ask(p.List(ended), p.Jobs).jobs
+    return []
+
+
+def _find(wanted: str | None) -> LocalJob | QueuedJob:
+    """The queue's ids are numbers, and the others start with a letter."""
+    if wanted and wanted.isascii() and wanted.isdigit():
+        return QueuedJob(_scheduler(), int(wanted[:20]))
     names = [name for name in local.names() if name.startswith(wanted or "")]
+    if not wanted:
+        own = [job for job in _queued() if job.user == submission.user()]
+        names += [job.id for job in own if job.nodes] or ([] if names else [job.id for job in own])
     if len(names) > 1:
         raise Refusal(f"say which job: {', '.join(names[:10])}; `mpjctl jobs` lists them")
     if not names:
         raise Refusal(f"there is no running job {wanted}; `mpjctl jobs` lists them" if wanted else "no job is running")
-    return LocalJob(names[0])
+    return _find(names[0]) if names[0].isdigit() else LocalJob(names[0])
 
 
-def _view(job: LocalJob, verb: str) -> JobView:
-    view = job.ask(verb).job
-    assert view
-    return view
+def _remember(context: click.Context, _: click.Parameter, text: str | None) -> None:
+    if text:
+        context.meta["scheduler"] = text
 
 
+_where = click.option(
+    "--scheduler",
+    metavar="HOST[:PORT]",
+    expose_value=False,
+    callback=_remember,
+    help="Default: MPJ_SCHEDULER, or here.",
+)
 _job = click.argument(
     "job",
     required=False,
@@ -42,55 +78,61 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 @click.group(context_settings=commands.SETTINGS)
 @click.version_option(VERSION, message="mpjctl %(version)s")
+@_where
 def mpjctl() -> None:
-    """See and steer jobs. JOB is an id or the start of one, and may be left out if only one job runs."""
+    """See and steer jobs. JOB is an id or the start of one, and may be left out if you have only one running."""
 
 
-@mpjctl.command()
+def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., object]], click.Command]:
+    return lambda function: _where(mpjctl.command(name, **settings)(function))
+
+
+@_command()
 @_json
-def jobs(as_json: bool) -> None:
-    """List jobs."""
-    views = list(local_jobs.running().values())
+@click.option("--all", "-a", "everything", is_flag=True, help="Add the queue's jobs that have ended.")
+def jobs(as_json: bool, everything: bool) -> None:
+    """List your jobs on this machine, and the queue's."""
+    own, queued = list(local_jobs.running().values()), _queued(_HISTORY * everything)
     if as_json:
-        commands.print_json(views)
-        return
-    from mpj.cli import tables
+        commands.print_json([*own, *queued])
+    else:
+        from mpj.cli import listings
 
-    rows = [
-        [job.id, job.state, job.size, ",".join(job.hosts), units.duration(job.seconds), job.command] for job in views
-    ]
-    tables.show("JOB STATE RANKS HOSTS TIME COMMAND", rows)
+        listings.jobs(own, queued)
 
 
-@mpjctl.command()
+@_command()
 @_job
 @_json
 def show(job: str | None, as_json: bool) -> None:
     """Describe a job and its ranks."""
     found = _find(job)
     if as_json:
-        commands.print_json(_view(found, "show"))
+        commands.print_json(found.record() if isinstance(found, QueuedJob) else found.view())
+        return
+    from mpj.cli import listings, top
+
+    if isinstance(found, QueuedJob):
+        listings.record(found.record())
     else:
-        from mpj.cli import top
-
-        top.watch(lambda: _view(found, "show"), 1, once=True)
+        top.watch(found.view, 1, once=True)
 
 
-@mpjctl.command()
+@_command()
 @_job
 @_json
 def stacks(job: str | None, as_json: bool) -> None:
     """Show where every rank is. The job goes on."""
     from mpj.launcher.stacks import rows, table
 
-    view = _view(_find(job), "stacks")
+    view = _find(job).view(with_stacks=True)
     if as_json:
         commands.print_json(view)
     else:
         print(printable(f"job {view.id}: {view.command}"), table(rows(view.ranks)), sep="\n", end="")
 
 
-@mpjctl.command("top")
+@_command("top")
 @_job
 @_json
 @click.option("--once", is_flag=True, help="Print one table, as it does into a pipe.")
@@ -101,28 +143,62 @@ def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
 
     found = _find(job)
     if as_json:
-        commands.print_json(_view(found, "show"))
+        commands.print_json(found.view())
     else:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the cursor is shown again
-        top.watch(lambda: _view(found, "show"), max(interval, 0.1), once)
+        top.watch(found.view, max(interval, 0.1), once)
 
 
-@mpjctl.command()
+@_command()
+@_job
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
+def logs(job: str | None, follow: bool) -> None:
+    """Print a detached job's output."""
+    if not isinstance(found := _find(job), QueuedJob):
+        raise Refusal(f"job {found.name} is attached, so its output goes to the mpjrun that started it")
+    found.print_log(follow)
+
+
+@_command()
 @_job
 def wait(job: str | None) -> int:
     """Wait for a job's end, and exit with its status."""
     return _find(job).wait()
 
 
-def _steer(jobs: tuple[str, ...]) -> None:
-    for job in [_find(job) for job in jobs or [None]]:
-        job.ask(click.get_current_context().info_name or "")
+def _steer(jobs: tuple[str, ...]) -> int:
+    """One job that cannot be steered does not keep the order from the others."""
+    status = 0
+    for job in jobs or [None]:
+        try:
+            _find(job).steer(click.get_current_context().info_name or "")
+        except Refusal as refusal:
+            click.echo(f"mpjctl: {refusal.message}", err=True)
+            status = refusal.status
+    return status
+
+
+def _survey(as_json: bool) -> None:
+    from mpj.cli import listings
+
+    with Client(_scheduler()) as client:
+        cluster = client.ask(p.Survey(), p.Cluster)
+    part = click.get_current_context().info_name or ""
+    if as_json:
+        commands.print_json(getattr(cluster, part))
+        if cluster.config_error and part == "pools":
+            click.echo(f"mpjctl: the old settings stay in force: {cluster.config_error}", err=True)
+    else:
+        getattr(listings, part)(cluster)
 
 
 for _verb, _summary in {
-    "cancel": "End jobs.",
-    "suspend": "Stop jobs' ranks, which keep their memory.",
+    "cancel": "End jobs, or take them out of the queue.",
+    "hold": "Keep waiting jobs from starting.",
+    "release": "Let held jobs start.",
+    "suspend": "Stop jobs' ranks, which keep their memory and CPUs.",
     "resume": "Let suspended jobs go on.",
 }.items():
-    _params: list[click.Parameter] = [click.Argument(["jobs"], nargs=-1, metavar="[JOB]...")]
-    mpjctl.add_command(click.Command(_verb, callback=_steer, params=_params, help=_summary))
+    click.argument("jobs", nargs=-1, metavar="[JOB]...")(_command(_verb, help=_summary)(_steer))
+_json(_command("nodes", help="List the queue's nodes.")(_survey))
+_json(_command("pools", help="List the queue's groups and pools, with their usage and shares.")(_survey))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from mpj.cli import commands, values
+from mpj.cli import commands
 from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import Refusal, printable
@@ -17,6 +17,7 @@ from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
 from mpj.launcher import sources
+from mpj.launcher.command import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.net import key
 
@@ -51,6 +52,14 @@ _port = click.option(
     help="The daemons' port.",
 )
 
+_listen = click.option(
+    "--listen",
+    metavar="HOST[:PORT]",
+    default="127.0.0.1",
+    callback=commands.parsed(values.address),
+    help="Default: loopback. `::` is every address.",
+)
+
 
 @click.group(context_settings=commands.SETTINGS)
 @click.version_option(VERSION, message="mpjdaemon %(version)s")
@@ -68,22 +77,37 @@ def init(force: bool) -> None:
 
 
 @mpjdaemon.command()
-@click.option(
-    "--listen",
-    metavar="HOST[:PORT]",
-    default="127.0.0.1",
-    callback=commands.parsed(values.address),
-    help="Default: loopback. `::` is every address.",
-)
+@_listen
 @_port
 def serve(listen: tuple[str, int | None], port: int) -> None:
     """Run a daemon in the foreground. TERM lets its jobs finish."""
     from mpj.daemon.service import Daemon
     from mpj.net.tls import Listener
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    _log_to_stderr()
     listener = Listener(listen[0], port if listen[1] is None else listen[1], key.context(server=True))
     asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
+
+
+@mpjdaemon.command()
+@click.option("--config", metavar="FILE", help="A TOML file of nodes and pools. Default: this machine alone.")
+@_listen
+@click.option(
+    "--page",
+    metavar="HOST[:PORT]|none",
+    callback=commands.parsed(values.address),
+    help="The status page. Default: loopback, port 10057.",
+)
+def schedule(config: str | None, listen: tuple[str, int | None], page: tuple[str, int | None] | None) -> None:
+    """Run the queue's scheduler in the foreground. Jobs outlive it."""
+    from mpj.cli.schedule import serve
+
+    _log_to_stderr()
+    asyncio.new_event_loop().run_until_complete(serve(config, listen, page))
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
 
 
 @mpjdaemon.command(

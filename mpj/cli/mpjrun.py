@@ -1,9 +1,11 @@
 """The `mpjrun` command."""
 
-from mpj.cli import command_line, to_placement, to_request
+import os
+
 from mpj.core.errors import Refusal
 from mpj.core.version import VERSION
-from mpj.launcher import foreground
+from mpj.launcher import allocations, foreground
+from mpj.launcher.command import command_line, to_placement, to_request
 
 
 def main(words: list[str], as_node: bool = False) -> int:
@@ -15,14 +17,24 @@ def main(words: list[str], as_node: bool = False) -> int:
 
         print(help.page(" ".join(line.parts[0].argv)) if flags.help else f"mpjrun {VERSION}")
         return 0
-    layout = to_placement.build(line)
+    if not as_node:
+        allocations.refuse_many_copies(os.environ)
+    layout = to_placement.build(line, None if as_node else allocations.find(os.environ))
     if flags.dry_run:
         print(layout.placement.as_conf(), end="")
         return 0
     if not as_node:
         if flags.listen:
             raise Refusal("--listen is for `mpjdaemon run`; mpjrun listens on no port")
-        return foreground.Run(to_request.build(line, layout)).as_launcher().status
+        request = to_request.build(line, layout)
+        if not (flags.queue or flags.detach):
+            return foreground.Run(request).as_launcher().status
+        from mpj.scheduler import submission
+
+        if not flags.detach:
+            return submission.run(flags, request).status
+        print(submission.detach(flags, request))
+        return 0
     if not layout.hosts or flags.launcher:
         raise Refusal("`mpjdaemon run` needs --conf FILE, and takes no --launcher")
     host, port = flags.listen or (None, None)

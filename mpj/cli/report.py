@@ -14,6 +14,8 @@ def guarded(name: str, command: Callable[[], int]) -> int:
         if sys.stdout:
             sys.stdout.flush()
         return status
+    except SystemExit as stop:
+        return int(stop.code or 0)
     except BrokenPipeError:
         return 141
     except Refusal as refusal:

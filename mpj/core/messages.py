@@ -32,6 +32,12 @@ class Ask(_Message, frozen=True):
     verb: Literal["status", "halt", "clean"]
 
 
+class Watch(_Message, frozen=True):
+    """To a daemon, from the scheduler. It keeps this lease, and sends a DaemonReport now and when it drains."""
+
+    lease: float
+
+
 class Start(_Message, frozen=True):
     """Prepare this node's part of a job, then say Ready."""
 
@@ -166,6 +172,7 @@ class DaemonReport(_Message, frozen=True):
     cache: int
     jobs: list[JobSummary]  # after `halt` or `clean`, those that were ended
     freed: int = 0
+    gpus: int = 0
 
 
 class Notice(_Message, frozen=True):
@@ -329,6 +336,7 @@ class Answer(_Message, frozen=True):
 Message = (
     Survey
     | Ask
+    | Watch
     | Verdict
     | Claim
     | DaemonReport

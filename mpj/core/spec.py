@@ -15,6 +15,15 @@ class Parcel(Struct, frozen=True):
     size: int
 
 
+class Share(Struct, frozen=True):
+    """What a resource manager has granted on one node."""
+
+    host: str
+    ranks: int
+    cpus: int
+    gpus: list[str] | None = None  # None if it does not deal with GPUs there
+
+
 class Section(Struct, frozen=True, kw_only=True):
     """One program of a command line. Sections take consecutive ranks, and their index is MPI's appnum."""
 
@@ -56,6 +65,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     mpi: Literal["mpich", "openmpi"] | None = None  # None is to find out
     torch_env: bool = False
     gpus_per_rank: int | None = None
+    shares: dict[str, Share] = {}  # by host, in lower case
     debug_rank: int | None = None
     call: Parcel | None = None  # for mpj.run, the function and its arguments
 

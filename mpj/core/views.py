@@ -29,7 +29,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     size: int
     hosts: list[str]
     seconds: float
-    pid: int
+    pid: int | None  # of mpjrun, on this machine
     ranks: list[RankView] = []
 
 

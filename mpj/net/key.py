@@ -7,6 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from mpj.core.errors import Refusal, reason
+from mpj.rank import linux
 
 _HEADER = b"mpjrun cluster key, format 1\n"  # PEM ignores text outside its markers
 
@@ -51,23 +52,34 @@ def install(content: bytes, replace: bool) -> bool:
     return True
 
 
-def context(server: bool) -> ssl.SSLContext:
-    """TLS that accepts only a peer with the same key."""
+def passing_context(content: bytes, server: bool) -> ssl.SSLContext:
+    """For a key that lasts for one job, and is never in a file."""
+    file, name = linux.file_in_memory(content)
+    with file:
+        return _trusting(name, server)
+
+
+def _trusting(file: str | Path, server: bool) -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     tls.minimum_version = ssl.TLSVersion.TLSv1_3
     tls.check_hostname = False
     tls.verify_mode = ssl.CERT_REQUIRED
     if server:
         tls.num_tickets = 0
+    tls.load_cert_chain(file, password="")
+    tls.load_verify_locations(file)
+    return tls
+
+
+def context(server: bool) -> ssl.SSLContext:
+    """TLS that accepts only a peer with the cluster key."""
     try:
         if path().stat().st_mode & 0o077:
             raise Refusal(f"others can read the cluster key; run `chmod 600 {path()}`")
-        tls.load_cert_chain(path(), password="")
-        tls.load_verify_locations(path())
+        return _trusting(path(), server)
     except FileNotFoundError:
         raise Refusal(f"there is no cluster key at {path()}; copy it there, or run `mpjdaemon init`") from None
     except ssl.SSLError:
         raise Refusal(f"{path()} is not a cluster key; copy it again, or run `mpjdaemon init --force`") from None
     except OSError as error:
         raise Refusal(f"cannot read {path()}: {reason(error)}") from None
-    return tls

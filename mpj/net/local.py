@@ -19,21 +19,31 @@ def _prefix() -> str:
 
 def listen(name: str) -> socket.socket:
     sock = socket.socket(socket.AF_UNIX)
-    sock.bind(f"\0{_prefix()}{name}")
-    sock.listen(128)
+    sock.bind(_full(name))
+    sock.listen(1024)
     return sock
 
 
 def names() -> list[str]:
+    """Those of jobs. A scheduler's begins with a slash."""
     prefix = _prefix()
     return sorted({name.removeprefix(prefix) for name in linux.abstract_sockets() if name.startswith(prefix)})
+
+
+def is_listening(name: str) -> bool:
+    return _full(name)[1:] in linux.abstract_sockets()
+
+
+def _full(name: str) -> str:
+    return f"\0mpj-{os.geteuid()}{name}" if name.startswith("/") else f"\0{_prefix()}{name}"
 
 
 def connect(name: str, seconds: float) -> socket.socket:
     sock = socket.socket(socket.AF_UNIX)
     try:
+        sock.setblocking(True)  # so that it waits for room in the backlog
+        sock.connect(_full(name))
         sock.settimeout(seconds)
-        sock.connect(f"\0{_prefix()}{name}")
         if not is_ours(sock):
             raise ConnectionRefusedError
     except OSError:

@@ -10,28 +10,28 @@ from mpj.core.limits import MAX_FRAME
 if TYPE_CHECKING:
     import asyncio
 
-_TOO_LONG = f"a message is past the limit of {MAX_FRAME >> 20} MiB"
-
 
 def encode(record: object) -> bytes:
     return msgspec.json.encode(record) + b"\n"
 
 
 def read(file: BinaryIO, kind: Any) -> Any:
-    """None once the peer has gone."""
-    if len(line := file.readline(MAX_FRAME + 1)) > MAX_FRAME:
-        raise Refusal(_TOO_LONG, BROKEN)
-    return _decode(line, kind)
+    """From one of our own processes. None once it has gone."""
+    return _decode(file.readline(), kind)
 
 
 async def receive(reader: "asyncio.StreamReader", kind: Any) -> Any:
-    """The reader's own limit should be MAX_FRAME."""
-    try:
-        return _decode(await reader.readline(), kind)
-    except OSError:
-        return None
-    except ValueError:
-        raise Refusal(_TOO_LONG, BROKEN) from None
+    import asyncio
+
+    line = b""
+    while len(line) <= MAX_FRAME:
+        try:
+            return _decode(line + await reader.readuntil(), kind)
+        except asyncio.LimitOverrunError as error:
+            line += await reader.readexactly(error.consumed)
+        except (OSError, EOFError):
+            return None
+    raise Refusal(f"a message is past the limit of {MAX_FRAME >> 20} MiB", BROKEN)
 
 
 def _decode(line: bytes, kind: Any) -> Any:

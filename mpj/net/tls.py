@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from mpj.core.errors import BROKEN, Refusal, reason
 from mpj.net.addresses import shown
 from mpj.net.stream import READ_SIZE, Stream
+from mpj.net.tcp import tuned
 
 HANDSHAKE_SECONDS = 10
 # The oldest stranger makes way for the newest. Those that have not sent a byte are counted apart, so that
@@ -52,7 +53,7 @@ async def _connect(host: str, addresses: list[str], port: int, seconds: float) -
         try:
             async with asyncio.timeout(seconds):
                 await asyncio.get_running_loop().sock_connect(sock, target)
-            return _tuned(sock)
+            return tuned(sock)
         except OSError as error:
             sock.close()
             why = os.strerror(error.errno) if error.errno else f"no reply in {seconds:g} s"
@@ -60,15 +61,6 @@ async def _connect(host: str, addresses: list[str], port: int, seconds: float) -
     failure = NoAnswer(f"no daemon answers at {shown(host, port)} ({why})", BROKEN)
     failure.refused = refused
     raise failure
-
-
-def _tuned(sock: socket.socket) -> socket.socket:
-    """Keepalive stands in for the lease while a job is stopped with Ctrl-Z."""
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in [(socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3)]:
-        sock.setsockopt(socket.IPPROTO_TCP, option, value)
-    return sock
 
 
 class Listener:
@@ -125,7 +117,7 @@ class Listener:
                 self._silent.pop(task, None)
                 _queue(task, self._shaking, _MAX_SHAKING)
                 transport, protocol = await loop.connect_accepted_socket(
-                    lambda: asyncio.StreamReaderProtocol(reader), _tuned(sock), ssl=self._tls
+                    lambda: asyncio.StreamReaderProtocol(reader), tuned(sock), ssl=self._tls
                 )
         except (OSError, asyncio.CancelledError) as error:
             loop.call_soon(sock.close)  # after a transport that was being made has let go of it

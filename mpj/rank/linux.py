@@ -9,7 +9,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, BinaryIO
 
 SHARED_MEMORY = "/dev/shm"
 
@@ -144,6 +144,13 @@ def abstract_sockets() -> list[str]:
 def peer(sock: Any) -> list[int]:
     """The process, user and group at the other end of a Unix socket."""
     return memoryview(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I").tolist()
+
+
+def file_in_memory(content: bytes) -> tuple[BinaryIO, str]:
+    """And a path to it, for as long as it is open."""
+    file = open(_libc.memfd_create(b"mpj", 1), "wb", 0)  # noqa: SIM115
+    file.write(content)
+    return file, f"/proc/self/fd/{file.fileno()}"
 
 
 def umask() -> int:

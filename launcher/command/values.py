@@ -19,6 +19,7 @@ class Mapping(NamedTuple):
     by: str = "slot"
     per_host: int | None = None
     cpus_per_rank: int | None = None
+    oversubscribe: bool = False
 
 
 def count(text: str) -> int:
@@ -37,6 +38,24 @@ def seconds(text: str) -> float:
     if not 0 <= value < 1e9:
         raise ValueError(f"expected a number of seconds, not {quoted(text)}")
     return value
+
+
+def priority(text: str) -> int:
+    digits = text.removeprefix("-")
+    return number(digits.removeprefix("+"), "the priority, without its sign,", 0, 10**6) * (1 if digits == text else -1)
+
+
+def moment(text: str) -> float:
+    """Seconds from now, or a date and time, as a time since the epoch."""
+    import time
+    from datetime import datetime
+
+    try:
+        return (
+            time.time() + seconds(text) if re.fullmatch(r"[\d.]+", text) else datetime.fromisoformat(text).timestamp()
+        )
+    except (ValueError, OverflowError):
+        raise ValueError(f"expected seconds from now, or a time such as 2030-01-31T17:00; not {quoted(text)}") from None
 
 
 def lease(text: str) -> float:
@@ -79,7 +98,8 @@ def mapping(text: str) -> Mapping:
         forms = "slot, core, socket, node or ppr:N:node, then :OVERSUBSCRIBE or :PE=N if wanted"
         raise ValueError(f"expected {forms}; not {quoted(text)}")
     cpus = re.search(r"pe=(\d+)", found[3])
-    return Mapping(found[1], count(found[2]) if found[2] else None, count(cpus[1]) if cpus else None)
+    per_host = count(found[2]) if found[2] else None
+    return Mapping(found[1], per_host, count(cpus[1]) if cpus else None, "oversubscribe" in found[3])
 
 
 def universe(text: str) -> int:
@@ -87,9 +107,9 @@ def universe(text: str) -> int:
     return {"system": 0, "infinite": -1}[text.lower()] if text.lower() in ("system", "infinite") else count(text)
 
 
-def rank_set(text: str) -> tuple[range, ...]:
+def rank_set(text: str) -> tuple[tuple[int, int], ...]:
     try:
-        return tuple(ranges.unfold(text))
+        return tuple((run.start, run.stop - 1) for run in ranges.unfold(text))
     except ValueError:
         raise ValueError(f"expected ranks such as 0,2-3, not {quoted(text)}") from None
 

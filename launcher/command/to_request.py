@@ -5,14 +5,13 @@ import sys
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
-from mpj.cli import to_placement, values
-from mpj.cli.command_line import CommandLine, Part
 from mpj.core.errors import Refusal, printable
 from mpj.core.messages import STDERR, STDOUT
-from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec, Parcel, Section
 from mpj.launcher import sources
+from mpj.launcher.command import to_placement, values
+from mpj.launcher.command.command_line import CommandLine, Part
 from mpj.launcher.request import Display, Request, Route
 
 
@@ -51,6 +50,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         mpj_args=flags.mpj_args,
         stdin_rank=None if reader == -1 else reader,
         timeout=_timeout(flags),
+        shares={share.host.lower(): share for share in layout.allocation.shares} if layout.allocation else {},
         keep_going=flags.keep_going,
         **_mode(flags),
         **_given(
@@ -65,7 +65,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         restarts=flags.restarts or 0,
         display=_display(flags, size),
         parcels=files,
-        route=_route(flags, layout.hosts),
+        route=_route(flags, layout),
         conf=flags.conf,
         conf_lines=layout.conf_lines or [],
     )
@@ -82,8 +82,10 @@ def _mode(flags: SimpleNamespace) -> dict[str, Any]:
     return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
 
 
-def _route(flags: SimpleNamespace, hosts: list[Host]) -> Route:
-    launcher = flags.launcher or "auto"
+def _route(flags: SimpleNamespace, layout: to_placement.Layout) -> Route:
+    launcher, hosts = flags.launcher or "auto", layout.hosts
+    if launcher == "auto" and layout.allocation:
+        launcher = layout.allocation.launcher
     if (launcher == "auto" and not hosts) or (launcher == "fork" and len(hosts) <= 1):
         launcher = "here"
     users = {host.name.lower(): host.user for host in hosts if host.user}
@@ -180,9 +182,9 @@ def _timeout(flags: SimpleNamespace) -> float | None:
 
 
 def _display(flags: SimpleNamespace, size: int) -> Display:
-    for run in flags.only_ranks or ():
-        if run.start >= size:
-            raise Refusal(f"--only-ranks names rank {run.start}, but the job has {counted(size, 'rank')}")
+    for first, _ in flags.only_ranks or ():
+        if first >= size:
+            raise Refusal(f"--only-ranks names rank {first}, but the job has {counted(size, 'rank')}")
     patterns = {STDOUT: flags.out_pattern, STDERR: flags.err_pattern}
     return Display(
         prefix=flags.prefix or ("[%r] " if flags.tag else ""),

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from mpj.cli import values
-from mpj.cli.values import Value, one_of
+from mpj.launcher.command import values
+from mpj.launcher.command.values import Value, one_of
 
 
 class Flag(NamedTuple):
@@ -43,7 +43,7 @@ TOPICS = {
         Flag("dry_run", "--dry-run", None, "Print the placement as an mpjdev.conf, and start nothing."),
     ],
     "Reaching them": [
-        Flag("launcher", "--launcher", one_of("auto", "daemon", "ssh", "fork"),
+        Flag("launcher", "--launcher", one_of("auto", "daemon", "ssh", "slurm", "fork"),
              "auto tries a host's daemon, then this machine, then ssh."),
         Flag("ssh", "-launcher-exec", Value("PROGRAM"), "What to run in place of ssh."),
         Flag("port", "-dport", Value("PORT", values.port), "The daemons' port. Default: 10055."),
@@ -110,13 +110,25 @@ TOPICS = {
              "Give this rank the terminal, for breakpoint() and for pdb after an exception."),
         Flag("exit_codes", "-print-all-exitcodes", None, "List how every rank ended."),
     ],
+    "Queue": [
+        Flag("queue", "--queue", None, "Ask the scheduler for nodes, wait for them, and run here."),
+        Flag("detach", "--detach", None, "Leave the job with the scheduler, and print its id."),
+        Flag("scheduler", "--scheduler", Value("HOST[:PORT]"),
+             "Or slurm:[PARTITION], or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
+        Flag("pool", "--pool", Value("GROUP.POOL"), "Default: default.USER."),
+        Flag("prefer", "--prefer", Value("HOSTS"), "Wait a little for these nodes, and then for their racks."),
+        Flag("priority", "--priority", Value("N", values.priority), "Higher goes first in its pool. Default: 0."),
+        Flag("deadline", "--deadline", Value("S|TIME", values.moment), "Earlier goes first in a deadline pool."),
+        Flag("name", "--name", Value("NAME"), "What listings call the job. Default: its program."),
+        Flag("hold", "--hold", None, "Do not start until `mpjctl release`."),
+    ],
     "General": [
         Flag("help", "-h --help", None, "Show a summary. After it, a topic or `all` explains each flag."),
         Flag("version", "--version", None, "Show the version."),
         Flag("verbose", "-v -verbose", None, "Say how the ranks are started."),
         Flag("quiet", "-q", None, "Leave out the verdict on a job's ranks."),
-        Flag("default", "--oversubscribe --allow-run-as-root --use-hwthread-cpus", None,
-             "Accepted: these are the default."),
+        Flag("oversubscribe", "--oversubscribe", None, "The default, except beyond an allocation's CPUs."),
+        Flag("default", "--allow-run-as-root --use-hwthread-cpus", None, "Accepted: these are the default."),
         Flag("switch_limit", "-psl", Value("BYTES"), "Accepted: the MPI library decides."),
     ],
 }

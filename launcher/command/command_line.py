@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from mpj.cli.flags import BY_SPELLING, FLAGS, Flag
 from mpj.core.errors import Refusal
+from mpj.launcher.command.flags import BY_SPELLING, FLAGS, Flag
 
 _Given = list[tuple[Flag, object]]
 

@@ -1,0 +1,1 @@
+"""Private: from mpjrun's flags to a Request. The command, `mpj.run` and DRMAA all come this way."""

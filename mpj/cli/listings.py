@@ -1,0 +1,88 @@
+"""`mpjctl`'s tables of jobs, nodes and pools."""
+
+import time
+
+from mpj.cli import tables
+from mpj.core import units
+from mpj.core.errors import printable
+from mpj.core.ranges import counted
+from mpj.core.views import JobView
+from mpj.scheduler import protocol as p
+
+
+def jobs(local: list[JobView], queued: list[p.QueuedJob]) -> None:
+    if not queued:
+        rows = [
+            [job.id, job.state, job.size, _some(job.hosts), units.duration(job.seconds), job.command] for job in local
+        ]
+        tables.show("JOB STATE RANKS HOSTS TIME COMMAND", rows)
+        return
+    rows = [
+        [job.id, job.command[:24], None, None, job.state, job.size, units.duration(job.seconds), _some(job.hosts)]
+        for job in local
+    ]
+    for job in queued:
+        seconds = (job.ended - (job.started or job.ended)) if job.ended else time.time() - (job.started or job.since)
+        note = job.reason or _some([share.host for share in job.nodes])
+        rows.append([job.id, job.name[:24], job.user, job.pool, job.state, job.size, units.duration(seconds), note])
+    tables.show("JOB NAME USER POOL STATE RANKS TIME WHERE/WHY", rows)
+
+
+def record(job: p.QueuedJob) -> None:
+    each = counted(job.cpus_per_rank, "CPU") + (
+        f" and {counted(job.gpus_per_rank, 'GPU')}" if job.gpus_per_rank else ""
+    )
+    fields = {
+        "job": f"{job.id}, {job.name}",
+        "command": job.command,
+        "user": f"{job.user}, in {job.pool}, with priority {job.priority}",
+        "size": f"{counted(job.size, 'rank')} of {each}",
+        "time limit": job.time_limit and units.duration(job.time_limit),
+        "submitted": _clock(job.submitted),
+        "preempted": job.preemptions and counted(job.preemptions, "time"),
+        "state": f"{job.state} since {_clock(job.since)}",
+        "why": job.reason,
+        "status": None if job.status is None else str(job.status),
+    }
+    print(*(f"{name:11}{printable(str(value))}" for name, value in fields.items() if value), sep="\n")
+    if job.ranks:
+        rows = [
+            [rank.rank, rank.host, rank.state, units.duration(rank.cpu_seconds), units.size(rank.memory), rank.comment]
+            for rank in job.ranks
+        ]
+        tables.show("RANK HOST STATE CPU MEMORY COMMENT", rows)
+    elif job.report and job.report.ranks:
+        rows = [
+            [rank.rank, rank.host, rank.signal or rank.status, f"{rank.wall_seconds:.1f} s",
+             f"{rank.cpu_seconds:.1f} s", units.size(rank.peak_memory), rank.comment]
+            for rank in job.report.ranks
+        ]  # fmt: skip
+        tables.show("RANK HOST STATUS WALL CPU PEAK COMMENT", rows)
+
+
+def nodes(cluster: p.Cluster) -> None:
+    rows = [
+        [node.name, node.state, node.rack or None, node.cpus, node.free_cpus, node.gpus, node.free_gpus,
+         node.reason or ",".join(node.jobs)]
+        for node in cluster.nodes
+    ]  # fmt: skip
+    tables.show("NODE STATE RACK CPUS FREE GPUS FREE JOBS", rows)
+
+
+def pools(cluster: p.Cluster) -> None:
+    rows = [
+        [pool.name, pool.used, f"{pool.share:g}", pool.min, pool.max, f"{pool.weight:g}", pool.running, pool.waiting,
+         pool.mode and pool.mode + ("" if pool.preemptable else ", not preemptable")]
+        for pool in cluster.pools
+    ]  # fmt: skip
+    tables.show("POOL USED SHARE MIN MAX WEIGHT RUNNING WAITING MODE", rows)
+    if cluster.config_error:
+        print(f"the old settings stay in force: {printable(cluster.config_error)}")
+
+
+def _some(hosts: list[str]) -> str:
+    return ",".join(hosts[:3]) + (f" and {len(hosts) - 3} more" if len(hosts) > 3 else "")
+
+
+def _clock(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))

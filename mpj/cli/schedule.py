@@ -1,0 +1,32 @@
+"""`mpjdaemon schedule`: putting a scheduler together."""
+
+import logging
+
+from mpj.core.errors import Refusal
+from mpj.net import key
+from mpj.net.tls import Listener
+from mpj.scheduler.config import Config
+from mpj.scheduler.folder import Folder
+from mpj.scheduler.page import Page
+from mpj.scheduler.protocol import PAGE_PORT, PORT
+from mpj.scheduler.service import Scheduler
+
+Place = tuple[str, int | None]
+log = logging.getLogger("mpjdaemon")
+
+
+async def serve(path: str | None, listen: Place, page: Place | None) -> None:
+    await (config := Config(path)).load()
+    if not key.exists() and key.install(key.generate(), replace=False):
+        log.info("made the cluster key %s", key.path())
+    scheduler = Scheduler(Folder(), config)
+    listener = Listener(listen[0], PORT if listen[1] is None else listen[1], key.context(server=True))
+    try:
+        host, port = page or ("127.0.0.1", None)
+        if host != "none":
+            await Page(scheduler.desk).serve(host, PAGE_PORT if port is None else port)
+    except Refusal as refusal:
+        if page:
+            raise
+        log.warning("%s", refusal.message)
+    await scheduler.run(listener)

@@ -1,0 +1,89 @@
+"""A session's scheduler, and the contact string that names both: `SESSION@HOST:PORT`, or `SESSION@private`."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import platformdirs
+
+from mpj.core.errors import USAGE, Refusal
+from mpj.drmaa import errors
+from mpj.launcher import ssh
+from mpj.scheduler import protocol as p
+from mpj.scheduler import submission
+from mpj.scheduler.client import Address, Client, Declined, Unreachable, persist
+from mpj.scheduler.folder import Folder
+
+_START_SECONDS = 30
+_T = TypeVar("_T")
+
+
+class Contact:
+    def __init__(self, text: str) -> None:
+        name, _, where = text.strip().rpartition("@")
+        self.session = name or os.urandom(8).hex()
+        self._private: ssh.Child | None = None
+        where = where or os.environ.get("MPJ_SCHEDULER", "").strip() or "private"
+        try:
+            if not re.fullmatch("[0-9a-f]{16}", self.session):
+                raise Refusal("what comes before the @ is not a session's name")
+            folder = Folder(platformdirs.user_state_path("mpj") / "sessions" / self.session)
+            self._address = Address(folder=folder) if where == "private" else submission.address(where)
+        except Refusal as refusal:
+            raise errors.InvalidContactStringException(f"{text or where!r}: {refusal.message}") from None
+        self.text = f"{self.session}@{'private' if self._address.folder else self._address}"
+        try:
+            self._presence = self._connect()  # a private scheduler stays for as long as anybody is connected
+        except Refusal as refusal:
+            kind = errors.DrmsInitException if self._address.folder else errors.DrmCommunicationException
+            raise kind(refusal.message) from None
+
+    def close(self) -> None:
+        """Jobs go on. A private scheduler that has none ends now."""
+        try:
+            busy = self._private and any(job.state != "held" for job in self._presence.ask(p.List(), p.Jobs).jobs)
+        except Refusal:
+            busy = True
+        self._presence.close()
+        if self._private and not busy:
+            self._private.wait(5)
+
+    def ask(self, question: p.Question) -> list[p.QueuedJob]:
+        return self.work(lambda client: client.ask(question, p.Jobs).jobs)
+
+    def work(self, task: Callable[[Client], _T]) -> _T:
+        try:
+            return persist(self._address, task, self._revive)
+        except Declined as refusal:
+            if refusal.kind == "state":
+                raise
+            if refusal.kind == "unknown":
+                raise errors.InvalidJobException(refusal.message.partition(";")[0]) from None
+            kind = errors.DeniedByDrmException if refusal.status == USAGE else errors.TryLaterException
+            raise kind(refusal.message) from None
+        except Refusal as refusal:
+            raise errors.DrmCommunicationException(refusal.message) from None
+
+    def _revive(self) -> None:
+        if self._address.folder:
+            self._presence = self._connect()
+
+    def _connect(self) -> Client:
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            try:
+                client = Client(self._address)
+                client.ask(p.List(session=self.session), p.Jobs)
+                return client
+            except Unreachable:
+                if not self._address.folder or time.monotonic() > deadline:
+                    raise
+            if self._private and (status := self._private.wait(0) or 0) > 0:
+                raise Refusal(f"the private scheduler ended with status {status}: {self._private.last_words()}")
+            if not self._private or self._private.wait(0) is not None:
+                command = [*ssh.own_command("mpj.scheduler.private"), str(self._address.folder.path)]
+                self._private = ssh.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)
+            time.sleep(0.02)

@@ -1,0 +1,214 @@
+"""DRMAA sessions. As in the C binding, a process has one, which every Session object and thread shares."""
+
+import os
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from mpj.core.version import VERSION
+from mpj.drmaa import const, errors
+from mpj.drmaa._contact import Contact
+from mpj.drmaa._entries import Entries
+from mpj.drmaa._template import JobTemplate
+from mpj.scheduler import protocol as p
+from mpj.scheduler.client import Client, Declined
+
+__all__ = ["JobInfo", "JobTemplate", "Session"]
+
+_BATCH = 4 << 20  # bytes of entries in one submission
+_MAX_BULK = 100_000
+_STATES = {
+    "waiting": const.JobState.QUEUED_ACTIVE,
+    "held": const.JobState.USER_ON_HOLD,
+    "running": const.JobState.RUNNING,
+    "suspended": const.JobState.USER_SUSPENDED,
+    "done": const.JobState.DONE,
+}
+_REFUSALS = {
+    "hold": errors.HoldInconsistentStateException,
+    "release": errors.ReleaseInconsistentStateException,
+    "suspend": errors.SuspendInconsistentStateException,
+    "resume": errors.ResumeInconsistentStateException,
+}
+_lock = threading.Lock()
+_contact: Contact | None = None
+
+
+class JobInfo(NamedTuple):
+    jobId: str
+    hasExited: bool
+    hasSignal: bool
+    terminatedSignal: str
+    hasCoreDump: bool
+    wasAborted: bool
+    exitStatus: int
+    resourceUsage: dict[str, str]
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+class _CurrentContact:
+    def __get__(self, *_: object) -> str:
+        return _contact.text if _contact else ""
+
+
+class Session:
+    TIMEOUT_WAIT_FOREVER, TIMEOUT_NO_WAIT = const.TIMEOUT_WAIT_FOREVER, const.TIMEOUT_NO_WAIT
+    JOB_IDS_SESSION_ANY, JOB_IDS_SESSION_ALL = const.JOB_IDS_SESSION_ANY, const.JOB_IDS_SESSION_ALL
+
+    contact = _CurrentContact()
+    drmsInfo = f"mpjrun {VERSION}"
+    drmaaImplementation = f"mpj.drmaa {VERSION}"
+    version = Version(1, 0)
+
+    def __init__(self, contactString: str | bytes | None = None) -> None:
+        self.contactString = contactString
+
+    def __enter__(self) -> Self:
+        self.initialize(self.contactString)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.exit()
+
+    @staticmethod
+    def initialize(contactString: str | bytes | None = None) -> None:
+        global _contact
+        with _lock:
+            if _contact:
+                raise errors.AlreadyActiveSessionException("this process has a session already")
+            _contact = Contact(os.fsdecode(contactString or ""))
+
+    @staticmethod
+    def exit() -> None:
+        global _contact
+        with _lock:
+            ending, _contact = _active(), None
+        ending.close()
+
+    @staticmethod
+    def createJobTemplate() -> JobTemplate:
+        _active()
+        return JobTemplate()
+
+    @staticmethod
+    def deleteJobTemplate(jobTemplate: JobTemplate) -> None:
+        jobTemplate.delete()
+
+    @staticmethod
+    def runJob(jobTemplate: JobTemplate) -> str:
+        return _submit(jobTemplate, [None])[0]
+
+    @staticmethod
+    def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
+        if not 1 <= beginIndex <= endIndex or step < 1 or (endIndex - beginIndex) // step >= _MAX_BULK:
+            raise errors.InvalidArgumentException(f"indexes run upward from 1 or more, to at most {_MAX_BULK:,} jobs")
+        return _submit(jobTemplate, range(beginIndex, endIndex + 1, step))
+
+    @staticmethod
+    def control(jobId: str | bytes, operation: str) -> None:
+        """For all jobs, those in another state are passed over."""
+        contact = _active()
+        if operation not in (*_REFUSALS, "terminate"):
+            raise errors.InvalidArgumentException(f"{operation!r} is not a JobControlAction")
+        verb: Any = "cancel" if operation == "terminate" else operation
+        # The last first, so that no waiting job starts in the place of one that has been ended.
+        for number in sorted(_numbers([jobId]), reverse=verb != "release"):
+            try:
+                contact.ask(p.Steer(number, verb))
+            except Declined as refusal:
+                if operation in _REFUSALS and os.fsencode(jobId) != const.JOB_IDS_SESSION_ALL:
+                    raise _REFUSALS[operation](refusal.message) from None
+
+    @staticmethod
+    def synchronize(jobIds: Iterable[str | bytes], timeout: float = -1, dispose: bool = False) -> None:
+        if numbers := _numbers(jobIds):
+            _wait(numbers, timeout, reap=bool(dispose), once=False)
+
+    @staticmethod
+    def wait(jobId: str | bytes, timeout: float = -1) -> JobInfo:
+        any_job = os.fsencode(str(jobId) if isinstance(jobId, int) else jobId) == const.JOB_IDS_SESSION_ANY
+        return _info(_wait([] if any_job else [_number(jobId)], timeout, reap=True, once=True)[0])
+
+    @staticmethod
+    def jobStatus(jobId: str | bytes) -> str:
+        return _STATES.get(_active().ask(p.Show(_number(jobId)))[0].state, const.JobState.FAILED)
+
+
+def _active() -> Contact:
+    if not (contact := _contact):
+        raise errors.NoActiveSessionException("there is no session; call initialize() first")
+    return contact
+
+
+def _number(job: str | bytes) -> int:
+    text = os.fsdecode(job) if isinstance(job, bytes) else str(job)
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise errors.InvalidJobException(f"{text!r} is not a job's id")
+    return int(text)
+
+
+def _numbers(jobs: Iterable[str | bytes]) -> list[int]:
+    contact, numbers = _active(), []
+    for job in jobs:
+        if job in (const.JOB_IDS_SESSION_ALL, const.JOB_IDS_SESSION_ALL.decode()):
+            numbers += [int(each.id) for each in contact.ask(p.List(session=contact.session))]
+        else:
+            numbers.append(_number(job))
+    return numbers
+
+
+def _submit(template: JobTemplate, indexes: Iterable[int | None]) -> list[str]:
+    contact = _active()
+    entries, ids = Entries(template, contact.session), []
+    batches: list[list[p.Entry]] = [[]]
+    for entry in map(entries.entry, indexes):
+        if (len(batches[-1]) + 1) * len(entry.launch) > _BATCH and batches[-1]:
+            batches.append([])
+        batches[-1].append(entry)
+    for batch in batches:
+        ids += [job.id for job in contact.work(partial(Client.submit, entries=batch, parcels=entries.parcels))]
+    return ids
+
+
+def _wait(numbers: list[int], timeout: float, reap: bool, once: bool) -> list[p.QueuedJob]:
+    contact = _active()
+    if not (ended := contact.ask(p.Wait(numbers, None if timeout < 0 else timeout, contact.session, reap, once))):
+        raise errors.ExitTimeoutException(f"no end within {timeout:g} s")
+    return ended
+
+
+def _info(job: p.QueuedJob) -> JobInfo:
+    ranks, status = job.report.ranks if job.report else [], job.status or 0
+    ran = [rank for rank in ranks if rank.status is not None]
+    if job.report and job.report.failed_rank is not None:
+        ran = [
+            rank for rank in [ranks[job.report.failed_rank]] if not (rank.failure or "").startswith("could not start")
+        ]
+        signalled = [rank for rank in ran if rank.signal and rank.status == status]
+    else:
+        signalled = [rank for rank in ran if rank.signal]
+    usage = {"submission_time": job.submitted, "start_time": job.started or 0, "end_time": job.ended or 0}
+    usage |= {"wallclock": job.report.wall_seconds if job.report else 0, "cpu": sum(rank.cpu_seconds for rank in ranks)}
+    usage |= {
+        "ru_wallclock": usage["wallclock"],
+        "ru_maxrss": max((rank.peak_memory >> 10 for rank in ranks), default=0),
+    }
+    exited = bool(ran) and not signalled
+    return JobInfo(
+        jobId=job.id,
+        hasExited=exited,
+        hasSignal=bool(signalled),
+        terminatedSignal=signalled[0].signal or "" if signalled else "",
+        hasCoreDump=any(rank.core_dumped for rank in signalled),
+        wasAborted=not ran and bool(job.report or not job.started),
+        exitStatus=status,
+        resourceUsage={name: f"{value:.4f}" for name, value in (usage | {"exit_status": status}).items()},
+    )

@@ -1,0 +1,1 @@
+"""Private: the shared queue, and asking it or another resource manager for nodes."""

@@ -1,0 +1,150 @@
+"""A blocking connection to the scheduler: by its private socket on its own machine, and otherwise by mutual TLS."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple, TypeVar
+
+import msgspec
+
+from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.net import local, records
+from mpj.net.tcp import tuned
+from mpj.scheduler import protocol as p
+from mpj.scheduler.folder import Folder
+
+_DIAL_SECONDS = 5
+_ANSWER_SECONDS = 60
+_RETURN_SECONDS = 60  # for a scheduler that is being restarted
+_T = TypeVar("_T")
+
+
+class Unreachable(Refusal):
+    pass
+
+
+class Declined(Refusal):
+    kind = ""
+
+
+class Address(NamedTuple):
+    """With no host, the folder's own scheduler."""
+
+    host: str | None = None
+    port: int = p.PORT
+    folder: Folder | None = None
+
+    @classmethod
+    def default(cls) -> "Address":
+        folder = Folder()
+        return cls(folder=folder) if local.is_listening(folder.socket_name) else cls("127.0.0.1")
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in (self.host or "") else self.host
+        return f"{host}:{self.port}" if host else str(self.folder and self.folder.path)
+
+
+class Client(contextlib.closing["Client"]):
+    def __init__(self, address: Address) -> None:
+        super().__init__(self)
+        self._address = address
+        self._buffer = bytearray()
+        try:
+            self.socket = _dial(address)
+        except OSError as error:
+            advice = "start one with `mpjdaemon schedule`, or name it with --scheduler"
+            raise Unreachable(f"no scheduler answers at {address} ({reason(error)}); {advice}", BROKEN) from None
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def send(self, message: p.Question | bytes) -> None:
+        self.socket.settimeout(_ANSWER_SECONDS)
+        try:
+            self.socket.sendall(message if isinstance(message, bytes) else records.encode(message))
+        except OSError as error:
+            raise self._lost(reason(error)) from None
+
+    def receive(self, seconds: float | None) -> p.Answer | None:
+        """None if nothing has come in that time."""
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0:
+            searched = len(self._buffer)
+            self.socket.settimeout(seconds)
+            try:
+                data = self.socket.recv(1 << 20)
+            except OSError as error:
+                if isinstance(error, BlockingIOError) or type(error).__name__ == "SSLWantReadError":
+                    return None
+                if isinstance(error, TimeoutError) and not error.errno:
+                    return None
+                raise self._lost(reason(error)) from None
+            if not data:
+                raise self._lost("it has gone")
+            self._buffer += data
+        line = bytes(self._buffer[:end])
+        del self._buffer[: end + 1]
+        try:
+            answer: p.Answer = msgspec.json.decode(line, type=p.Answer)
+        except msgspec.DecodeError:  # its greeting, or something that a newer one has to say
+            return self.receive(seconds)
+        if isinstance(answer, p.Problem):
+            declined = Declined(answer.text, answer.status)
+            declined.kind = answer.kind
+            raise declined
+        return answer
+
+    def expect(self, kind: type[_T], patient: bool = False) -> _T:
+        if not isinstance(answer := self.receive(None if patient else _ANSWER_SECONDS), kind):
+            raise self._lost("it does not answer as a scheduler")
+        return answer
+
+    def ask(self, question: p.Question, kind: type[_T]) -> _T:
+        self.send(question)
+        return self.expect(kind, patient=isinstance(question, p.Wait | p.Read))
+
+    def submit(self, entries: list[p.Entry], parcels: dict[str, BinaryIO]) -> list[p.QueuedJob]:
+        sizes = {digest: os.fstat(file.fileno()).st_size for digest, file in parcels.items()}
+        for digest in self.ask(p.Submit(entries, sizes), p.Wanted).digests:
+            for offset in range(0, sizes[digest], 1 << 20):
+                count = min(sizes[digest] - offset, 1 << 20)
+                self.send(os.pread(parcels[digest].fileno(), count, offset).ljust(count))
+        return self.expect(p.Jobs).jobs
+
+    def _lost(self, why: str) -> Unreachable:
+        return Unreachable(f"lost the scheduler at {self._address}: {why}", BROKEN)
+
+
+def persist(address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None) -> _T:
+    """For what is safe to repeat. A scheduler that has been reached, or can be revived, is given time to come back."""
+    deadline = time.monotonic() + (_RETURN_SECONDS if revive else 0)
+    while True:
+        try:
+            with Client(address) as client:
+                try:
+                    return work(client)
+                except Unreachable:
+                    deadline = time.monotonic() + _RETURN_SECONDS
+                    raise
+        except Unreachable:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(0.2)
+        if revive:
+            revive()
+
+
+def _dial(address: Address) -> socket.socket:
+    if address.folder:
+        return local.connect(address.folder.socket_name, _DIAL_SECONDS)
+    import ssl
+
+    from mpj.net import key
+
+    with socket.create_connection((address.host, address.port), _DIAL_SECONDS) as sock:
+        try:
+            return key.context(server=False).wrap_socket(tuned(sock))
+        except ssl.SSLCertVerificationError:
+            raise Refusal(f"{address} has a different cluster key; give both machines the same", BROKEN) from None

@@ -1,0 +1,38 @@
+"""The scheduler's folder: its database, shipped code, and a folder for each detached job that has started.
+
+queue.db
+code/DIGEST
+jobs/NUMBER/lock            held by the job's coordinator
+jobs/NUMBER/started-GRANT   made once, so that no grant is used twice
+jobs/NUMBER/report-GRANT    appears whole, when the job has ended
+jobs/NUMBER/log
+"""
+
+import fcntl
+import hashlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+class Folder:
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = Path(path or platformdirs.user_state_path("mpj") / "queue").absolute()
+        self.code = self.path / "code"
+        self.jobs = self.path / "jobs"
+        self.socket_name = f"/{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]}"
+
+    def of_job(self, number: int) -> Path:
+        return self.jobs / str(number)
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock, or None if another process does."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    return fd

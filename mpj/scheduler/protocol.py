@@ -1,0 +1,180 @@
+"""What clients and the scheduler say to each other. Fields may be added, and are ignored by an older peer."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from mpj.core.spec import Share
+from mpj.core.views import RankView, Reply, Report
+from mpj.scheduler.allocation import Need, Offer
+
+PORT, PAGE_PORT = 10056, 10057
+State = Literal["waiting", "held", "running", "suspended", "done", "failed", "cancelled"]
+FINAL = ("done", "failed", "cancelled")
+
+
+class QueuedJob(Struct, frozen=True, kw_only=True):
+    """A job as users see it. Its JSON is a public format, and never has the job's variables."""
+
+    id: str
+    name: str
+    user: str
+    pool: str
+    state: State
+    since: float
+    reason: str  # why it waits, or how it ended
+    command: str
+    size: int
+    cpus_per_rank: int
+    gpus_per_rank: int
+    priority: int
+    time_limit: float | None
+    detached: bool
+    submitted: float
+    started: float | None
+    ended: float | None
+    preemptions: int
+    status: int | None
+    nodes: list[Share]  # ranks fill them in order
+    ranks: list[RankView] = []  # only for one running job
+    report: Report | None = None  # only for one that has ended
+
+
+class NodeView(Struct, frozen=True, kw_only=True):
+    name: str
+    state: str
+    reason: str
+    rack: str
+    cpus: int
+    free_cpus: int
+    gpus: int
+    free_gpus: int
+    jobs: dict[str, int]  # CPUs by job
+
+
+class PoolView(Struct, frozen=True, kw_only=True):
+    name: str  # a group's has no dot
+    used: int
+    demand: int
+    share: float
+    min: int
+    max: int | None
+    weight: float
+    mode: str | None = None
+    preemptable: bool | None = None
+    running: int = 0
+    waiting: int = 0
+
+
+class _Message(Struct, frozen=True, tag=True):
+    pass
+
+
+# From the holder of a job: an attached mpjrun, or a detached job's coordinator. Offers come back.
+
+
+class Request(_Message, frozen=True):
+    token: str  # repeating a request finds the same job
+    need: Need | None = None
+    seen: int = 0  # the last offer's number
+
+
+class Renew(_Message, frozen=True):
+    pause: bool = False
+
+
+class Release(_Message, frozen=True):
+    grant: int
+    report: Report
+
+
+class Relayed(_Message, frozen=True):
+    ticket: int
+    reply: Reply
+
+
+# Questions, each with one answer
+
+
+class Entry(Struct, frozen=True):
+    token: str
+    need: Need
+    launch: str
+
+
+class Submit(_Message, frozen=True):
+    """Answered with Wanted, after which those parcels' bytes follow, and then with Jobs."""
+
+    entries: list[Entry]
+    parcels: dict[str, int] = {}  # sizes by digest
+
+
+class List(_Message, frozen=True):
+    ended: int = 0  # how many of the latest ended jobs to add
+    session: str | None = None  # instead, this session's jobs that have not been reaped
+
+
+class Show(_Message, frozen=True):
+    job: int
+    verb: Literal["glance", "show", "stacks"] = "glance"
+
+
+class Steer(_Message, frozen=True):
+    job: int
+    verb: Literal["cancel", "hold", "release", "suspend", "resume"]
+
+
+class Wait(_Message, frozen=True):
+    """For all of these jobs, or with none, for any one of the session's. After the time, the answer is empty."""
+
+    jobs: list[int]
+    seconds: float | None = None
+    session: str = ""
+    reap: bool = False
+    once: bool = False  # it is an error if that has been done
+
+
+class Read(_Message, frozen=True):
+    job: int
+    offset: int
+    follow: bool
+
+
+class Survey(_Message, frozen=True):
+    pass
+
+
+# From the scheduler
+
+
+class Relay(_Message, frozen=True):
+    ticket: int
+    verb: str
+
+
+class Wanted(_Message, frozen=True):
+    digests: list[str]
+
+
+class Jobs(_Message, frozen=True):
+    jobs: list[QueuedJob]
+
+
+class Text(_Message, frozen=True):
+    data: bytes  # none at the end
+
+
+class Cluster(_Message, frozen=True):
+    nodes: list[NodeView]
+    pools: list[PoolView]
+    config_error: str | None
+
+
+class Problem(_Message, frozen=True):
+    text: str
+    status: int
+    kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state
+
+
+Question = Request | Renew | Release | Relayed | Submit | List | Show | Steer | Wait | Read | Survey
+Answer = Offer | Relay | Wanted | Jobs | Text | Cluster | Problem

@@ -1,0 +1,112 @@
+"""Detached jobs' coordinators, and the nursery that forks them: `python -m mpj.scheduler.runner FOLDER`.
+
+The nursery reads a line for each from the scheduler, and ends with it. A coordinator outlives both.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import gc
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+import mpj.daemon.keeping
+import mpj.daemon.shepherd
+import mpj.launcher.reach  # noqa: F401  (imported once here, not in each job)
+from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable, reason
+from mpj.core.views import Report
+from mpj.daemon.shepherd_start import blank
+from mpj.launcher.coordinator import Coordinator
+from mpj.net import records
+from mpj.scheduler import granted
+from mpj.scheduler.allocation import Grant
+from mpj.scheduler.client import Address
+from mpj.scheduler.folder import Folder
+from mpj.scheduler.launch import Launch
+from mpj.scheduler.tenancy import Tenancy
+
+
+class Birth(msgspec.Struct, frozen=True):
+    number: int
+    token: str
+    grant: Grant
+    launch: str
+
+
+def _serve(folder: Folder) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.freeze()
+    while birth := records.read(sys.stdin.buffer, Birth):
+        with contextlib.suppress(OSError):  # the scheduler sees that the job has not started, and asks again
+            if not os.fork():
+                try:
+                    _coordinate(folder, birth)
+                except Exception:
+                    sys.excepthook(*sys.exc_info())
+                finally:
+                    os._exit(0)
+
+
+def _coordinate(folder: Folder, birth: Birth) -> None:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    blank(0)
+    (own := folder.of_job(birth.number)).mkdir(exist_ok=True)
+    fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+    _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
+    try:
+        (own / f"started-{birth.grant.id}").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    tenancy = Tenancy(Address(folder=folder), None, birth.token)
+    try:
+        report = _run(Launch.unpack(birth.launch), folder, birth, tenancy)
+    except (Refusal, OSError) as error:
+        what = error.message if isinstance(error, Refusal) else printable(f"{error.filename}: {reason(error)}")
+        with contextlib.suppress(OSError):
+            os.write(2, f"mpjrun: {what}\n".encode())
+        report = Report(job_id=str(birth.number), command="", status=getattr(error, "status", BROKEN), cause=what)
+    with contextlib.suppress(OSError):  # on a full disk, the scheduler may still hear of it
+        (own / "report").write_bytes(msgspec.json.encode(report))
+        (own / "report").replace(own / f"report-{birth.grant.id}")
+    tenancy.release(birth.grant.id, report)
+
+
+def _run(launch: Launch, folder: Folder, birth: Birth, tenancy: Tenancy) -> Report:
+    async def warn(coordinator: Coordinator) -> None:
+        if launch.warn_after is not None:
+            await asyncio.sleep(launch.warn_after)
+            coordinator.forward(signal.SIGUSR1)
+
+    os.umask(launch.spec.umask)
+    with contextlib.suppress(OSError):  # with shipped code, only the nodes need a folder
+        os.chdir(launch.spec.cwd)
+    for fd, path in sorted(launch.streams.items()):
+        if fd and os.path.isdir(path):
+            kind = "o" if path == launch.streams.get(1) and (fd == 1 or launch.joined) else "e"
+            path = os.path.join(path, f"{launch.file_name}.{kind}{birth.number}")
+        _redirect(Path(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND if fd else os.O_RDONLY, fd)
+    grant = birth.grant
+    if launch.end_by is not None:
+        if (left := launch.end_by - time.time()) <= 0:
+            raise Refusal("its deadline passed before it could start", TIME_LIMIT)
+        grant = replace(grant, time_limit=round(min(left, grant.time_limit or left), 3))
+    request = replace(launch.request(folder.code), number=birth.number)
+    return granted.run_once(request, grant, tenancy, [warn]).report()
+
+
+def _redirect(path: Path, flags: int, *fds: int) -> None:
+    opened = os.open(path, flags, 0o666)
+    for fd in fds:
+        os.dup2(opened, fd)
+    os.close(opened)
+
+
+if __name__ == "__main__":
+    _serve(Folder(sys.argv[1]))

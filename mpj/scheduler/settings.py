@@ -1,0 +1,162 @@
+"""The scheduler's TOML files, read whole or not at all."""
+
+import os
+import re
+import tomllib
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
+
+from mpj.core import hosts as host_lists
+from mpj.core.errors import Refusal
+from mpj.launcher.request import DAEMON_PORT
+from mpj.launcher.sources import read_text
+
+Whole = Annotated[int, Meta(ge=0, le=10**9)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+_T = TypeVar("_T")
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Limits(_Table, frozen=True):
+    min: Whole = 0
+    max: Whole | None = None
+    weight: Annotated[float, Meta(ge=1e-6, le=1e9)] = 1
+
+
+class Pool(Limits, frozen=True):
+    preemptable: bool = True
+    mode: Literal["fifo", "fair", "deadline"] = "fifo"
+
+
+class Group(Limits, frozen=True):
+    pools: dict[str, Pool] = {}
+
+
+class NodeSet(_Table, frozen=True):
+    hosts: str | list[str]
+    cpus: Annotated[int, Meta(ge=1, le=10**5)] | None = None
+    gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    rack: str = ""
+
+
+class Preemption(_Table, frozen=True):
+    min_wait: Seconds = 180
+    share_wait: Seconds = 300
+    share_fraction: Annotated[float, Meta(ge=0, le=1)] = 0.7
+    interval: Seconds = 60
+    young: Seconds = 300
+    rounds: Annotated[int, Meta(ge=0, le=60)] = 10
+
+
+class Locality(_Table, frozen=True):
+    node_wait: Seconds = 30
+    rack_wait: Seconds = 30
+
+
+class Generator(_Table, frozen=True):
+    command: Annotated[list[str], Meta(min_length=1)]
+    every: Positive = 60
+
+
+class Pools(_Table, frozen=True):
+    groups: dict[str, Group] = {}
+    redirects: dict[str, str | dict[str, str]] = {}  # TOML reads an unquoted `a.b` as a table
+
+
+class Settings(Pools, frozen=True):
+    version: Literal[1] = 1
+    nodes: list[NodeSet] = []
+    daemon_port: Annotated[int, Meta(ge=1, le=65535)] = DAEMON_PORT
+    max_time: Positive | None = None
+    lease: Annotated[float, Meta(ge=0.5, le=1e6)] = 60
+    grants_per_pass: Count = 100
+    keep_days: Seconds = 30
+    keep_logs_days: Seconds | None = None
+    pools_file: str | None = None
+    generator: Generator | None = None
+    preemption: Preemption = Preemption()
+    locality: Locality = Locality()
+
+    def group(self, name: str) -> Group:
+        return self.groups.get(name) or Group()
+
+    def pool(self, name: str) -> Pool:
+        group, _, pool = name.partition(".")
+        return self.group(group).pools.get(pool) or Pool()
+
+    def pool_for(self, asked: str | None, user: str) -> str:
+        name = full_name(asked) if asked else f"default.{user}"
+        return str(self.redirects.get(name, name))
+
+    def node_table(self) -> dict[str, NodeSet]:
+        table: dict[str, NodeSet] = {}
+        for entry in self.nodes:
+            listed = entry.hosts if isinstance(entry.hosts, str) else ",".join(entry.hosts)
+            for host in host_lists.parse_list(listed, "nodes.hosts"):
+                if (name := host.name.lower()) in table:
+                    raise Refusal(f"the node {host.name} is listed twice")
+                table[name] = replace(entry, cpus=entry.cpus or host.slots)
+        return table
+
+
+def full_name(pool: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}(\.[\w.@-]{1,64})?", pool):
+        raise Refusal(f"{host_lists.quoted(pool)} is not a pool's name; write GROUP.POOL, in letters and digits")
+    return pool if "." in pool else f"default.{pool}"
+
+
+def load_main(path: str) -> Settings:
+    """Without the pools file, which may have yet to be generated."""
+    settings = _checked(parse(read_text(path), path, Settings), path)
+    if settings.generator and not settings.pools_file:
+        raise Refusal(f"{path}: a generator needs a pools_file to write")
+    if settings.pools_file and (settings.groups or settings.redirects):
+        raise Refusal(f"{path}: groups and redirects go either here or in the pools_file, not in both")
+    return replace(
+        settings, pools_file=settings.pools_file and os.path.join(os.path.dirname(path), settings.pools_file)
+    )
+
+
+def with_pools(settings: Settings, text: str, where: str) -> Settings:
+    return _checked(replace(settings, **asdict(parse(text, where, Pools))), where)
+
+
+def parse(text: str, where: str, kind: type[_T]) -> _T:
+    try:
+        text.encode()
+        return msgspec.convert(tomllib.loads(text), kind)
+    except UnicodeError:
+        raise Refusal(f"{where} is not UTF-8 text; save it as that") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise Refusal(f"{where}: {str(error).replace('$.', '').replace('Object c', 'c')}") from None
+
+
+def _checked(settings: Settings, where: str) -> Settings:
+    try:
+        settings.node_table()
+        for name, group in settings.groups.items():
+            if "." in name:
+                raise Refusal(f"a group's name has no dot; write [groups.{name.replace('.', '.pools.', 1)}]")
+            _check_limits(full_name(f"{name}.x")[:-2], group)
+            for pool, limits in group.pools.items():
+                _check_limits(full_name(f"{name}.{pool}"), limits)
+        redirects: dict[str, Any] = {}
+        for source, target in settings.redirects.items():
+            pairs = {f"{source}.{pool}": to for pool, to in target.items()} if isinstance(target, dict) else None
+            redirects |= {full_name(one): full_name(to) for one, to in (pairs or {source: str(target)}).items()}
+    except Refusal as refusal:
+        raise Refusal(f"{where}: {refusal.message}") from None
+    return replace(settings, redirects=redirects)
+
+
+def _check_limits(name: str, limits: Limits) -> None:
+    if limits.max is not None and limits.min > limits.max:
+        raise Refusal(f"{name} has a min of {limits.min}, above its max of {limits.max}")
