@@ -40,7 +40,7 @@ class Child:
         env: dict[str, str] | None = None,
         outlives_us: bool = False,
     ) -> None:
-        """`keep` is a descriptor that it inherits. Unless it `outlives_us`, it is ended when we are, however that is."""
+        """`keep` is a descriptor that it inherits. Unless it `outlives_us`, it ends when we do, however that is."""
         self._said = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(

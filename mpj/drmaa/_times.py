@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone
+from typing import Any
 
 from mpj.drmaa.errors import InvalidAttributeFormatException, InvalidAttributeValueException
 
@@ -22,11 +23,12 @@ def moment(text: str, now: float) -> float:
     """`[[[[CC]YY/]MM/]DD] hh:mm[:ss] [{-|+}UU:uu]`. What is left out is the next that makes it no earlier than now."""
     if not (found := _STAMP.fullmatch(text.strip())):
         raise InvalidAttributeFormatException(f"{text!r} is not a time; write [[[[CC]YY/]MM/]DD] hh:mm[:ss] [+UU:uu]")
-    century, year, month, day, hour, minute, second = (part and int(part) for part in found.groups()[:7])
+    parts: list[Any] = [part and int(part) for part in found.groups()[:7]]
+    century, year, month, day, hour, minute, second = parts
     try:
         zone = timezone(timedelta(hours=int(found[8]), minutes=int(found[8][0] + found[9]))) if found[8] else None
         today = datetime.fromtimestamp(now, UTC).astimezone(zone).replace(tzinfo=zone)
-        clock = {"hour": hour, "minute": minute, "second": min(second or 0, 59), "microsecond": 0}
+        clock: dict[str, Any] = {"hour": hour, "minute": minute, "second": min(second or 0, 59), "microsecond": 0}
         if year is not None:
             return today.replace((century or today.year // 100) * 100 + year, month, day, **clock).timestamp()
         for ahead in range(8 * 366):  # as far as the next 29 February

@@ -1,4 +1,4 @@
-"""The holder for a site's DRMAA library: `drmaa_holder CONTACT NEED`. It is a process apart, as is safest for that library.
+"""The holder for a site's DRMAA library: `drmaa_holder CONTACT NEED`. The library gets a process of its own.
 
 DRMAA can only run jobs, so the allocation is a job that does nothing: `drmaa_holder FOLDER`. It writes its grant into
 that folder, which the nodes must share, and ends once the holder stops touching it.
