@@ -58,7 +58,7 @@ class Reach:
             return
         known = {} if launcher == "ssh" else await addresses.resolve_all(hosts)
         if launcher == "qrsh":
-            await _all(self._try_qrsh(host) for host in hosts if not is_here(host, known[host]))
+            await _all(self._try_qrsh(host, known[host]) for host in hosts if not is_here(host, known[host]))
             hosts = [host for host in hosts if not any(host in owner.hosts for owner in self._owners.values())]
         if launcher == "daemon" or (launcher == "auto" and key.exists()):
             context = key.context(server=False)
@@ -113,15 +113,15 @@ class Reach:
         self._owners.setdefault(claim.identity, owner).hosts.update(claim.hosts)
         return True
 
-    async def _try_qrsh(self, host: str) -> None:
+    async def _try_qrsh(self, host: str, found: list[str]) -> None:
         """A parallel environment without control_slaves refuses it, and leaves ssh."""
         with contextlib.suppress(Refusal):
-            await self._through(ssh.over_qrsh(SHEPHERD, host), host)
+            await self._through(ssh.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
 
     async def _try_ssh(self, host: str) -> None:
         await self._through(ssh.over_ssh(SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh), host)
 
-    async def _through(self, command: list[str], host: str) -> None:
+    async def _through(self, command: list[str], host: str, address: str = "") -> None:
         """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""
         ours, theirs = socket.socketpair()
         with theirs:
@@ -130,7 +130,7 @@ class Reach:
         claim = await ask(link, host, m.Survey({}), self._route.lease)
         # Loopback addresses stand for several nodes on one machine, as they do for daemons.
         apart = claim.address if addresses.is_loopback(claim.address) else "" if claim.address else host
-        owner = Owner(link._replace(address=claim.address), host, set())
+        owner = Owner(link._replace(address=claim.address or address), host, set())
         self._owners.setdefault(f"{claim.identity} {apart}", owner).hosts.add(host)
 
 

@@ -78,7 +78,7 @@ def compare(box, ours, theirs):
 def native(*flags):
     if OPEN_MPI:
         return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--output", "file=logs/rank:nocopy", *flags]
-    return ["mpiexec", "-disable-auto-cleanup", "-errfile-pattern", "logs/rank-%g-%r.err", *flags]
+    return ["mpiexec", "-errfile-pattern", "logs/rank-%g-%r.err", *flags]
 
 
 def one_host(box):

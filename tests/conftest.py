@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 from rig import Rig
 from sandbox import BIN, LIMIT, Sandbox
+from sites import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -58,6 +59,13 @@ def rig(tmp_path_factory):
     """It fails, and never skips, where it cannot be built."""
     with Rig(tmp_path_factory.mktemp("rig")) as rig:
         yield rig
+
+
+@pytest.fixture(scope="session")
+def site():
+    """A rig of its own, with Slurm and Grid Engine."""
+    with Site() as site:
+        yield site
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,10 @@ import json
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
-from sandbox import is_server
+from sandbox import is_server, wait_until
 
 NUMBERS = (1, 2, 3)
 _PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
@@ -35,7 +34,7 @@ def _is_template(pid):
 class Rig(contextlib.AbstractContextManager):
     def __init__(self, folder):
         self.folder = Path(folder)
-        self._spaces = {name: f"mpj{os.getpid()}-{name}" for name in ("switch", *NUMBERS)}
+        self._spaces = {name: f"mpj{id(self):x}-{os.getpid()}-{name}" for name in ("switch", *NUMBERS)}
         self._sshds = {}
 
     def __enter__(self):
@@ -146,10 +145,12 @@ class Rig(contextlib.AbstractContextManager):
         _run("ip", "-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
         for number in NUMBERS:
             self._add_host(number)
-        deadline = time.monotonic() + 30
-        while not all((folder / f"rig{number}/sshd.pid").exists() for number in NUMBERS):
-            assert time.monotonic() < deadline, "sshd did not start"
-            time.sleep(0.02)
+        wait_until(lambda: all(map(self._is_ready, NUMBERS)))
+
+    def _is_ready(self, number):
+        """The kernel may take a second to mark a new link as running, and until then UCX passes it over."""
+        link = _run("ip", "-n", self._spaces[number], "link", "show", "eth0")
+        return "state UP" in link and (self.folder / f"rig{number}/sshd.pid").exists()
 
     def _add_host(self, number):
         """Each has two traps that real machines have: a Docker bridge, and its own name on 127.0.1.1."""
