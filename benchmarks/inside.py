@@ -2,12 +2,11 @@
 
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from measure import BIN, ENV, HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report, seconds
+from measure import BIN, ENV, HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report, run_parts, seconds
 
 TESTS = """
 import pytest
@@ -59,5 +58,4 @@ def calls():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["stacks", "marked_tests", "calls"]:
-        globals()[name]()
+    run_parts(stacks, marked_tests, calls)

@@ -15,6 +15,7 @@ HYDRA = shutil.which("mpiexec", path=BIN)
 # That of this environment's MPI library.
 PEER = [BIN / "mpirun", "--allow-run-as-root", "--oversubscribe"] if (BIN / "ompi_info").exists() else [HYDRA]
 TIME_LIMIT = 300
+sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for its rigs
 
 # Users do not have these set, and they change what is measured.
 ENV = {name: value for name, value in os.environ.items() if name not in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")}
@@ -50,3 +51,19 @@ def report(work, figures, target, unit="s"):
     ours, theirs, ratio = figures
     verdict = "" if target is None else f"target {target:.2f}x {'met' if ratio >= target else 'MISSED'}"
     print(f"{work:58} ours {ours:7.3f} {unit:3} peer {theirs:7.3f} {unit:3} {ratio:5.2f}x  {verdict}", flush=True)
+
+
+def growth(work, measure, small, unit="s"):
+    """How a figure grows with ten times the work."""
+    few, many = (statistics.median(measure(size) for _ in range(3)) for size in (small, 10 * small))
+    print(
+        f"{work:40} {small:>7,}: {few:8.3f} {unit:3} {10 * small:>9,}: {many:8.3f} {unit:3} {many / few:5.1f}x",
+        flush=True,
+    )
+
+
+def run_parts(*parts):
+    """Those that the command line names, or else all."""
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

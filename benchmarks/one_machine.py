@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from measure import HYDRA, MPJRUN, PEER, PROGRAMS, in_turn, output_of, report
+from measure import HYDRA, MPJRUN, PEER, PROGRAMS, in_turn, output_of, report, run_parts
 
 
 def both(ranks, program, *args):
@@ -16,6 +16,7 @@ def start_up():
     report("numpy + Allreduce, 4 ranks", in_turn(*both(4, "allreduce.py"), 21), 1.3)
     report("numpy + Allreduce, 16 ranks", in_turn(*both(16, "allreduce.py"), 9), 2)
     report("numpy + scipy.linalg + pandas, 16 ranks", in_turn(*both(16, "science.py"), 5), 4)
+    report("numpy + Allreduce, 64 ranks", in_turn(*both(64, "allreduce.py"), 3), 2.7)
 
 
 def open_mpi():
@@ -61,6 +62,16 @@ def peak_memory(command):
     return os.wait4(child.pid, 0)[2].ru_maxrss * 1024
 
 
+def output():
+    def piped(launcher, *job):
+        return ["sh", "-c", f"{launcher} -n 4 {' '.join(job)} | wc -c"]
+
+    for work, job, target in [
+        ("1 GB of output from 4 ranks of head -c", ["head -c 250000000 /dev/zero"], 0.5),
+        ("8 million tagged lines from 4 ranks of seq", ["-l", "seq 2000000"], 2),
+    ]:
+        report(work, in_turn(piped(MPJRUN, *job), piped(HYDRA, *job), 5), target)
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["start_up", "overhead", "messages", "threads"]:
-        globals()[name]()
+    run_parts(*[open_mpi] if PEER != [HYDRA] else [start_up, overhead, messages, output, threads])

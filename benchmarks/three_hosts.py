@@ -4,12 +4,9 @@ import json
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 from measure import BIN, HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report
-
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from rig import Rig
 
 HOSTS = "10.77.0.1,10.77.0.2,10.77.0.3"

@@ -15,6 +15,7 @@ from drmaa import JobState, JobTemplate, Session, errors
 from sandbox import LIMIT, wait_until
 
 OURS = drmaa.__name__ == "mpj.drmaa"
+HELD = drmaa.JobSubmissionState.HOLD_STATE
 
 
 def either(ours, grid_engines):
@@ -76,7 +77,7 @@ def test_a_template_gives_back_what_it_was_given(session):
         "joinFiles": True,
         "blockEmail": True,
         "outputPath": "host:/out",
-        "jobSubmissionState": drmaa.JobSubmissionState.HOLD_STATE,
+        "jobSubmissionState": HELD,
         "startTime": "2040/01/02 03:04:05",
     }
     job = JobTemplate(**values)
@@ -134,7 +135,7 @@ def test_bulk_jobs_have_their_index_and_are_each_reaped_once(session, shell, tmp
 
 
 def test_a_job_is_held_released_suspended_resumed_and_ended(session, shell, tmp_path):
-    number = session.runJob(shell("echo $$; exec sleep 600", jobSubmissionState=drmaa.JobSubmissionState.HOLD_STATE))
+    number = session.runJob(shell("echo $$; exec sleep 600", jobSubmissionState=HELD))
     assert session.jobStatus(number) == JobState.USER_ON_HOLD
     for seconds in (Session.TIMEOUT_NO_WAIT, 1):
         with pytest.raises(errors.ExitTimeoutException):
@@ -151,7 +152,8 @@ def test_a_job_is_held_released_suspended_resumed_and_ended(session, shell, tmp_
     session.control(number, Action.RESUME)
     until(JobState.RUNNING, "sleeping")
     session.control(number, Action.TERMINATE)
-    assert session.wait(number, LIMIT).terminatedSignal == either("SIGTERM", "SIGKILL")
+    info = session.wait(number, LIMIT)
+    assert (info.terminatedSignal, info.wasAborted) == either(("SIGTERM", False), ("", True))
 
 
 def test_a_job_that_is_ended_before_its_start_time_was_aborted(session, shell):
@@ -162,7 +164,7 @@ def test_a_job_that_is_ended_before_its_start_time_was_aborted(session, shell):
 
 
 def test_synchronize_times_out_and_disposes(session, shell):
-    quick, slow = session.runJob(shell("")), session.runJob(shell("exec sleep 600"))
+    quick, slow = session.runJob(shell("")), session.runJob(shell("", jobSubmissionState=HELD))
     with pytest.raises(errors.ExitTimeoutException):
         session.synchronize([slow], 1, True)
     session.synchronize([quick], LIMIT, True)
@@ -183,7 +185,7 @@ def test_an_unknown_job_is_invalid(session):
 
 
 def test_mail_is_sent_or_refused(session, shell):
-    job = shell("", email=["nobody@localhost"], jobSubmissionState=drmaa.JobSubmissionState.HOLD_STATE)
+    job = shell("", email=["nobody@localhost"], jobSubmissionState=HELD)
     assert outcome(lambda: session.runJob(job).isdigit()) == either("UnsupportedAttributeException", True)
 
 

@@ -96,7 +96,7 @@ def test_times_limits_and_ends(here):
         print(run("sleep", "600", deadlineTime=at(2)).exitStatus)
         print(run("true", deadlineTime="2001/01/01 00:00").wasAborted, run("no-such-program").wasAborted)
         print(run("sh", "-c", "kill -SEGV $$")[1:4])
-        run("sh", "-c", 'echo "$1" > "$HOME/made"', "sh", "$(a b); 'c", workingDirectory=drmaa.JobTemplate.HOME_DIRECTORY)
+        run("sh", "-c", 'echo "$1" > made', "sh", "$(a b); 'c", workingDirectory=drmaa.JobTemplate.HOME_DIRECTORY)
         """
     assert in_session(here, source) == ["9", "True", "124", "True True", "(False, True, 'SIGSEGV')"]
     assert (here.home / "made").read_text() == "$(a b); 'c\n"

@@ -56,6 +56,6 @@ def test_from_outside_it_asks_through_drmaa(grid):
 def test_the_slots_are_released_when_mpjrun_is_killed(grid):
     job = grid.start("--queue", "--scheduler", "drmaa:", "-n", 2, "sh", "-c", "echo up; sleep 600")
     job.read_until("up", 2)
-    assert " r " in grid.command("qstat").out
+    assert " mpjrun " in grid.command("qstat").out
     job.kill()
     assert job.finish().status == -signal.SIGKILL

@@ -1,0 +1,94 @@
+"""The queue: trivial jobs beside Slurm's, which needs what `make test-rig` does, and the policy's pass."""
+
+import random
+import tempfile
+import time
+from pathlib import Path
+
+from measure import growth, in_turn, report, run_parts
+from sandbox import Sandbox
+from scheduling import Scheduler
+from sites import Site
+
+from mpj.core.spec import Share
+from mpj.scheduler.allocation import Grant, Need
+from mpj.scheduler.model import Job, Node
+from mpj.scheduler.policy import Policy
+from mpj.scheduler.settings import Settings
+
+BULK = """
+import sys
+from mpj import drmaa
+with drmaa.Session() as session:
+    jobs = session.runBulkJobs(drmaa.JobTemplate(remoteCommand="true"), 1, int(sys.argv[1]), 1)
+    assert all(session.wait(session.JOB_IDS_SESSION_ANY).exitStatus == 0 for _ in jobs)
+"""
+
+
+def timed(box, *command):
+    start = time.perf_counter()
+    job = box.spawn(*command)
+    _, said = job.communicate(timeout=900)
+    assert not job.returncode, said
+    return time.perf_counter() - start
+
+
+def throughput(count=200):
+    """Both have two nodes of four CPUs."""
+    with Site() as site, tempfile.TemporaryDirectory() as folder:
+        site.attach(box := Sandbox(Path(folder)), site.slurm)
+        timed(box, "mpjboot", "rig2,rig3")
+        (box.home / "scheduler.toml").write_text("nodes = [{hosts = 'rig[2-3]', cpus = 4}]")
+        scheduler = box.spawn("mpjdaemon", "schedule", "--config", box.home / "scheduler.toml", stderr=-3)
+        timed(box, "sh", "-c", "until mpjctl nodes; do sleep 0.1; done")
+        sbatch, drained = "sbatch -Q -o /dev/null --wrap=true", 'while [ "$(squeue -h)" ]; do sleep 0.1; done'
+        for work, ours, theirs in [
+            (
+                "in one submission",
+                ["env", "MPJ_SCHEDULER=127.0.0.1", "python", "-c", BULK, count],
+                f"{sbatch} --array=1-{count}; {drained}",
+            ),
+            (
+                "a command for each",
+                ["sh", "-c", f"for k in $(seq {count}); do id=$(mpjrun --detach true); done; mpjctl wait $id"],
+                f"for k in $(seq {count}); do {sbatch}; done; {drained}",
+            ),
+        ]:
+            figures = in_turn(ours, ["sh", "-c", theirs], 1, lambda command: timed(box, *command))
+            report(f"{count} trivial jobs, {work}; the peer is Slurm", figures, 2)
+        scheduler.terminate()
+
+
+def bulk():
+    with tempfile.TemporaryDirectory() as folder, Scheduler(box := Sandbox(Path(folder))) as queue:
+        box.env["MPJ_SCHEDULER"] = f"127.0.0.1:{queue.port}"
+        growth("DRMAA bulk jobs on this machine", lambda count: timed(box, "python", "-c", BULK, count), 100)
+
+
+def one_pass(waiting, busy):
+    """1,000 nodes of 16 CPUs in 25 racks, of which `busy` have two jobs each, and 50 pools."""
+    chance = random.Random(1)
+    nodes = [Node(name=f"n{index}", cpus=16, rack=f"r{index // 40}", state="up") for index in range(1000)]
+
+    def job(number, ranks, **more):
+        need = Need(ranks=ranks, time_limit=chance.choice([600, 3600, 86400]), user=f"u{chance.randrange(20)}")
+        return Job(number=number, need=need, pool=f"g{number % 5}.p{number % 50}", since=0, submitted=0, **more)
+
+    running = [
+        job(index, 7, state="running", started=0, grant=Grant(id=1, shares=[Share(node.name, 7, 7)], launcher=""))
+        for index, node in enumerate(nodes[:busy] * 2)
+    ]
+    jobs = [job(10**6 + index, chance.choice([1, 1, 4, 8, 16, 64, 256])) for index in range(waiting)]
+    start = time.perf_counter()
+    Policy().decide(Settings(), nodes, jobs, running, 1)
+    return (time.perf_counter() - start) * 1000
+
+
+def passes():
+    growth("a pass: waiting jobs, 1,000 idle nodes", lambda waiting: one_pass(waiting, 0), 1000, "ms")
+    growth("a pass: waiting jobs, 1,000 busy nodes", lambda waiting: one_pass(waiting, 1000), 1000, "ms")
+    growth("the same", lambda waiting: one_pass(waiting, 1000), 10_000, "ms")
+
+
+if __name__ == "__main__":
+    run_parts(passes, bulk, throughput)
