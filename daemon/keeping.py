@@ -37,7 +37,7 @@ class Keeping:
             if ready := await self._ready:
                 break
         _, how, imports = ready
-        if self._templates and imports:
+        if self._templates and (imports or not link.is_users_python):
             self._templates.wish(link.command, imports)
         return f"{how}{', from a warm template' if link.template else ''}"
 
@@ -76,7 +76,7 @@ class Keeping:
     def _on_end(self, link: KeeperLink, code: int) -> None:
         if self._finishing:
             self._on_news(("finished",))
-        elif link.is_users_python and not self._ready.done() and (code > 0 or (link.template and code == 0)):
+        elif not self._ready.done() and ((link.is_users_python and code > 0) or (link.template and code >= 0)):
             self._ready.set_result(None)
         else:
             self._output.drain()

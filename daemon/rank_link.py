@@ -13,13 +13,14 @@ import msgspec
 
 from mpj.core.errors import printable
 from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, InputTaken, Message, Output
-from mpj.rank import wire
+from mpj.rank import linux, wire
 
 if TYPE_CHECKING:
     from mpj.daemon.wireup import Wireup
 
 DESCRIPTORS = 4  # that the shepherd holds for each rank
 _READ_SIZE = 256 << 10
+_USUAL_PIPE = 64 << 10
 _MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
 _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
@@ -36,6 +37,7 @@ class Reader:
         self.fd = fd
         self._deliver = deliver
         self._credit = credit
+        self._wider = min(credit or 0, _MAX_PIPE)  # for the pipe, once it has been seen full
         self._loop = asyncio.get_running_loop()
         os.set_blocking(fd, False)
         self._loop.add_reader(fd, self._read)
@@ -70,6 +72,9 @@ class Reader:
             return 0
         except ConnectionError:
             data = b""
+        if self._wider > len(data) >= _USUAL_PIPE:
+            linux.widen_pipe(self.fd, self._wider)
+            self._wider = 0
         if not data:
             self.close()
         elif self._credit is not None:

@@ -50,6 +50,7 @@ def _become_shepherd(serve: Callable[[], None]) -> NoReturn:
         for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
             signal.signal(signum, signal.SIG_DFL)
         linux.adopt_orphans()
+        linux.keep_freed_memory()
         serve()
     except Exception:
         sys.excepthook(*sys.exc_info())

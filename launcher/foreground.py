@@ -21,6 +21,7 @@ from mpj.daemon import shepherd_start
 from mpj.launcher.nodes import Link, Nodes
 from mpj.launcher.request import Request
 from mpj.net.frames import Decoder
+from mpj.rank import linux
 
 if TYPE_CHECKING:
     from mpj.daemon.templates import Templates
@@ -151,6 +152,7 @@ class Run:
         from mpj.launcher import control
         from mpj.launcher.coordinator import Coordinator
 
+        linux.keep_freed_memory()
         gc.freeze()
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)

@@ -50,7 +50,7 @@ class Merger:
         source.held += data
         self._waiting[source] = None
 
-    def take(self, now: float) -> tuple[bytes, list[Source]]:
+    def take(self, now: float) -> tuple[bytes | bytearray, list[Source]]:
         """What can be written now, and whose it is."""
         if self._open in self._waiting:
             assert self._open
@@ -61,7 +61,7 @@ class Merger:
         for source in list(self._waiting):
             if now >= self._due(source):
                 self._pass(source, len(source.held), now)
-        data, served = b"".join(self._pieces), list(self._served)
+        data, served = self._pieces[0] if len(self._pieces) == 1 else b"".join(self._pieces), list(self._served)
         self._pieces, self._served = [], {}
         return data, served
 
@@ -83,7 +83,8 @@ class Merger:
         return 0 if line.interrupted else max(self._opened, source.since) + self._patience
 
     def _pass(self, source: Source, count: int, now: float) -> None:
-        data, source.held = source.held[:count], source.held[count:]
+        data, source.held = source.held, source.held[count:]
+        del data[count:]
         source.passed += count
         source.since, source.searched = now, 0
         self._served[source] = None

@@ -12,8 +12,11 @@ import threading
 from collections.abc import Callable
 
 from mpj.launcher.lines import IDLE, PATIENCE, Merger, Source
+from mpj.rank import linux
 
+_FLOOD = 1 << 20  # a reader that is woken for each 64 KiB would set the pace
 Done = Callable[[OSError | None], None]
+_Task = tuple[int, bytes | bytearray, Done]
 
 
 class Writer:
@@ -21,9 +24,9 @@ class Writer:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._queue: queue.SimpleQueue[tuple[int, bytes, Done] | None] | None = None
+        self._queue: queue.SimpleQueue[_Task | None] | None = None
 
-    def write(self, fd: int, data: bytes, done: Done) -> None:
+    def write(self, fd: int, data: bytes | bytearray, done: Done) -> None:
         if not self._queue:
             self._queue = queue.SimpleQueue()
             threading.Thread(target=self._work, args=[self._queue.get], daemon=True).start()
@@ -33,7 +36,7 @@ class Writer:
         if self._queue:
             self._queue.put(None)
 
-    def _work(self, next_task: Callable[[], tuple[int, bytes, Done] | None]) -> None:
+    def _work(self, next_task: Callable[[], _Task | None]) -> None:
         for fd, data, done in iter(next_task, None):
             failure = None
             try:
@@ -46,7 +49,9 @@ class Writer:
                 return
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | bytearray) -> None:
+    if len(data) >= _FLOOD:
+        linux.widen_pipe(fd, _FLOOD)
     rest = memoryview(data)
     while rest:
         try:

@@ -5,7 +5,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 
 from mpj.core.errors import BROKEN, Refusal, reason
@@ -41,7 +40,7 @@ class Child:
         outlives_us: bool = False,
     ) -> None:
         """`keep` is a descriptor that it inherits. Unless it `outlives_us`, it ends when we do, however that is."""
-        self._said = tempfile.TemporaryFile()  # noqa: SIM115
+        self._said = linux.file_in_memory(b"")[0]
         try:
             self._process = subprocess.Popen(
                 argv,

@@ -1,5 +1,7 @@
 """Ranks are forked after their imports when that is safe, and cannot tell."""
 
+import gzip
+
 import pytest
 
 # Every import prints who ran it, so the lines count the imports.
@@ -102,3 +104,23 @@ def test_a_rank_sees_what_plain_python_shows(here, flags, program):
     assert here.run(*flags, "-n", 1, "python", *program, "x", input=b"a\r\nb") == plain
     assert plain.out.endswith("thread\nat exit\n")
     assert (here.dir / "unclosed").read_text() == "flushed"
+
+
+@pytest.mark.parametrize("held", ["", "np.mark = packed", "np.mark = plain, Noisy()"])
+def test_what_a_rank_leaves_open_is_closed_even_if_a_shared_module_holds_it(here, held):
+    source = f"""
+        import atexit, gzip, sys
+        import numpy as np
+        class Noisy:
+            def __del__(self, write=sys.stdout.write):
+                write("deleted\\n")
+        noisy, plain = Noisy(), open("plain", "w")
+        plain.write("text")
+        if "packed" in {held!r}:
+            (packed := gzip.open("packed", "wt")).write("text")
+        atexit.register(lambda: print("at exit", __import__("numpy") is np))
+        {held}
+        """
+    assert here.python(1, source).lines == ["at exit True", *["deleted"] * (1 + ("Noisy" in held))]
+    assert (here.dir / "plain").read_text() == "text"
+    assert "packed" not in held or gzip.decompress((here.dir / "packed").read_bytes()) == b"text"

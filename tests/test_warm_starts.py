@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 from loopback import HOSTS
-from sandbox import wait_until
+from sandbox import is_server, wait_until
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def node(here, daemons):
 
 
 def templates(daemons):
-    return [child for child in daemons.process(HOSTS[0]).children() if "template" in child.cmdline()]
+    return [child for child in daemons.process(HOSTS[0]).children() if is_server(child)]
 
 
 def run(node, daemons, source, **settings):

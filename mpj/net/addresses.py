@@ -25,7 +25,7 @@ def is_mine(address: str) -> bool:
 def source_for(address: str) -> str | None:
     """The address from which this machine would reach another. No packet is sent."""
     try:
-        family, *_, target = socket.getaddrinfo(address, 9, flags=socket.AI_NUMERICHOST)[0]
+        family, *_, target = socket.getaddrinfo(address.encode(), 9, flags=socket.AI_NUMERICHOST)[0]
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect(target)
             return str(probe.getsockname()[0])

@@ -43,7 +43,7 @@ async def dial(host: str, addresses: list[str], port: int, tls: ssl.SSLContext, 
 async def _connect(host: str, addresses: list[str], port: int, seconds: float) -> socket.socket:
     why, refused = "the name is unknown", False
     for address in addresses:
-        family, *_, target = socket.getaddrinfo(address, port, flags=socket.AI_NUMERICHOST)[0]
+        family, *_, target = socket.getaddrinfo(address.encode(), port, flags=socket.AI_NUMERICHOST)[0]
         try:
             sock = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         except OSError as error:

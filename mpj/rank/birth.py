@@ -57,6 +57,9 @@ def become_rank(
         status = 127 if error.errno == errno.ENOENT else 126
         wire.send(notes, "failing", "unstartable", status, f"{command.argv[0]}: {error.strerror}", b"", False)
         os._exit(status)
+    from . import leaving
+
+    leaving.prepare()
     wire.merged(os.environ, env)
     _renew_stdin()
     _renew_secrets()

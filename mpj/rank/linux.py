@@ -15,6 +15,8 @@ SHARED_MEMORY = "/dev/shm"
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_F_SETPIPE_SZ = 1031
 _SYS_PIDFD_SEND_SIGNAL = 424  # conda's Python is built without signal.pidfd_send_signal
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -46,6 +48,18 @@ def adopt_orphans() -> None:
 
 def signal_when_orphaned(signum: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, signum)
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each large buffer back to the kernel, and fault the next one in page by page."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        _libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+
+
+def widen_pipe(fd: int, size: int) -> None:
+    """If it is a pipe, and the user's allowance of pipe memory has room."""
+    _libc.fcntl(fd, _F_SETPIPE_SZ, size)
 
 
 def exit_code(status: int) -> int:

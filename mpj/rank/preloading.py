@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-from . import entry, joining, scan  # noqa: F401  (every rank needs joining)
+from . import entry, joining, leaving, scan  # noqa: F401  (every rank needs joining)
 
 warm: list[scan.Import] = []  # what was imported before this job was known
 
@@ -54,7 +54,10 @@ def preload(programs: list[list[str]], named: list[str]) -> tuple[list[scan.Impo
     if not all(item in shared for item in warm):
         raise Doubt("the template has imported more than the program does")
     with _Searching(entry.first_folder(*programs[0][:2])):
-        return shared, _load_all([*((name, ()) for name in named), *shared])
+        loaded = _load_all([*((name, ()) for name in named), *shared])
+    if not named:  # which may be the user's own
+        leaving.share()
+    return shared, loaded
 
 
 def warm_up(imports: list[scan.Import]) -> None:
