@@ -11,6 +11,7 @@ from mpj.daemon.programs import Program
 
 _PMIX = "libpmix.so.2"
 _MAX_WORDS = 16  # of a wrapper's command line
+_SMALL = 256 << 10
 _OPEN_MPI = re.compile(r"libopen-pal|libmpi\.so\.[2-9]0")
 
 
@@ -63,12 +64,18 @@ def _is_pmix(path: str) -> bool:
     return os.path.basename(path).startswith("libpmix")
 
 
+def _needs_only_libc(content: bytes) -> bool:
+    """`ldd` takes longer than all the rest of a trivial job."""
+    names = set(re.findall(rb"lib([\w+.-]{1,99}?)\.so", content)) if len(content) < _SMALL else {b"more"}
+    return names <= {b"c", b"m", b"dl", b"rt", b"pthread"}
+
+
 def _linked(path: str, env: dict[str, str]) -> list[str]:
     try:
         if not (os.path.isfile(path) and (os.access(path, os.X_OK) or path.endswith(".so"))):
             return []
         with open(path, "rb") as file:
-            if file.read(4) != b"\x7fELF":
+            if file.read(4) != b"\x7fELF" or _needs_only_libc(file.read(_SMALL)):
                 return []
         search = {"PATH": os.defpath, "LD_LIBRARY_PATH": env.get("LD_LIBRARY_PATH", "")}
         listing = subprocess.run(["ldd", path], env=search, stdin=subprocess.DEVNULL, capture_output=True).stdout

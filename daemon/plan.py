@@ -42,6 +42,7 @@ class Plan:
         self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if birth else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
+        self.cores = linux.usable_cores()
         self.share = self.spec.shares.get(start.name.lower())
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
@@ -131,7 +132,7 @@ class Plan:
     def env(self, number: int) -> dict[str, str]:
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
         if (len(self.ranks) > 1 or self.birth or self.share) and not self.spec.cpus_per_rank:
-            cores = min(linux.usable_cores(), self.share.cpus) if self.share else linux.usable_cores()
+            cores = min(self.cores, self.share.cpus) if self.share else self.cores
             share = max(cores // len(self.ranks), 1)
             threads = min(threads or share, share)
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))

@@ -19,7 +19,7 @@ from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon import libpmix as p
 from mpj.daemon import libraries, pmi, pmix_world
 from mpj.daemon.plan import Plan
-from mpj.rank import linux, sweep, wire
+from mpj.rank import sweep, wire
 
 if TYPE_CHECKING:
     from mpj.daemon.wireup import Wireup
@@ -132,7 +132,7 @@ class PmixServer:
                 self._call("server_dmodex_request", proc, self._fetched, c.c_void_p(self._lend(message)))
 
     def _crowded(self) -> bool:
-        return len(self._wireup.running) > linux.usable_cores()
+        return len(self._wireup.running) > self._wireup.plan.cores
 
     def _lend(self, thing: object) -> int:
         self._lent[loan := next(self._loans)] = thing

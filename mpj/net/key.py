@@ -1,5 +1,6 @@
 """The cluster key: one self-signed certificate and its private key, which both ends of a connection present."""
 
+import functools
 import os
 import ssl
 from pathlib import Path
@@ -71,12 +72,17 @@ def _trusting(file: str | Path, server: bool) -> ssl.SSLContext:
     return tls
 
 
+@functools.lru_cache(2)
+def _loaded(file: Path, version: object, server: bool) -> ssl.SSLContext:
+    return _trusting(file, server)
+
+
 def context(server: bool) -> ssl.SSLContext:
     """TLS that accepts only a peer with the cluster key."""
     try:
-        if path().stat().st_mode & 0o077:
+        if (status := path().stat()).st_mode & 0o077:
             raise Refusal(f"others can read the cluster key; run `chmod 600 {path()}`")
-        return _trusting(path(), server)
+        return _loaded(path(), (status.st_ino, status.st_ctime_ns), server)
     except FileNotFoundError:
         raise Refusal(f"there is no cluster key at {path()}; copy it there, or run `mpjdaemon init`") from None
     except ssl.SSLError:

@@ -26,7 +26,8 @@ def _is_basic(module: Any) -> bool:
 # A start-up hook may have made objects that need their end.
 _NEVER = {"sys", "builtins", "__main__", *(name for name, module in sys.modules.items() if not _is_basic(module))}
 _shared: dict[str, Any] = {}
-_last = type(sys)("_mpj_rank.last")
+# Of the modules that are still in use, Python empties the latest first. These two give us a turn before and after.
+_turns = [type(sys)(f"{__name__}.{name}") for name in ("after", "before")]
 
 
 def share() -> None:
@@ -42,25 +43,34 @@ def prepare() -> None:
 
 class _Beginning:
     def __del__(self) -> None:
+        after, before = _turns
+        vars(before)["turn"], vars(after)["turn"] = _Turn(basic=False), _Turn(basic=True)
         own = {name: module for name, module in sys.modules.items() if _shared.get(name) is not module}
-        vars(_last)["end"] = _End()
         sys.modules.clear()
-        sys.modules.update({_last.__name__: _last, **own})  # they are emptied from last to first
+        sys.modules.update({after.__name__: after, **own, before.__name__: before})
 
 
-class _End:
+class _Turn:
+    """While anything of the rank's has yet to be closed, a shared module may hold it, so they go after all.
+
+    The basic ones go last, since closing it may need them.
+    """
+
+    def __init__(self, basic: bool) -> None:
+        self._basic = basic
+
     def __del__(self) -> None:
-        """If a shared module keeps alive something of the rank's that has yet to be closed, they all go after all."""
         if any(map(_needs_an_end, gc.get_objects())):
-            gc.unfreeze()
-            modules = [module for module in _shared.values() if type(module) is type(sys)][::-1]
-            for module in sorted(modules, key=_is_basic):  # closing a thing may need the standard library
+            modules = [module for module in _shared.values() if type(module) is type(sys)]
+            for module in [module for module in modules if _is_basic(module) == self._basic][::-1]:
                 if vars(module) is not globals():
                     vars(module).clear()
+            gc.unfreeze()
+            gc.collect()
 
 
 def _needs_an_end(thing: Any) -> bool:
-    if not hasattr(type(thing), "__del__") or type(thing) is _End:
+    if not hasattr(type(thing), "__del__") or type(thing) is _Turn:
         return False
     if type(thing) in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO):
         try:

@@ -18,12 +18,13 @@ from msgspec.structs import replace
 
 import mpj.daemon.keeping
 import mpj.daemon.shepherd
+import mpj.launcher.control
 import mpj.launcher.reach  # noqa: F401  (imported once here, not in each job)
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable, reason
 from mpj.core.views import Report
 from mpj.daemon.shepherd_start import blank
 from mpj.launcher.coordinator import Coordinator
-from mpj.net import records
+from mpj.net import key, records
 from mpj.scheduler import granted
 from mpj.scheduler.allocation import Grant
 from mpj.scheduler.client import Address
@@ -43,6 +44,8 @@ def _serve(folder: Folder) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()
     while birth := records.read(sys.stdin.buffer, Birth):
+        with contextlib.suppress(Refusal):
+            key.context(server=False)  # which is then loaded already in each coordinator
         with contextlib.suppress(OSError):  # the scheduler sees that the job has not started, and asks again
             if not os.fork():
                 try:
@@ -98,6 +101,8 @@ def _run(launch: Launch, folder: Folder, birth: Birth, tenancy: Tenancy) -> Repo
             raise Refusal("its deadline passed before it could start", TIME_LIMIT)
         grant = replace(grant, time_limit=round(min(left, grant.time_limit or left), 3))
     request = replace(launch.request(folder.code), number=birth.number)
+    if 0 not in launch.streams:
+        request = replace(request, spec=replace(request.spec, stdin_rank=None))
     return granted.run_once(request, grant, tenancy, [warn]).report()
 
 
