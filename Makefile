@@ -5,7 +5,7 @@ VENV ?= .venv$(if $(filter openmpi,$(MPI)),-openmpi)
 BIN := $(VENV)/bin
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-openmpi test-rig conformance lint bench clean
+.PHONY: demo test test-openmpi test-rig conformance soak fuzz lint bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -25,6 +25,18 @@ conformance: $(VENV)/installed $(VENV)/tools
 # Needs root, and the Debian packages that .ci/run installs.
 test-rig: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pytest -n 2 -m rig $(TESTS)
+
+# Needs the same. Each job gets a random fault at a random moment.
+JOBS ?= 1000
+SEED ?= 0
+soak: $(VENV)/installed $(VENV)/tools
+	$(BIN)/python tests/soak.py $(JOBS) $(SEED)
+
+# Seconds for each parser.
+SECONDS ?= 180
+fuzz: $(VENV)/installed $(VENV)/tools
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python tests/fuzz.py $(SECONDS)
 
 lint: $(VENV)/installed $(VENV)/tools
 	$(BIN)/ruff check .

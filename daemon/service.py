@@ -85,13 +85,12 @@ class Daemon:
             os.kill(pid, signal.SIGCONT)
 
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self._templates.child_ended(ended[0])
-                if job := self._jobs.pop(ended[0], None):
-                    log.info("job %s ended%s", job.id, "; its shepherd died" if ended[1] else "")
-                    job.over.set()
-                    if ended[1]:
+        for pid, status in self._templates.reap():
+            if job := self._jobs.pop(pid, None):
+                log.info("job %s ended%s", job.id, "; its shepherd died" if status else "")
+                job.over.set()
+                if status:
+                    with contextlib.suppress(OSError):
                         Cache().trim()
 
     def _rejected(self, who: str) -> None:

@@ -9,6 +9,7 @@ import contextlib
 import os
 import signal
 import socket
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +66,17 @@ class Templates:
 
     # In the daemon
 
-    def child_ended(self, pid: int) -> None:
+    def reap(self) -> Iterator[tuple[int, int]]:
+        """Call it on SIGCHLD. Yields each child that has ended, with its wait status."""
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if not os.WIFSTOPPED(found[1]):
+                    self._child_ended(found[0])
+                    yield found
+                elif stopped := [template for template in self._templates if template.pid == found[0]]:
+                    self._retire(stopped[0])  # or every later job would wait for it
+
+    def _child_ended(self, pid: int) -> None:
         for template in [template for template in self._templates if template.pid == pid]:
             self._forget(template)
         with contextlib.suppress(BlockingIOError):

@@ -25,6 +25,12 @@ def _run(*command, input=None):
     ).stdout
 
 
+def _inode(path):
+    with contextlib.suppress(OSError):
+        return os.stat(path)[1:3]
+    return None
+
+
 def _is_template(pid):
     with contextlib.suppress(psutil.Error):
         return is_server(psutil.Process(pid))
@@ -46,11 +52,11 @@ class Rig(contextlib.AbstractContextManager):
         return self
 
     def __exit__(self, *_):
-        for name, space in self._spaces.items():
+        for pid in self.pids():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for space in self._spaces.values():
             with contextlib.suppress(subprocess.CalledProcessError):
-                for pid in self._pids(name):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
                 _run("ip", "netns", "delete", space)
         for sshd in self._sshds.values():
             sshd.wait(30)
@@ -73,12 +79,8 @@ class Rig(contextlib.AbstractContextManager):
         """Make a sandbox's commands run on rig1."""
         sandbox.prefix = self.on(1)
         sandbox.env |= self.env(1)
-        before = {pid for number in NUMBERS for pid in self._pids(number)}
-        sandbox.watched.append(
-            lambda: [
-                pid for number in NUMBERS for pid in self._pids(number) if pid not in before and not _is_template(pid)
-            ]
-        )
+        before = set(self.pids())
+        sandbox.watched.append(lambda: [pid for pid in self.pids() if pid not in before and not _is_template(pid)])
         sandbox.watched.append(lambda: list(self.folder.glob("rig?/tmp/*")))
 
     def use_real_addresses(self):
@@ -129,8 +131,10 @@ class Rig(contextlib.AbstractContextManager):
             for number in NUMBERS[1:]:
                 self.run(number, "umount", "--lazy", folder)
 
-    def _pids(self, name):
-        return list(map(int, _run("ip", "netns", "pids", self._spaces[name]).split()))
+    def pids(self):
+        """Every process on the hosts."""
+        ours = {_inode(f"/run/netns/{space}") for space in self._spaces.values()} - {None}
+        return [pid for pid in psutil.pids() if _inode(f"/proc/{pid}/ns/net") in ours]
 
     def _build(self):
         folder, switch = self.folder, self._spaces["switch"]

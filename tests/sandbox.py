@@ -105,7 +105,7 @@ class Sandbox:
         self.prefix = []  # put before each command
         self.watched = []  # functions that list more leftovers
         self._started = []
-        self._segments = set(SHARED_MEMORY.iterdir())
+        self.excuse_segments()
 
     def write(self, name, text, executable=False):
         path = self.dir / name
@@ -148,8 +148,11 @@ class Sandbox:
         elsewhere = [item for look in self.watched for item in look()]
         return self.processes() + list(self.tmp.iterdir()) + self._abandoned_segments() + elsewhere
 
-    def assert_nothing_left(self):
-        deadline = time.monotonic() + 15
+    def excuse_segments(self):
+        self._segments = set(SHARED_MEMORY.iterdir())
+
+    def assert_nothing_left(self, limit=15):
+        deadline = time.monotonic() + limit
         while left := self.leftovers():
             assert time.monotonic() < deadline, left
             time.sleep(0.02)

@@ -36,9 +36,7 @@ async def _serve(calls: socket.socket) -> None:
     closed = asyncio.Event()
 
     def reap() -> None:
-        with contextlib.suppress(ChildProcessError):
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                templates.child_ended(pid)
+        list(templates.reap())
 
     def take_call() -> None:
         reap()

@@ -1,0 +1,131 @@
+"""Short jobs, each with a random fault at a random moment: `soak.py [JOBS [SEED]]`. Needs what `make test-rig` does.
+
+Job number N has the seed SEED + N, so `soak.py 1 S` repeats the plan of the job that a complaint names.
+"""
+
+import contextlib
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import psutil
+from faults import FAULTS, Lab
+from sandbox import LIMIT, Sandbox, wait_until
+from sites import Site
+
+LABS = 4  # side by side, since many faults are followed by a wait
+LINES = 300
+GROWTH = 3 << 20  # that a daemon's memory may have, after its first jobs
+PROGRAM = f"""
+import os, sys, time
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+os.system("setsid sleep 600 > /dev/null 2>&1 &")
+for line in range({LINES}):
+    print(world.rank, line)
+    if line % 100 == 0:
+        world.allreduce(bytes(100_000))
+        time.sleep(0.1)
+world.barrier()
+open(f"{{sys.argv[1]}}/{{world.rank}}", "w").close()
+"""
+DETACHED = 'id=$(mpjrun --detach "$@") && { mpjctl logs -f $id; mpjctl wait $id; }'
+# By host, the command that goes before the job's flags. The first has the output.
+TRANSPORTS = {
+    "local": {1: "mpjrun"},
+    "daemon": {1: "mpjrun --launcher daemon -hosts rig2,rig3"},
+    "ssh": {1: "mpjrun --launcher ssh -hosts rig2,rig3"},
+    "no launcher": dict.fromkeys([2, 3], "mpjdaemon run -dport 10060 -hosts rig2,rig3"),
+    "slurm": {1: "mpjrun --queue --scheduler slurm: -nn 2"},
+    "queue": {1: "mpjrun --queue -nn 2"},
+    "detached": {1: "sh ../detached -nn 2"},
+}
+
+
+def run_job(lab, seed):
+    """Returns its transport, its fault if that struck, and its status."""
+    chance = random.Random(seed)
+    fault = chance.choice(list(FAULTS))
+    transport = chance.choice(FAULTS[fault].transports or list(TRANSPORTS))
+    size, mode = chance.choice([2, 3]), chance.choice(["process", "thread"])
+    ships = fault == "fill the cache" or chance.random() < 0.2
+    lab.box.write("project/app.py", f"{PROGRAM}# {seed * ships}")
+    (marks := lab.box.dir / f"marks-{seed}").mkdir()
+    flags = f"-n {size} --mode {mode} --timeout 12 --grace 0.5 --lease 3{' --ship' * ships} app.py {marks}"
+    lab.plan = f"seed {seed}: {fault}; {transport}; {flags}"
+
+    jobs = [lab.start(host, *f"{command} {flags}".split()) for host, command in TRANSPORTS[transport].items()]
+    with FAULTS[fault].strike(lab, jobs, chance) as struck:
+        results = [job.finish() for job in jobs]
+
+    lab.plan += f"\n{results[0].stdout[-300:]}\n" + "".join(result.err[-1500:] for result in results)
+    for result in results:
+        assert not re.search(r'File "\S*/(mpj|launcher|daemon)/|the shepherd failed', result.err), "our own traceback"
+        assert result.status == 0 or struck, "a failure with no fault"
+        assert result.status or len(list(marks.iterdir())) == size, "a false success"
+        explained = re.search(r"(?m)^mpj(run|daemon|ctl): ", result.err)
+        assert explained or result.status in (0, -9, 137), "a failure with no explanation"
+    if results[0].status == 0 and fault != "close stdout":
+        expected = Counter(f"{rank} {line}" for rank in range(size) for line in range(LINES))
+        assert Counter(re.findall(r"(?m)^\d+ \d+$", results[0].out)) == expected, "lost output"
+    lab.box.assert_nothing_left(30)
+    if transport in ("queue", "detached"):
+        wait_until(lambda: json.loads(lab.start(1, "mpjctl", "jobs", "--json").finish().out) == [])
+    return transport, fault if struck else "none", results[0].status
+
+
+def usage(daemon):
+    """Once its connections have closed. A daemon holds a socket for each template."""
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: len(daemon.net_connections("tcp")) <= 2, 20)
+    return daemon.num_fds() - len(daemon.children()), daemon.memory_info().rss
+
+
+def run_lab(seeds):
+    outcomes, complaints = [], []
+    with Site() as site, tempfile.TemporaryDirectory() as folder, contextlib.closing(Sandbox(Path(folder))) as box:
+        lab = Lab(site, box)
+        box.write("detached", DETACHED)
+        daemon = psutil.Process(lab.servers["steady daemon"].pid)
+        descriptors, memory = usage(daemon)
+        for count, seed in enumerate(seeds, 1):
+            try:
+                outcomes.append(run_job(lab, seed))
+            except (AssertionError, subprocess.TimeoutExpired) as error:
+                complaints.append(seed)
+                print(f"FAILED: {error!r:.900}\n{lab.plan}\n{lab.describe()}\n", flush=True)
+                lab.sweep()
+            if count == min(len(seeds), 50):
+                _, memory = usage(daemon)
+        now = usage(daemon)
+        print(
+            f"a daemon: {descriptors} descriptors, then {now[0]}; {memory >> 10} KiB, then {now[1] >> 10}", flush=True
+        )
+        if now[0] > descriptors or now[1] > memory + GROWTH:
+            complaints.append("a daemon has grown")
+    return outcomes, complaints
+
+
+def main(jobs=1000, seed=0):
+    began = time.monotonic()
+    with ProcessPoolExecutor(LABS) as pool:
+        shares = [range(seed, seed + jobs)[first::LABS] for first in range(min(LABS, jobs))]
+        results = list(pool.map(run_lab, shares, timeout=jobs * LIMIT + LIMIT))
+    outcomes = [outcome for found, _ in results for outcome in found]
+    for index, heading in enumerate(["transports", "faults that struck", "statuses"]):
+        counts = Counter(outcome[index] for outcome in outcomes)
+        print(f"{heading}: {', '.join(f'{name} x{count}' for name, count in counts.most_common())}")
+    complaints = [complaint for _, found in results for complaint in found]
+    print(f"{jobs} jobs in {time.monotonic() - began:.0f} s; complaints: {complaints or 'none'}")
+    return bool(complaints)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
