@@ -44,8 +44,10 @@ lint: $(VENV)/installed $(VENV)/tools
 	$(BIN)/mypy
 	$(BIN)/python .ci/check_imports.py
 
+# three_hosts and scheduler need what test-rig does.
+BENCH ?= one_machine warm inside scale
 bench: $(VENV)/installed $(VENV)/tools
-	$(BIN)/python benchmarks/one_machine.py
+	for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 clean:
 	rm -rf $(VENV) .venv-openmpi build dist *.egg-info

@@ -46,7 +46,7 @@ class KeeperLink:
         self.socket, theirs = socket.socketpair()
         self.output, said = os.pipe()  # what it prints, such as warnings from preloaded packages
         self._buffer = bytearray()
-        self._code = 0
+        self._code = self._pid = 0
         try:
             os.umask(plan.spec.umask)
             if template:
@@ -70,6 +70,8 @@ class KeeperLink:
 
     def send(self, *message: object, fds: list[int] | None = None) -> None:
         """This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
+        if self._pid and message[0] in ("signal", "finish"):
+            os.kill(self._pid, signal.SIGCONT)  # if somebody has stopped it, it must still end the job
         _send(self.socket, list(message), fds)
 
     def receive(self) -> Iterator[Any]:
@@ -85,7 +87,8 @@ class KeeperLink:
             else:
                 yield message
         if not data:
-            yield "ended", self._code if self.template else os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            pid, self._pid = self._pid, 0
+            yield "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else self._code
 
     def dismiss(self) -> None:
         """A template's keeper is out of the shepherd's reach, so it is told to end the job, and waited for."""

@@ -7,7 +7,7 @@ import ctypes as c
 from collections.abc import Iterable
 from typing import Any
 
-SUCCESS, ERROR, NOT_FOUND, NOT_SUPPORTED, DUPLICATE, DONE_AT_ONCE, FAILED_TO_LAUNCH = 0, -1, -46, -47, -53, -157, -181
+SUCCESS, NOT_FOUND, NOT_SUPPORTED, DUPLICATE, DONE_AT_ONCE, FAILED_TO_LAUNCH = 0, -46, -47, -53, -157, -181
 EVERY_RANK = 0xFFFFFFFE
 FIRST_READ = 1  # a persistence
 

@@ -1,8 +1,6 @@
 """Asking, booting and halting the daemons of many hosts at once."""
 
 import asyncio
-import json
-import os
 import ssl
 import subprocess
 import time
@@ -11,7 +9,7 @@ from typing import Literal, NamedTuple
 from mpj.core import messages as m
 from mpj.core.errors import Refusal
 from mpj.core.placement import Host
-from mpj.launcher import ssh
+from mpj.launcher import children, ssh
 from mpj.launcher.reach import is_here
 from mpj.net import addresses, key, tls
 
@@ -78,20 +76,16 @@ class Admin:
 
     async def _start_daemon(self, host: Host) -> str | None:
         if not self._ssh_program and not host.user and is_here(host.name, await addresses.resolve(host.name)):
-            command = ssh.own_command(_BOOT)
+            command = children.own_command(_BOOT)
         else:
             command = ssh.over_ssh(_BOOT, host.name, host.user, self._ssh_program)
         listen = self._listen or (host.name if addresses.is_loopback(host.name) else "::")
-        order = {
+        order: dict[str, object] = {
             "key": key.path().read_text("utf-8"),
             "listen": addresses.shown(listen, self._port),
             "force": self._force,
         }
-        theirs, ours = os.pipe()
-        with open(ours, "w") as pipe:
-            json.dump(order, pipe)
-        with open(theirs, "rb"):
-            child = ssh.Child(command, theirs, subprocess.DEVNULL)
+        child = children.Child(command, order, subprocess.DEVNULL)
         deadline = time.monotonic() + _ANSWER_SECONDS
         while (status := child.wait(0)) is None and time.monotonic() < deadline:
             await asyncio.sleep(0.02)

@@ -32,9 +32,8 @@ def find(env: Mapping[str, str]) -> Allocation | None:
         return _counted("Grid Engine", "NSLOTS", [(os.uname().nodename, env["NSLOTS"])], "fork")
     if path := env.get("PBS_NODEFILE"):
         found = _counted("PBS", path, [(host, "1") for host in read_text(path).split()])
-        cores = (
-            int(env["NCPUS"]) if re.fullmatch("[0-9]{1,6}", env.get("NCPUS", "")) else 0
-        )  # of each chunk, in PBS Pro
+        chunk = env.get("NCPUS", "")  # PBS Pro lists a chunk of several CPUs once
+        cores = int(chunk) if re.fullmatch("[0-9]{1,6}", chunk) else 0
         return found._replace(shares=[Share(one.host, one.ranks, max(one.cpus, cores)) for one in found.shares])
     if words := env.get("LSB_MCPU_HOSTS", "").split():
         return _counted("LSF", "LSB_MCPU_HOSTS", list(zip(words[::2], [*words[1::2], ""], strict=False)))
@@ -45,19 +44,21 @@ def find(env: Mapping[str, str]) -> Allocation | None:
 
 def refuse_many_copies(env: Mapping[str, str]) -> None:
     tasks = env.get("SLURM_STEP_NUM_TASKS", "1")
-    # The shell that salloc opens is a step too, with a number from the top of the range.
-    if tasks != "1" and "MPJ_RANK" not in env and len(env.get("SLURM_STEP_ID", "")) < 10:
+    if tasks != "1" and "MPJ_RANK" not in env and _in_step(env):
         if env.get("SLURM_PROCID", "0") != "0":
             raise SystemExit(2)
         raise Refusal(f"srun has started {tasks} copies of mpjrun; run mpjrun without srun, in sbatch or salloc")
 
 
+def _in_step(env: Mapping[str, str]) -> bool:
+    """The shell that salloc opens does not count. It is a step with a number from the top of the range."""
+    return "SLURM_STEP_NUM_TASKS" in env and len(env.get("SLURM_STEP_ID", "")) < 10
+
+
 def _slurm(env: Mapping[str, str]) -> Allocation:
     hosts = [host.name for host in host_lists.parse_list(env["SLURM_JOB_NODELIST"], "SLURM_JOB_NODELIST")]
     cpus = _repeated(env, "SLURM_JOB_CPUS_PER_NODE", len(hosts))
-    # Inside a step, the tasks are that step's.
-    in_step = "SLURM_STEP_NUM_TASKS" in env and len(env.get("SLURM_STEP_ID", "")) < 10
-    tasks = None if in_step else _repeated(env, "SLURM_TASKS_PER_NODE", len(hosts))
+    tasks = None if _in_step(env) else _repeated(env, "SLURM_TASKS_PER_NODE", len(hosts))  # or they are the step's
     slots = tasks or cpus or [1] * len(hosts)
     return Allocation("Slurm", list(map(Share, hosts, slots, map(max, slots, cpus or slots))), "slurm")
 

@@ -11,7 +11,7 @@ from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, window_for
 
 if TYPE_CHECKING:
-    from mpj.launcher.ssh import Child
+    from mpj.launcher.children import Child
     from mpj.net.stream import Stream
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon.matching import is_own_name
-from mpj.launcher import ssh
+from mpj.launcher import children, ssh
 from mpj.launcher.nodes import Link, Nodes
 from mpj.launcher.request import Request
 from mpj.net import addresses, key, tls
@@ -89,8 +89,8 @@ class Reach:
     async def start_here(self) -> Link:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [*ssh.own_command(SHEPHERD), str(theirs.fileno())]
-            child = ssh.Child(command, None, subprocess.DEVNULL, keep=theirs.fileno(), outlives_us=True)
+            command = [*children.own_command(SHEPHERD), str(theirs.fileno())]
+            child = children.Child(command, None, subprocess.DEVNULL, keep=theirs.fileno(), outlives_us=True)
         return self._keep(Link(await Stream.over(ours), child=child))
 
     def _keep(self, link: Link) -> Link:
@@ -125,7 +125,7 @@ class Reach:
         """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""
         ours, theirs = socket.socketpair()
         with theirs:
-            child = ssh.Child(command, theirs.fileno(), theirs.fileno())
+            child = children.Child(command, theirs.fileno(), theirs.fileno())
         link = self._keep(Link(await Stream.over(ours), remote=True, child=child))
         claim = await ask(link, host, m.Survey({}), self._route.lease)
         # Loopback addresses stand for several nodes on one machine, as they do for daemons.

@@ -5,14 +5,13 @@ They prove themselves with a key that is made for this job, and reaches them on 
 
 import asyncio
 import contextlib
-import json
 import os
 import subprocess
 import time
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal
-from mpj.launcher import reach, ssh
+from mpj.launcher import children, reach
 from mpj.launcher.nodes import Link, Nodes
 from mpj.launcher.request import Request
 from mpj.net import key, tls
@@ -28,7 +27,7 @@ _ABOUT_TASKS = (
 class Srun(reach.Reach):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._steps: list[ssh.Child] = []
+        self._steps: list[children.Child] = []
 
     async def connect(self) -> tuple[Nodes, list[Link]]:
         if not os.environ.get("SLURM_JOB_ID"):
@@ -68,7 +67,7 @@ class Srun(reach.Reach):
         finally:
             serving.cancel()
 
-    def _start(self, hosts: list[str], order: dict[str, object]) -> ssh.Child:
+    def _start(self, hosts: list[str], order: dict[str, object]) -> children.Child:
         size = [
             f"--nodes={len(hosts)}",
             f"--ntasks={len(hosts)}",
@@ -77,12 +76,15 @@ class Srun(reach.Reach):
         ]
         manner = ["--whole", "--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
         streams = ["--input=all", "--export=ALL", "--chdir=/", "--job-name=mpjrun"]
-        command = [self._route.ssh or "srun", *size, *manner, *streams, *ssh.own_command(reach.SHEPHERD), "call-back"]
+        command = [
+            self._route.ssh or "srun",
+            *size,
+            *manner,
+            *streams,
+            *children.own_command(reach.SHEPHERD),
+            "call-back",
+        ]
         env = {name: value for name, value in os.environ.items() if not name.startswith(_ABOUT_TASKS)}
-        theirs, ours = os.pipe()
-        with open(ours, "w") as pipe:
-            json.dump(order, pipe)
         # Sent TERM, srun would kill shepherd and keeper together. They end by themselves when we do.
-        with open(theirs, "rb"):
-            self._steps.append(ssh.Child(command, theirs, subprocess.DEVNULL, env=env, outlives_us=True))
+        self._steps.append(children.Child(command, order, subprocess.DEVNULL, env=env, outlives_us=True))
         return self._steps[-1]

@@ -135,11 +135,11 @@ def _kill(role, lab, jobs, chance):
 
 @contextlib.contextmanager
 def _stop(role, lab, jobs, chance):
-    """Briefly, past the lease, or for good. Only the user can wake a launcher or a scheduler."""
-    seconds = chance.choice([0.5, 0.5, 1, 4, 4, 4 if role in ("launcher", "scheduler", "daemon") else LIMIT])
+    """Briefly, past the lease, or for good. Only the user can wake a launcher or a server."""
+    seconds = chance.choice([0.5, 0.5, 1, 4, 4, 4 if role in ("launcher", "scheduler", "daemon") else 0])
     victim = _victim(lab, role, jobs, chance)
     struck = _signal(victim, psutil.Process.suspend)
-    with _for_a_while(seconds, lambda: _signal(victim, psutil.Process.resume)):
+    with _for_a_while(seconds, lambda: seconds and _signal(victim, psutil.Process.resume)):
         yield struck
 
 

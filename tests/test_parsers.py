@@ -51,6 +51,20 @@ def test_a_host_file_means_the_same_however_it_is_written(slots, data):
     assert hosts.parse_file(text, "hosts") == [Host(name, count) for name, count in slots.items()]
 
 
+@pytest.mark.parametrize(
+    ("written", "names"),
+    [
+        ("n[08-10,12]", "n08 n09 n10 n12"),
+        ("n1[9-10]", "n19 n110"),
+        ("n[1-2]0", "n10 n20"),
+        ("r[1-2]n[1-3/2]", "r1n1 r1n3 r2n1 r2n3"),
+        (f"n{'6' * 40}[1-2]", f"n{'6' * 40}1 n{'6' * 40}2"),
+    ],
+)
+def test_a_range_is_only_what_is_in_its_brackets(written, names):
+    assert [host.name for host in hosts.parse_list(written, "-hosts")] == names.split()
+
+
 @given(SYNTAX)
 @pytest.mark.parametrize("parse", [conf.parse, hosts.parse_file])
 def test_any_text_is_read_or_refused_with_its_place(parse, text):

@@ -83,3 +83,11 @@ def test_killing_any_part_of_a_warm_job_leaves_nothing(node, daemons, victim):
     os.kill(pids[victim], signal.SIGKILL)
     result = job.finish()
     assert (result.status, "from a warm template" in result.err) == (125, True)
+
+
+def test_a_template_that_somebody_stops_is_dropped(node, daemons):
+    run(node, daemons, "from mpi4py import MPI")
+    (template,) = wait_until(lambda: templates(daemons))
+    template.suspend()
+    wait_until(lambda: not template.is_running())
+    assert run(node, daemons, "from mpi4py import MPI") == ([], False)

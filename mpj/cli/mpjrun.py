@@ -25,7 +25,7 @@ def main(words: list[str], as_node: bool = False) -> int:
         return 0
     if not as_node:
         if flags.listen:
-            raise Refusal("--listen is for `mpjdaemon run`; mpjrun listens on no port")
+            raise Refusal("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
         request = to_request.build(line, layout)
         if not (flags.queue or flags.detach):
             return foreground.Run(request).as_launcher().status

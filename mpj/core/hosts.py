@@ -1,6 +1,7 @@
 """Host files and host lists: `host`, `host:4`, `host slots=4`, `user@host`, `node[01-04]`, `[::1]:2`."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,7 @@ _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 _IPV6 = re.compile(r"[0-9A-Fa-f:.]{2,45}(%[A-Za-z0-9_.-]{1,15})?")
 _ENTRY = re.compile(r"(?:(?P<user>.*)@)?(?P<name>\[[^\]]*:[^\]]*\]|[^:]*|(?:[^:]*:){2}.*)(?::(?P<slots>[^:]*))?")
 _RANGE = re.compile(r"\[([^\[\]]*)\]")
+_RUN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/[0-9]{1,9})?)?")
 _LIST_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
 _OPTIONS = {"slots": "slots", "cpu": "slots", "count": "slots", "max_slots": "max", "max-slots": "max"}
 
@@ -118,16 +120,22 @@ def _entry(first: str, *options: str) -> Iterator[Host]:
 def _expand(name: str) -> Iterable[str]:
     if ":" in name or "[" not in name:
         return [name]
+    pieces = _RANGE.split(name)
+    host_name("0".join(pieces[::2]))
     count = 1
-    for inside in _RANGE.findall(name):  # NodeSet would build a huge range before it could be measured
-        bounds = [re.findall(r"\d{1,18}", part)[:2] for part in inside.split(",")]
-        count *= sum(abs(int(ends[-1]) - int(ends[0])) + 1 for ends in bounds if ends)
-    if count > MAX_RANKS:
-        raise ValueError(f"{quoted(name)} is past the limit of {MAX_RANKS:,} hosts")
-    host_name(_RANGE.sub("0", name))
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+    for inside in pieces[1::2]:  # a huge range would be built before it could be measured
+        runs = [_RUN.fullmatch(run) for run in inside.split(",")]
+        if not all(runs):
+            raise ValueError(f"{quoted(name)} is not a host range; write one such as node[01-04,07]")
+        count *= sum(abs(int(run[2] or run[1]) - int(run[1])) + 1 for run in runs if run)
+        if count > MAX_RANKS:
+            raise ValueError(f"{quoted(name)} is past the limit of {MAX_RANKS:,} hosts")
+
+    # NodeSet would take digits beside a bracket for part of its bounds, and make 93 hosts of n1[8-10].
+    from ClusterShell.RangeSet import RangeSet, RangeSetException
 
     try:
-        return list(NodeSet(name, resolver=RESOLVER_NOGROUP))
-    except NodeSetException as error:
+        choices = [RangeSet(piece).striter() if index % 2 else [piece] for index, piece in enumerate(pieces)]
+        return map("".join, itertools.product(*choices))
+    except RangeSetException as error:
         raise ValueError(f"{quoted(name)} is not a host range ({error})") from None

@@ -11,7 +11,7 @@ import platformdirs
 
 from mpj.core.errors import USAGE, Refusal
 from mpj.drmaa import errors
-from mpj.launcher import ssh
+from mpj.launcher import children
 from mpj.scheduler import protocol as p
 from mpj.scheduler import submission
 from mpj.scheduler.client import Address, Client, Declined, Unreachable, persist
@@ -25,7 +25,7 @@ class Contact:
     def __init__(self, text: str) -> None:
         name, _, where = text.strip().rpartition("@")
         self.session = name or os.urandom(8).hex()
-        self._private: ssh.Child | None = None
+        self._private: children.Child | None = None
         where = where or os.environ.get("MPJ_SCHEDULER", "").strip() or "private"
         try:
             if not re.fullmatch("[0-9a-f]{16}", self.session):
@@ -84,6 +84,6 @@ class Contact:
             if self._private and (status := self._private.wait(0) or 0) > 0:
                 raise Refusal(f"the private scheduler ended with status {status}: {self._private.last_words()}")
             if not self._private or self._private.wait(0) is not None:
-                command = [*ssh.own_command("mpj.scheduler.private"), str(self._address.folder.path)]
-                self._private = ssh.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)
+                command = [*children.own_command("mpj.scheduler.private"), str(self._address.folder.path)]
+                self._private = children.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)
             time.sleep(0.02)

@@ -31,6 +31,7 @@ def serve(fd: int) -> list[str]:
         program = None
     if program is None:
         keeper.clean_up()
+        _wake_parent()
         os._exit(0)
     return program
 
@@ -47,6 +48,7 @@ class _Keeper:
 
     def run(self) -> list[str] | None:
         (_, commands, preload, umask, self._scratch, kvs_name), self._private = wire.receive(self._socket)
+        lifeline = self._private[0]
         self._learn(commands, kvs_name)
         os.umask(umask)
         how, imports = birth.prepare(list(self._commands.values()), preload)
@@ -60,6 +62,7 @@ class _Keeper:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         poller.register(woken, select.POLLIN)
+        poller.register(lifeline, select.POLLRDHUP)
         self._say("ready", how, imports)
 
         finishing = False
@@ -68,6 +71,10 @@ class _Keeper:
                 if ready == woken:
                     if signal.SIGTERM in os.read(woken, 4096):
                         return None
+                    continue
+                if ready == lifeline:
+                    poller.unregister(lifeline)
+                    _wake_parent()
                     continue
                 (verb, *details), fds = wire.receive(self._socket)
                 if verb == "signal":
@@ -156,6 +163,11 @@ class _Keeper:
             if pid in self._ranks:
                 used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
                 self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
+
+
+def _wake_parent() -> None:
+    """If somebody has stopped it, it must still see the job's end."""
+    linux.Process(os.getppid()).send(signal.SIGCONT)
 
 
 def _make_group(pid: int) -> None:

@@ -59,7 +59,8 @@ def _guard(job: int, output: int) -> list[str]:
     os.close(output)
     if not (pid := os.fork()):
         return keeper.serve(job)
-    status = os.waitpid(pid, 0)[1]
+    while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
+        os.kill(pid, signal.SIGCONT)  # its shepherd cannot
     sweep.end_processes(sweep.reap)
     wire.send(job, "ended", linux.exit_code(status))
     os._exit(0)

@@ -3,7 +3,7 @@
 A message is a tuple whose first item names it, marshalled behind a 4-byte length. marshal needs no import,
 is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
 
-    to the keeper     job commands preload umask scratch kvs_name   (with descriptors to hold until it exits)
+    to the keeper     job commands preload umask scratch kvs_name   (with the job's stream, to hold until it exits)
                       commands commands kvs_name              (of a spawned world)
                       start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number

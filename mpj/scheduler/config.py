@@ -37,11 +37,8 @@ class Config:
         if not self._path:
             return
         self._loaded = self._stamps()
-        fresh = files.load_main(self._path)
-        if fresh.generator and (fresh.generator, fresh.pools_file) != (
-            self.settings.generator,
-            self.settings.pools_file,
-        ):
+        old, fresh = self.settings, files.load_main(self._path)
+        if fresh.generator and (fresh.generator != old.generator or fresh.pools_file != old.pools_file):
             await self._generate(fresh)
         if fresh.pools_file:
             self._watched = [self._path, fresh.pools_file]

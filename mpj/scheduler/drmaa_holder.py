@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from mpj.launcher.ssh import own_command
+from mpj.launcher.children import own_command
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.managers import grant_here
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mpj.core.errors import BROKEN, Refusal
 from mpj.core.spec import Share
 from mpj.core.views import Report
-from mpj.launcher import allocations, ssh
+from mpj.launcher import allocations, children
 from mpj.scheduler.allocation import Allocator, Ending, Grant, Need, Offer
 
 _ONLY_OURS = {
@@ -33,7 +33,7 @@ def request(manager: str, where: str, need: Need) -> Allocator:
         raise Refusal(f"{flag} is for mpjrun's own scheduler, and means nothing to {manager}")
     if manager == "slurm":
         return _Holder("Slurm", _salloc(where, need), need, outlives_us=False)
-    command = [*ssh.own_command("mpj.scheduler.drmaa_holder"), where, msgspec.json.encode(need).decode()]
+    command = [*children.own_command("mpj.scheduler.drmaa_holder"), where, msgspec.json.encode(need).decode()]
     return _Holder("the DRMAA system", command, need, outlives_us=True)
 
 
@@ -50,7 +50,7 @@ def _salloc(partition: str, need: Need) -> list[str]:
         "job-name": need.name,
     }
     words = [f"--{name}={value}" for name, value in options.items() if value]
-    return ["salloc", *words, "--no-bell", "--kill-command", *ssh.own_command(__name__)]
+    return ["salloc", *words, "--no-bell", "--kill-command", *children.own_command(__name__)]
 
 
 class _Holder(Allocator):
@@ -64,7 +64,7 @@ class _Holder(Allocator):
             name: value for name, value in os.environ.items() if name == "SLURM_CONF" or not name.startswith("SLURM_")
         }
         try:
-            self._child = ssh.Child(command, hold, tell, env=env, outlives_us=outlives_us)
+            self._child = children.Child(command, hold, tell, env=env, outlives_us=outlives_us)
         finally:
             os.close(hold)
             os.close(tell)

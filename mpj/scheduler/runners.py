@@ -17,7 +17,7 @@ import msgspec
 
 from mpj.core.errors import BROKEN, Refusal, reason
 from mpj.core.views import Report
-from mpj.launcher import ssh
+from mpj.launcher import children
 from mpj.net import records
 from mpj.rank import linux
 from mpj.scheduler.folder import Folder, try_lock
@@ -42,7 +42,7 @@ class Runners:
             return
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [*ssh.own_command("mpj.scheduler.runner"), str(self._folder.path)]
+            command = [*children.own_command("mpj.scheduler.runner"), str(self._folder.path)]
             self._nursery = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", start_new_session=True
             )
