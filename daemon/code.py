@@ -1,12 +1,13 @@
 """Getting a job's code onto this node, and checking that it can run here."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -29,20 +30,27 @@ async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.
     cache = Cache()
     manifests = {}
     for parcel in plan.parcels:
-        try:
+        with _explained(parcel, cache):
             found = cache.use(parcel.digest) or await _fetch(cache, parcel, send, chunks)
-        except OSError as error:
-            raise Refusal(f"cannot unpack {parcel.name} in {cache.folder}: {reason(error)}", BROKEN) from None
         plan.code_folders[parcel.digest] = str(found[0] / "site")
         manifests[parcel.digest] = found[1]
     if plan.spec.shipped:
-        plan.copy = WorkingCopy(cache, plan.start.job_id)
-        await _in_thread(partial(plan.copy.fill, plan.code_folders[plan.spec.shipped.digest]))
+        with _explained(plan.spec.shipped, cache):
+            plan.copy = WorkingCopy(cache, plan.start.job_id)
+            await _in_thread(partial(plan.copy.fill, plan.code_folders[plan.spec.shipped.digest]))
         plan.spec = plan.copy.relocated(plan.spec)
     for number in plan.sections:
         section = plan.spec.sections[number]
         if section.wheel:
             plan.entry_points[number] = _entry_point(section, section.wheel.name, manifests[section.wheel.digest])
+
+
+@contextlib.contextmanager
+def _explained(parcel: Parcel, cache: Cache) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"cannot unpack {parcel.name} in {cache.folder}: {reason(error)}", BROKEN) from None
 
 
 async def check(plan: Plan) -> None:

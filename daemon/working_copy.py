@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 from msgspec.structs import replace
 
-from mpj.core.errors import printable
+from mpj.core.errors import printable, reason
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec
 from mpj.daemon.cache import Cache
@@ -24,13 +24,14 @@ class WorkingCopy:
         self._copied: dict[str, int] | None = None
 
     def fill(self, source: str, stop: threading.Event) -> None:
-        def copy(original: str, target: str) -> None:
-            if not stop.is_set():
-                shutil.copy2(original, target)
+        copied = {}
+        for folder, _, names in os.walk(source):  # copytree would go on after an error, and then raise a list of them
+            (there := self._root / os.path.relpath(folder, source)).mkdir()
+            for name in names:
+                if stop.is_set():
+                    return
+                target = shutil.copy2(os.path.join(folder, name), str(there / name))
                 copied[target] = os.stat(target).st_mtime_ns
-
-        copied: dict[str, int] = {}
-        shutil.copytree(source, self._root, copy_function=copy)
         self._copied = copied
 
     def outside(self, path: str) -> str:
@@ -66,10 +67,17 @@ class WorkingCopy:
             if path.is_file() and "__pycache__" not in path.parts
             if (self._copied or {}).get(str(path)) != path.stat().st_mtime_ns
         ]
-        for path in written:
-            target = self._kept / path.relative_to(self._root)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(path, target)
+        try:
+            for path in written:
+                target = self._kept / path.relative_to(self._root)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, target)
+        except OSError as error:
+            spare = self._root.rename(self._holder.parent.parent / f"outputs-{self._kept.name}")  # where no trim looks
+            self._holder.rmdir()
+            return printable(
+                f"cannot keep what the ranks wrote in {self._kept}: {reason(error)}; the rest is in {spare}"
+            )
         shutil.rmtree(self._holder, ignore_errors=True)
         notice = f"kept {counted(len(written), 'file')} that the ranks wrote in the shipped folder, in {self._kept}"
         return printable(notice) if written else None

@@ -137,6 +137,8 @@ def test_settings_are_reloaded_whole_or_not_at_all(here, queue):
     wait_until(lambda: "wieght" in queue.log())
     assert "wieght" in queue.ctl("pools").out and "wieght" in queue.get("/")
     assert here.run("--queue", "sleep", 600).status == 124
+    queue.config.write_text("")
+    wait_until(lambda: "is empty" in queue.get("/api/")["config_error"])
     queue.configure("")
     wait_until(lambda: not queue.get("/api/")["config_error"])
 

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 LIST = "import os; print(*sorted(os.path.join(d, f)[2:] for d, _, names in os.walk('.') for f in names))"
 
 
@@ -45,3 +47,34 @@ def test_a_folder_past_the_limit_is_refused(here):
     with (here.dir / "huge").open("wb") as sparse:
         sparse.truncate(3 << 30)
     assert "past the limit of 2 GiB" in here.run("--ship", "true").refusal(2)
+
+
+def test_files_that_cannot_go_to_the_state_folder_are_kept_beside_the_cache(here):
+    here.write("blocker", "")
+    here.write("project/app.py", "open('result', 'w').write('hours of work')")
+    result = here.run(
+        "-n", 1, "--ship", "app.py", cwd=here.dir / "project", env={"XDG_STATE_HOME": f"{here.dir}/blocker"}
+    )
+    (kept,) = here.home.glob(".cache/mpj/outputs-*/result")
+    assert (result.status, kept.read_text(), f"the rest is in {kept.parent}" in result.err) == (
+        0,
+        "hours of work",
+        True,
+    )
+
+
+@pytest.mark.rig
+def test_a_full_cache_is_named(here):
+    here.write("project/data", "x" * 400_000)
+    here.write("project/app.py", "")
+    (cache := here.home / ".cache").mkdir()
+    assert here.command("mount", "-t", "tmpfs", "-o", "size=1m", "none", cache).lines == []
+    try:
+        assert here.run("-n", 1, "--ship", "app.py", cwd=here.dir / "project").lines == []
+        (cache / "filler").write_bytes(bytes(300_000))
+        for change in ("", "# so that it is not in the cache"):
+            here.write("project/app.py", change)
+            refusal = here.run("-n", 1, "--ship", "app.py", cwd=here.dir / "project").refusal(125)
+            assert re.search("cannot unpack the shipped folder in .*: No space left", refusal)
+    finally:
+        here.command("umount", "--lazy", cache)

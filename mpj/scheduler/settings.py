@@ -103,7 +103,7 @@ class Settings(Pools, frozen=True):
             for host in host_lists.parse_list(listed, "nodes.hosts"):
                 if (name := host.name.lower()) in table:
                     raise Refusal(f"the node {host.name} is listed twice")
-                table[name] = replace(entry, cpus=entry.cpus or host.slots)
+                table[name] = replace(entry, cpus=entry.cpus or host.slots, rack=entry.rack.strip().lower())
         return table
 
 
@@ -115,7 +115,9 @@ def full_name(pool: str) -> str:
 
 def load_main(path: str) -> Settings:
     """Without the pools file, which may have yet to be generated."""
-    settings = _checked(parse(read_text(path), path, Settings), path)
+    if not (text := read_text(path)).strip():  # as a failed save leaves it; it would drop every node
+        raise Refusal(f"{path} is empty; for the default settings, write `version = 1`")
+    settings = _checked(parse(text, path, Settings), path)
     if settings.generator and not settings.pools_file:
         raise Refusal(f"{path}: a generator needs a pools_file to write")
     if settings.pools_file and (settings.groups or settings.redirects):
