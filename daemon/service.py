@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import shlex
@@ -61,6 +62,7 @@ class Daemon:
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_signal, signum)
         serving = asyncio.create_task(self._listener.serve(self._welcome, self._rejected))
+        gc.freeze()
         log.info("mpjdaemon %s is listening on %s", VERSION, self._where())
         await self._draining.wait()
         while self._jobs:
@@ -114,6 +116,7 @@ class Daemon:
             log.warning("dropped %s: %s", peer, printable(str(error)) or "it sent no job")
         finally:
             stream.abort()
+            asyncio.get_running_loop().call_later(1, gc.collect)  # a TLS connection's buffers are in cycles
 
     def _claim(self, survey: m.Survey, peer: str, address: str) -> m.Message:
         if self._draining.is_set():
