@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,11 @@ ROOT = Path(__file__).parent.parent
 LIMIT = 60  # for anything that should be quick; a busy machine needs the room
 OPEN_MPI = (BIN / "ompi_info").exists()  # the library of this environment, which is otherwise MPICH
 SHARED_MEMORY = Path("/dev/shm")
+
+# `make test &` and nohup ignore these, and every command would inherit that. A handler is not inherited.
+for signum in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(signum) == signal.SIG_IGN:
+        signal.signal(signum, lambda *_: None)
 
 
 def wait_until(condition, limit=LIMIT):
@@ -143,6 +149,13 @@ class Sandbox:
                 if process.environ().get("TEST_MARK") == self.mark and (servers or not is_server(process)):
                     found.append(process)
         return found
+
+    def command_lines(self):
+        lines = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                lines.append(" ".join(process.cmdline()))
+        return lines
 
     def leftovers(self):
         elsewhere = [item for look in self.watched for item in look()]

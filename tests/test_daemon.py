@@ -126,7 +126,7 @@ def test_silence_ends_the_job_within_the_lease(here, daemons, silent):
     job = waiting_job(here, "--lease", 2)
     process = daemons.process(B) if silent == "daemon" else psutil.Process(job.pid)
     process.suspend()
-    wait_until(lambda: not any("sh" in each.name() for each in here.processes()), 15)
+    wait_until(lambda: not any(line.startswith("sh ") for line in here.command_lines()), 15)
     process.resume()
     result = job.finish()
     assert result.status == 125
@@ -205,7 +205,7 @@ def test_strangers_get_nothing_and_hold_little(here, daemons):
             with contextlib.suppress(ssl.SSLError, ConnectionError):
                 heard = sock.recv(100)
         assert heard == b""
-        wait_until(lambda: daemons.process(A).num_fds() <= before, 30)
+        wait_until(lambda: daemons.process(A).num_fds() <= before + 1, 30)  # the job has left a warm template
     assert "Traceback" not in daemons.log(A)
 
 

@@ -106,10 +106,10 @@ def test_a_rank_sees_what_plain_python_shows(here, flags, program):
     assert (here.dir / "unclosed").read_text() == "flushed"
 
 
-@pytest.mark.parametrize("held", ["", "np.mark = packed", "np.mark = plain, Noisy()"])
+@pytest.mark.parametrize("held", ["", "np.mark = packed", "np.mark = plain, Noisy()", "os.mark = Noisy()"])
 def test_what_a_rank_leaves_open_is_closed_even_if_a_shared_module_holds_it(here, held):
     source = f"""
-        import atexit, gzip, sys
+        import atexit, gzip, os, sys
         import numpy as np
         class Noisy:
             def __del__(self, write=sys.stdout.write):

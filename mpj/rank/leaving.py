@@ -7,9 +7,9 @@ once atexit has run, they are hidden from Python, which then takes apart only wh
 from __future__ import annotations
 
 import atexit
-import gc
 import io
 import sys
+from gc import collect, get_objects, unfreeze  # the module itself may be emptied first
 
 from . import scan
 
@@ -60,13 +60,13 @@ class _Turn:
         self._basic = basic
 
     def __del__(self) -> None:
-        if any(map(_needs_an_end, gc.get_objects())):
+        if any(map(_needs_an_end, get_objects())):
             modules = [module for module in _shared.values() if type(module) is type(sys)]
             for module in [module for module in modules if _is_basic(module) == self._basic][::-1]:
                 if vars(module) is not globals():
                     vars(module).clear()
-            gc.unfreeze()
-            gc.collect()
+            unfreeze()
+            collect()
 
 
 def _needs_an_end(thing: Any) -> bool:
