@@ -160,6 +160,10 @@ class RankLink:
         with contextlib.suppress(OSError):
             os.write(self._pmi.fd, data)
 
+    def stop_serving(self) -> None:
+        """A request that a dead rank has left must not make a file after the sweep."""
+        self._notes.close()
+
     def drain_output(self) -> None:
         for reader in self.outputs.values():
             reader.drain()

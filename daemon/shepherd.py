@@ -64,9 +64,10 @@ class Shepherd:
             self._stream.send(last_word)
         self._keeper.dismiss()
         sweep.end_job(sweep.reap, self._plan.scratch, self._kvs_names)
-        await asyncio.wait([preparing])
         for link in dict.fromkeys(self._ranks.values()):
+            link.stop_serving()
             link.drain_output()
+        await asyncio.wait([preparing])
         if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.dissolve)):
             self._stream.send(m.Notice(notice))
         self._stream.send(m.Done())

@@ -83,6 +83,7 @@ class Site(contextlib.ExitStack):
         env = {"SGE_ROOT": str(home), "SGE_CELL": "default"}
         self._install_grid_engine(home, env)
         self._run(1, env, "sge_qmaster")
+        wait_until(lambda: self._run(1, env, "sh", "-c", "qconf -sm 2>/dev/null || true") == "root\n")
 
         def load(option, text):
             (home / "draft").write_text(text)

@@ -128,6 +128,19 @@ def test_what_is_not_the_jobs_is_left_alone(here):
     assert bystander.finish(b"\n").status == 0
 
 
+def test_a_keeper_that_never_hears_of_its_job_removes_nothing(here):
+    """The moment is too short to hit with a kill, so the shepherd's part is played here."""
+    source = """
+        import socket
+        from mpj.rank import keeper, linux
+        linux.SHARED_MEMORY = "shm"
+        keeper.serve(socket.socketpair()[0].detach())
+        """
+    decoy = here.dir / here.write("shm/decoy", "")
+    assert here.command("python", here.write("orphan.py", source)).lines == []
+    assert decoy.exists()
+
+
 @pytest.mark.parametrize(
     "wrapper", [[], ["sh", "-c", 'trap : USR1 USR2; "$@"', "-", "python"]], ids=["plain", "wrapped"]
 )

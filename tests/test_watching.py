@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -127,10 +128,10 @@ def test_top_shows_usage_and_comments_as_text(here):
 
 
 def test_suspend_resume_and_wait(anywhere):
-    job = anywhere.start("-n", 2, "sh", "-c", "echo $$; read line; exit 0", stdin=-1)
-    job.read_until(r"\d+\n", 2)
+    job = anywhere.start("-n", 2, "sh", "-c", "echo $MPJ_JOB_ID; read line; exit 0", stdin=-1)
+    name = job.read_until(r"(\w+)\n", 2)[0].decode()
     waiter = anywhere.spawn("mpjctl", "wait")
-    wait_until(lambda: psutil.Process(waiter.pid).net_connections("unix"))
+    wait_until(lambda: Path(f"/proc/{job.pid}/net/unix").read_text().count(name) > 1)  # the listener and a caller
     assert anywhere.command("mpjctl", "suspend").lines == []
     wait_until(lambda: ranks(anywhere)[0]["state"] == "stopped")
     assert "suspended" in anywhere.command("mpjctl", "jobs").out

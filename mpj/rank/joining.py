@@ -24,9 +24,15 @@ def before_mpi_import(extension: Any) -> None:
     speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
     if speaks_pmix and "PMI_FD" in os.environ:
         wire.merged(os.environ, failure.ask("pmix", _mpi_libraries()) or {})
+    elif speaks_pmix and "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
+        # A rank's worker. It will end without MPI_Finalize, so its session folder must go with the job's files.
+        os.putenv("TMPDIR", os.path.dirname(os.environ["MPJ_CONF"]))
 
 
 def after_mpi_import(mpi: Any) -> None:
+    os.unsetenv("TMPDIR")
+    if "TMPDIR" in os.environ:
+        os.putenv("TMPDIR", os.environ["TMPDIR"])
     if mpi.Is_initialized():
         _check_world(mpi)
         _keep_children_apart()

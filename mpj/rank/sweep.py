@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # so a file is known to be the job's only while one of the job's processes holds it.
 _SEGMENTS = ("mpich_shar_tmp", "mpich_shm_", "mpich_vci_", "ucx_shm_posix_", "sm_segment.", "vader_segment.")
 _SEGMENT_FOLDERS = (linux.SHARED_MEMORY, "/tmp")
+_NESTED = "+"
 _TRACKER = "from multiprocessing.resource_tracker import main"
 _MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a new name
 
@@ -68,15 +69,21 @@ def end_processes(reap: Callable[[], bool]) -> None:
 def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> None:
     """Leave nothing, without anybody's help."""
     end_processes(reap)
+    if not scratch:  # a keeper that was never told its job has no files
+        return
     for name in kvs_names:
         _remove_named_segments(name)
-    _remove_tree(segment_folder(scratch))
+    ours = segment_folder(scratch)
+    for name in _in_shared_memory(os.path.basename(ours) + _NESTED):
+        _remove_tree(f"{linux.SHARED_MEMORY}/{name}")
+    _remove_tree(ours)
     _remove_tree(scratch)
 
 
 def segment_folder(scratch: str) -> str:
-    """Where Open MPI is told to keep a job's shared memory."""
-    return os.path.join(linux.SHARED_MEMORY, os.path.basename(scratch))
+    """Where Open MPI is told to keep a job's shared memory. Its name begins with those of the jobs around it."""
+    names = [name for name in scratch.split("/") if name.startswith("mpj-")]
+    return os.path.join(linux.SHARED_MEMORY, _NESTED.join(names))
 
 
 def _take_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:
@@ -101,7 +108,7 @@ def _wait(condition: Callable[[], bool], seconds: float) -> bool:
 
 def _remove_named_segments(kvs_name: str) -> None:
     """MPICH 5 names its main segments after the KVS name's FNV-1a hash. After 5.0 a count of inits is added."""
-    present = _mpich_segments()
+    present = _in_shared_memory(*_SEGMENTS[1:3])
     for suffix in ["", *(f"-{count + 1}" for count in range(_MAX_INITS))] if present else ():
         world = 2166136261
         for byte in (kvs_name + suffix).encode():
@@ -111,9 +118,9 @@ def _remove_named_segments(kvs_name: str) -> None:
                 _remove(f"{linux.SHARED_MEMORY}/{name}")
 
 
-def _mpich_segments() -> list[str]:
+def _in_shared_memory(*prefixes: str) -> list[str]:
     try:
-        return [name for name in os.listdir(linux.SHARED_MEMORY) if name.startswith(_SEGMENTS[1:3])]
+        return [name for name in os.listdir(linux.SHARED_MEMORY) if name.startswith(prefixes)]
     except OSError:
         return []
 
