@@ -145,6 +145,7 @@ def test_a_job_is_held_released_suspended_resumed_and_ended(session, shell, tmp_
 
     def until(*states):
         wait_until(lambda: (session.jobStatus(number), process.status()) == states)
+        time.sleep(0 if OURS else 1.5)  # Grid Engine may put off a signal that follows another for a minute
 
     until(JobState.RUNNING, "sleeping")
     session.control(number, Action.SUSPEND)
