@@ -16,7 +16,7 @@ from rig import Rig
 from sandbox import BIN, OPEN_MPI, Sandbox
 
 RELEASE = "mpi4py-4.1.2"
-LIMIT = 900
+LIMIT = 400
 
 
 class Outcome(NamedTuple):
@@ -95,7 +95,9 @@ def two_hosts(box):
             interfaces = ["--mca", "btl_tcp_if_include", "eth0", "--prtemca", "oob_tcp_if_include", "eth0"]
             peer = native("--host", hosts, "--prefix", sys.prefix, *interfaces)
         else:
-            peer = native("-hosts", hosts, "-launcher", "ssh", "-iface", "eth0", "-genv", "UCX_NET_DEVICES", "eth0")
+            # Over UCX, MPI_Dist_graph_create hangs between hosts under either launcher.
+            box.env |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+            peer = native("-hosts", hosts, "-launcher", "ssh", "-iface", "eth0", "-genv", "FI_TCP_IFACE", "eth0")
         return compare(box, mpjrun(box, "-hosts", hosts), peer)
 
 
