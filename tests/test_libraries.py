@@ -29,7 +29,7 @@ def somewhere(request, here):
 
 @pytest.mark.parametrize("library", SONAMES)
 def test_a_c_program_runs_and_aborts(somewhere, built, library):
-    assert somewhere.run("-n", 3, built / library, "-").lines == [f"{rank} of 3: 3" for rank in range(3)]
+    assert somewhere.run("-n", 3, built / library, "pause").lines == [f"{rank} of 3: 3" for rank in range(3)]
     result = somewhere.run("-n", 3, "nice", built / library, "abort")
     assert (result.status, "called MPI_Abort with code 42" in result.verdict) == (42, True)
 

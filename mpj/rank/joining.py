@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import sys
+import time
 
 from . import failure, linux, stacks, wire
 
@@ -35,6 +37,7 @@ def after_mpi_import(mpi: Any) -> None:
         os.putenv("TMPDIR", os.environ["TMPDIR"])
     if mpi.Is_initialized():
         _check_world(mpi)
+        _pace_old_mpich(mpi)
         _keep_children_apart()
     stacks.watch_crashes()
     finalize = mpi.Finalize
@@ -59,6 +62,17 @@ def _check_world(mpi: Any) -> None:
         name = mpi.Get_library_version().splitlines()[0].strip("\0")
         problem = f"its MPI library speaks neither PMI-1 nor PMIx, and made it a world of one: {name}"
         sys.exit(125 if failure.report("unstartable", 125, problem, b"") else problem)
+
+
+def _pace_old_mpich(mpi: Any) -> None:
+    """Before 4.2, MPICH on UCX hangs if a rank starts MPI_Finalize while another node's is still receiving from it.
+
+    Python's slow exit mostly hides that, and ours is quick.
+    """
+    if _expected_size > int(os.environ.get("MPJ_LOCAL_SIZE", _expected_size)):
+        words = mpi.Get_library_version().split()
+        if words[:2] == ["MPICH", "Version:"] and words[2] < "4.2" and "ch4:ucx" in words:
+            atexit.register(time.sleep, 0.5)
 
 
 def _keep_children_apart() -> None:
