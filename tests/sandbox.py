@@ -185,4 +185,6 @@ class Sandbox:
         for pid in psutil.pids() if new else ():
             with contextlib.suppress(OSError):
                 held += Path(f"/proc/{pid}/maps").read_text(errors="replace")
+                for fd in Path(f"/proc/{pid}/fd").iterdir():  # a job's folder has the name of its temporary one
+                    held += os.path.realpath(fd).replace("/mpj-", f"{SHARED_MEMORY}/mpj-")
         return [path for path in new if str(path) not in held and path.exists()]

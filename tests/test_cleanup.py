@@ -10,7 +10,7 @@ import uuid
 
 import psutil
 import pytest
-from sandbox import SHARED_MEMORY, wait_until
+from sandbox import OPEN_MPI, SHARED_MEMORY, wait_until
 
 # Holds MPI's segments and multiprocessing's, and starts a process that has left its session and its parent.
 BUSY = """
@@ -68,6 +68,22 @@ def test_a_kill_at_any_moment_of_the_start_leaves_nothing(here, seed):
     victim.kill()
     assert job.finish().status == (125 if seed % 3 else -signal.SIGKILL)
     here.assert_nothing_left()
+
+
+@pytest.mark.skipif(OPEN_MPI, reason="its wheel does not use UCX")
+def test_a_rank_killed_while_ucx_makes_a_segment_leaves_nothing(here):
+    source = """
+        #include <signal.h>
+        #include <stdlib.h>
+        #include <string.h>
+        int unlinkat(int, const char *, int);
+        int unlink(const char *path) {
+            return getenv("MPJ_RANK") && strstr(path, "ucx_shm") ? raise(SIGKILL) : unlinkat(-100, path, 0);
+        }
+        int shm_unlink(const char *name) { return unlink(name); }
+        """
+    assert here.command("cc", "-shared", "-fPIC", here.write("trap.c", source), "-o", "trap.so").status == 0
+    assert here.python(2, "from mpi4py import MPI", "-x", f"LD_PRELOAD={here.dir}/trap.so").status == 137
 
 
 def test_success_ends_strays_too(anywhere):

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-from . import failure, linux, stacks, wire
+from . import failure, linux, stacks, sweep, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,15 +26,15 @@ def before_mpi_import(extension: Any) -> None:
     speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
     if speaks_pmix and "PMI_FD" in os.environ:
         wire.merged(os.environ, failure.ask("pmix", _mpi_libraries()) or {})
-    elif speaks_pmix and "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
-        # A rank's worker. It will end without MPI_Finalize, so its session folder must go with the job's files.
-        os.putenv("TMPDIR", os.path.dirname(os.environ["MPJ_CONF"]))
+    elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
+        _gather_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
 
 
 def after_mpi_import(mpi: Any) -> None:
-    os.unsetenv("TMPDIR")
-    if "TMPDIR" in os.environ:
-        os.putenv("TMPDIR", os.environ["TMPDIR"])
+    for name in ("TMPDIR", "UCX_POSIX_DIR"):
+        os.unsetenv(name)
+        if name in os.environ:
+            os.putenv(name, os.environ[name])
     if mpi.Is_initialized():
         _check_world(mpi)
         _pace_old_mpich(mpi)
@@ -50,6 +50,20 @@ def after_mpi_import(mpi: Any) -> None:
     for name in ("__doc__", "__module__", "__qualname__"):
         setattr(Finalize, name, getattr(finalize, name))
     mpi.Finalize = Finalize
+
+
+def _gather_files(scratch: str, speaks_pmix: bool) -> None:
+    """Steer into the job's folders what MPI_Init makes and a kill would leave. The variables last for the import."""
+    if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
+        os.putenv("TMPDIR", scratch)
+    elif "UCX_POSIX_DIR" not in os.environ:
+        folder = sweep.segment_folder(scratch)
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError:
+            return
+        if os.lstat(folder).st_uid == os.geteuid():
+            os.putenv("UCX_POSIX_DIR", folder)
 
 
 def _mpi_libraries() -> list[str]:

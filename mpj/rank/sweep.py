@@ -81,7 +81,7 @@ def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> Non
 
 
 def segment_folder(scratch: str) -> str:
-    """Where Open MPI is told to keep a job's shared memory. Its name begins with those of the jobs around it."""
+    """For Open MPI's and UCX's shared memory. Its name begins with those of the jobs around this one."""
     names = [name for name in scratch.split("/") if name.startswith("mpj-")]
     return os.path.join(linux.SHARED_MEMORY, _NESTED.join(names))
 
