@@ -86,6 +86,12 @@ def test_a_rank_killed_while_ucx_makes_a_segment_leaves_nothing(here):
     assert here.python(2, "from mpi4py import MPI", "-x", f"LD_PRELOAD={here.dir}/trap.so").status == 137
 
 
+def test_c_and_python_ranks_find_each_others_segments_by_name(here, c_program):
+    source = "import array\nfrom mpi4py import MPI\nMPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, array.array('i', [5]))"
+    words = ["-n", 1, c_program, "-", ":", "-n", 1, here.write("app.py", source)]
+    assert here.run(*words, env={"UCX_POSIX_USE_PROC_LINK": "n"}).lines == ["0 of 2: 5"]
+
+
 def test_success_ends_strays_too(anywhere):
     assert anywhere.run("-n", 2, "sh", "-c", "setsid sleep 600 & echo started").lines == ["started"] * 2
     assert anywhere.processes() == []

@@ -56,7 +56,8 @@ def _gather_files(scratch: str, speaks_pmix: bool) -> None:
     """Steer into the job's folders what MPI_Init makes and a kill would leave. The variables last for the import."""
     if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
         os.putenv("TMPDIR", scratch)
-    elif "UCX_POSIX_DIR" not in os.environ:
+    # Without links through /proc, UCX opens a peer's segments by name, and a C rank would not find ours.
+    elif os.environ.keys().isdisjoint(["UCX_POSIX_DIR", "UCX_POSIX_USE_PROC_LINK", "UCX_USE_PROC_LINK"]):
         folder = sweep.segment_folder(scratch)
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
