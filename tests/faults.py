@@ -139,6 +139,9 @@ def _stop(role, lab, jobs, chance):
     seconds = chance.choice([0.5, 0.5, 1, 4, 4, 4 if role in ("launcher", "scheduler", "daemon") else 0])
     victim = _victim(lab, role, jobs, chance)
     struck = _signal(victim, psutil.Process.suspend)
+    with contextlib.suppress(psutil.Error):
+        if struck and "mpj.daemon.shepherd_start" in victim.cmdline() and not victim.children():
+            seconds = seconds or 4  # nor a shepherd that is still alone on its node
     with _for_a_while(seconds, lambda: seconds and _signal(victim, psutil.Process.resume)):
         yield struck
 
