@@ -205,7 +205,8 @@ def test_strangers_get_nothing_and_hold_little(here, daemons):
             with contextlib.suppress(ssl.SSLError, ConnectionError):
                 heard = sock.recv(100)
         assert heard == b""
-        wait_until(lambda: daemons.process(A).num_fds() <= before + 1, 30)  # the job has left a warm template
+        daemon = daemons.process(A)  # it holds a socket for each warm template
+        wait_until(lambda: daemon.num_fds() - len(daemon.children()) <= before, 30)
     assert "Traceback" not in daemons.log(A)
 
 
