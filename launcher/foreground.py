@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal
 from mpj.core.views import Report
 from mpj.daemon import shepherd_start
+from mpj.launcher import signals
 from mpj.launcher.nodes import Link, Nodes
 from mpj.launcher.request import Request
 from mpj.net.frames import Decoder
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from mpj.launcher.reach import Reach
 
 Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves
 
 
@@ -156,7 +156,7 @@ class Run:
         gc.freeze()
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)
-        _pass_signals(coordinator)
+        signals.pass_to(coordinator)
         beside = [asyncio.create_task(attend(coordinator)) for attend in self._attendants]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
@@ -177,31 +177,8 @@ def input_offset() -> int | None:
 
 def start_over(offset: int | None) -> None:
     """Between one coordinator and the next, a signal simply ends mpjrun."""
-    for signum in _ENDING:
+    for signum in signals.ENDING:
         if signal.getsignal(signum) is not signal.SIG_IGN:
             signal.signal(signum, lambda signum, _: os._exit(128 + signum))
     if offset is not None:
         os.lseek(0, offset, os.SEEK_SET)
-
-
-def _pass_signals(coordinator: "Coordinator") -> None:
-    import asyncio
-
-    def suspend() -> None:
-        coordinator.before_stop()
-        coordinator.forward(signal.SIGSTOP)
-        # By TSTP itself, so that the shell reports it as usual, and a job with no shell to resume it goes on.
-        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, handler)
-        coordinator.forward(signal.SIGCONT)
-
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTSTP, suspend)
-    loop.add_signal_handler(signal.SIGQUIT, coordinator.show_stacks)
-    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-    for signum in (signal.SIGUSR1, signal.SIGUSR2):
-        loop.add_signal_handler(signum, coordinator.forward, signum)
-    for signum in _ENDING:
-        if signum is not signal.SIGHUP or signal.getsignal(signum) is not signal.SIG_IGN:  # nohup
-            loop.add_signal_handler(signum, coordinator.interrupt, signum)

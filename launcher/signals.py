@@ -1,0 +1,32 @@
+"""What the signals that mpjrun gets do to its job."""
+
+import signal
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mpj.launcher.coordinator import Coordinator
+
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def pass_to(coordinator: "Coordinator") -> None:
+    import asyncio
+
+    def suspend() -> None:
+        coordinator.before_stop()
+        coordinator.forward(signal.SIGSTOP)
+        # By TSTP itself, so that the shell reports it as usual, and a job with no shell to resume it goes on.
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        coordinator.forward(signal.SIGCONT)
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTSTP, suspend)
+    loop.add_signal_handler(signal.SIGQUIT, coordinator.show_stacks)
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    for signum in (signal.SIGUSR1, signal.SIGUSR2):
+        loop.add_signal_handler(signum, coordinator.forward, signum)
+    for signum in ENDING:
+        if signum is not signal.SIGHUP or signal.getsignal(signum) is not signal.SIG_IGN:  # nohup
+            loop.add_signal_handler(signum, coordinator.interrupt, signum)
