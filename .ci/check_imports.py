@@ -4,7 +4,7 @@ import ast
 import sys
 from pathlib import Path
 
-LAYERS = ["rank", "core", "net", "daemon", "launcher", "scheduler", "drmaa", "cli"]
+LAYERS = ["rank", "core", "net", "warm", "daemon", "launcher", "scheduler", "drmaa", "cli"]
 BORROWED = {"fitness.py": "packaging"}
 
 

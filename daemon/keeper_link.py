@@ -12,7 +12,7 @@ from mpj.daemon.plan import Plan
 from mpj.rank import wire
 
 if TYPE_CHECKING:
-    from mpj.daemon.templates import Template
+    from mpj.warm.templates import Template
 
 _PARTING_SECONDS = 10
 

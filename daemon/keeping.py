@@ -11,7 +11,7 @@ from mpj.daemon.plan import Plan
 from mpj.daemon.rank_link import Reader
 
 if TYPE_CHECKING:
-    from mpj.daemon.templates import Templates
+    from mpj.warm.templates import Templates
 
 
 class Keeping:
@@ -38,7 +38,9 @@ class Keeping:
                 break
         _, how, imports = ready
         if self._templates and (imports or not link.is_users_python):
-            self._templates.wish(link.command, imports)
+            packages = [name for name, _ in imports]
+            wished = {"program": self._program(), "packages": packages, "version": "", "imports": imports}
+            self._templates.wish(link.command, wished)
         return f"{how}{', from a warm template' if link.template else ''}"
 
     def tell(self, *message: object, fds: list[int] | None = None) -> None:
@@ -51,9 +53,12 @@ class Keeping:
             asyncio.get_running_loop().remove_reader(self._link.socket)
             self._link.dismiss()
 
+    def _program(self) -> str:
+        return " ".join(program.python.target for program in self._plan.programs.values() if program.python)
+
     def _candidates(self) -> Iterator[KeeperLink]:
         plan, lifeline, early = self._plan, self._lifeline, self._link
-        for template in self._templates.suiting(plan.commands(True)[0]) if self._templates else ():
+        for template in self._templates.suiting(plan.commands(True)[0], self._program()) if self._templates else ():
             yield KeeperLink(plan, lifeline, template=template)
         yield early or KeeperLink(plan, lifeline)
         # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.

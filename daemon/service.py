@@ -20,13 +20,13 @@ from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, printable
 from mpj.core.ranges import fold
 from mpj.core.version import VERSION
-from mpj.daemon import matching, shepherd_start
+from mpj.daemon import keeper_link, matching, shepherd_start
 from mpj.daemon.cache import Cache
-from mpj.daemon.templates import Templates
 from mpj.net import addresses
 from mpj.net.stream import READ_SIZE, Stream
 from mpj.net.tls import Listener
 from mpj.rank import linux
+from mpj.warm.forking import ForkingServer
 
 log = logging.getLogger("mpjdaemon")
 _ENDING_SECONDS = 15
@@ -52,23 +52,21 @@ class Daemon:
         self._identity = os.urandom(16).hex()
         self._began = time.monotonic()
         self._jobs: dict[int, _Job] = {}  # by the shepherd's pid
-        self._templates = Templates()
         self._draining = asyncio.Event()
         self._last_rejection = -60.0
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        self._forks = ForkingServer(keeper_link.spawn, self._job_ended)
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_signal, signum)
         serving = asyncio.create_task(self._listener.serve(self._welcome, self._rejected))
-        gc.freeze()
         log.info("mpjdaemon %s is listening on %s", VERSION, self._where())
         await self._draining.wait()
         while self._jobs:
             await next(iter(self._jobs.values())).over.wait()
         serving.cancel()
-        self._templates.clear()
+        self._forks.templates.clear()
         log.info("stopped")
 
     def _where(self) -> str:
@@ -86,14 +84,13 @@ class Daemon:
             os.kill(pid, signal.SIGUSR1)
             os.kill(pid, signal.SIGCONT)
 
-    def _reap(self) -> None:
-        for pid, status in self._templates.reap():
-            if job := self._jobs.pop(pid, None):
-                log.info("job %s ended%s", job.id, "; its shepherd died" if status else "")
-                job.over.set()
-                if status:
-                    with contextlib.suppress(OSError):
-                        Cache().trim()
+    def _job_ended(self, pid: int, status: int) -> None:
+        job = self._jobs.pop(pid)
+        log.info("job %s ended%s", job.id, "; its shepherd died" if status else "")
+        job.over.set()
+        if status:
+            with contextlib.suppress(OSError):
+                Cache().trim()
 
     def _rejected(self, who: str) -> None:
         if time.monotonic() > self._last_rejection + 1:  # strangers must not fill the log
@@ -133,7 +130,7 @@ class Daemon:
             async with asyncio.timeout(_ENDING_SECONDS):
                 for job in jobs:
                     await job.over.wait()
-            self._templates.clear()
+            self._forks.templates.clear()
         freed = Cache().trim(0) if verb == "clean" else 0
         stream.send(self._report(summaries, freed))
         if verb == "halt":
@@ -174,7 +171,9 @@ class Daemon:
         placement = start.placement
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
-        pid, sock = shepherd_start.fork(start, self._templates)
+        self._forks.catch_up()
+        pid, sock = shepherd_start.fork(start, self._forks.templates)
+        self._forks.jobs.add(pid)
         self._jobs[pid] = job
         log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
         reader, writer = await asyncio.open_connection(sock=sock, limit=READ_SIZE)

@@ -15,8 +15,8 @@ from mpj.core.messages import Start
 from mpj.net.frames import Decoder
 
 if TYPE_CHECKING:
-    from mpj.daemon.templates import Templates
     from mpj.net.stream import Stream
+    from mpj.warm.templates import Templates
 
 START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 

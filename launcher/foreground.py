@@ -25,9 +25,9 @@ from mpj.net.frames import Decoder
 from mpj.rank import linux
 
 if TYPE_CHECKING:
-    from mpj.daemon.templates import Templates
     from mpj.launcher.coordinator import Coordinator
     from mpj.launcher.reach import Reach
+    from mpj.warm.templates import Templates
 
 Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
 _PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves

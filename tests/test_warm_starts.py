@@ -64,9 +64,9 @@ def test_changed_code_packages_and_variables_are_seen(node, daemons):
 
 def test_templates_are_few_and_go_when_cleaned(node, daemons):
     node.write("site/numpy/__init__.py", "")
-    for number in range(6):
+    for number in range(14):
         run(node, daemons, "import numpy", env={"PYTHONPATH": "site", "K": str(number)})
-    wait_until(lambda: len(templates(daemons)) == 4)
+    wait_until(lambda: len(templates(daemons)) == 12)
     assert node.command("mpjdaemon", "clean", "-dport", daemons.port, HOSTS[0]).status == 0
     wait_until(lambda: not templates(daemons))
 

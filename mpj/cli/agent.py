@@ -6,7 +6,6 @@ four descriptors: its socket, the pickled function, and the pipes for standard o
 
 import asyncio
 import contextlib
-import gc
 import json
 import os
 import signal
@@ -24,48 +23,40 @@ from mpj.core.calls import PIECE, REPORT
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 from mpj.core.spec import Parcel
 from mpj.core.views import Report
-from mpj.daemon.templates import Templates
+from mpj.daemon import keeper_link
 from mpj.launcher import allocations
 from mpj.launcher.command import command_line, to_placement, to_request
 from mpj.launcher.coordinator import Coordinator
 from mpj.launcher.foreground import Run
+from mpj.warm.forking import ForkingServer
+from mpj.warm.templates import Templates
 
 
 async def _serve(calls: socket.socket) -> None:
-    loop, templates = asyncio.get_running_loop(), Templates()
+    loop, forks = asyncio.get_running_loop(), ForkingServer(keeper_link.spawn)
     closed = asyncio.Event()
 
-    def reap() -> None:
-        list(templates.reap())
-
     def take_call() -> None:
-        reap()
         _, fds, _, _ = socket.recv_fds(calls, 1, 4)
         if not fds:
             closed.set()
-        elif not os.fork():
-            calls.close()
-            _coordinate(fds, templates)
+        else:
+            forks.fork(lambda: _coordinate(fds, forks.templates), fds)
         for fd in fds:
             os.close(fd)
 
-    loop.add_signal_handler(signal.SIGCHLD, reap)
     loop.add_reader(calls, take_call)
     await closed.wait()
-    templates.clear()
+    forks.templates.clear()
 
 
 def _coordinate(fds: list[int], templates: Templates) -> NoReturn:
     try:
-        gc.freeze()
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for fd in fds:
             os.set_inheritable(fd, False)
         for number, fd in enumerate(fds[2:], 1):
             os.dup2(fd, number)
             os.close(fd)
-        templates.job_pid = os.getpid()
         caller = socket.socket(fileno=fds[0])
         try:
             report = _run(json.loads(caller.makefile("rb").readline()), caller, fds[1], templates)

@@ -20,12 +20,13 @@ def serve(fd: int) -> list[str]:
     requests = _socket.socket(fileno=fd)
     try:
         (_, imports), _ = wire.receive(requests)
-        preloading.warm_up(imports)
+        preloading.warm_up(imports["imports"])
         paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in sys.modules.values()))]
         paths += linux.Process(os.getpid()).files() - {""}
         paths = [path for path in paths if not path.startswith(("/dev/", "/proc/"))]
         versions = _versions(paths)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        requests.send(b"!")
         while True:
             _, (job, output) = wire.receive(requests)
             if _versions(paths) != versions:  # a package has been installed, upgraded or edited

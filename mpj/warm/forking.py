@@ -1,0 +1,63 @@
+"""The forking server: a process that has made its imports once, and forks a child for each job.
+
+It runs in its owner's event loop, and must start no thread. Its owner says how jobs arrive and what a child does.
+"""
+
+import asyncio
+import contextlib
+import gc
+import itertools
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+
+from mpj.core.errors import BROKEN
+from mpj.warm.templates import Spawn, Templates
+
+
+class ForkingServer:
+    def __init__(self, spawn: Spawn, on_end: Callable[[int, int], None] = lambda *_: None) -> None:
+        """`on_end` is given the pid and the wait status of each job's process that has ended."""
+        self.templates = Templates(spawn)
+        self.jobs: set[int] = set()  # unreaped, so the pids are still theirs
+        self._on_end = on_end
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.catch_up)
+        gc.freeze()
+
+    def fork(self, job: Callable[[], object], keep: Iterable[int] = ()) -> int:
+        """Run `job` in a new session, with only the standard streams, the templates and the descriptors to `keep`."""
+        self.catch_up()
+        if pid := os.fork():
+            self.jobs.add(pid)
+            return pid
+        try:
+            gc.freeze()  # the parent's objects must never close their descriptors' numbers here
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
+                signal.signal(signum, signal.SIG_DFL)
+            close_all_but([*keep, *self.templates.descriptors()])
+            job()
+            os._exit(0)
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(BROKEN)
+
+    def catch_up(self) -> None:
+        """Reap the children that have ended, and start the templates that jobs have wished for."""
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = found
+                self.templates.child_changed(pid, status)
+                if pid in self.jobs and not os.WIFSTOPPED(status):
+                    self.jobs.remove(pid)
+                    self._on_end(pid, status)
+        self.templates.grant_wishes()
+
+
+def close_all_but(fds: Iterable[int]) -> None:
+    """And but the standard streams."""
+    for below, above in itertools.pairwise(sorted([2, *fds, os.sysconf("SC_OPEN_MAX")])):
+        os.closerange(below + 1, above)

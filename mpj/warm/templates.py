@@ -1,0 +1,185 @@
+"""A forking server's templates: interpreters with a program's imports made, bounded in number, memory and idle time.
+
+Each job inherits the list, and has its keeper forked by a template that suits it. At its end it sends the server a
+wish: what a template for that program should have imported. The server grants wishes when a job's process has ended,
+and before it forks the next, so they neither slow a job nor come too late for the next one.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mpj.rank import linux, wire
+
+IDLE_SECONDS = 600
+_MOST = 12
+_MEMORY_SHARE = 0.1
+_START_SECONDS = 2  # for a new template to read a long list of imports
+# These differ from job to job, and no import reads them.
+_PASSING = ("MPJ_", "_MPJ_", "PMI_", "MPI_LOCAL", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST")
+
+# Only "program" and "packages" are read here. Equal ones mean the same template.
+Imports = dict[str, Any]
+Spawn = Callable[[wire.Command, str, socket.socket, int], int]
+
+
+@dataclass(eq=False)
+class Template:
+    recipe: dict[str, Any]  # of a wire.Command
+    imports: Imports
+    pid: int
+    socket: socket.socket
+    used: float = 0  # on the monotonic clock
+    expiry: asyncio.TimerHandle | None = None
+
+    def processes(self, by_parent: dict[int, list[linux.Process]]) -> list[linux.Process]:
+        """Itself, and a child that holds its imports. What it forks for a job has a session of its own."""
+        found = [linux.Process(self.pid)]
+        for child in by_parent.get(self.pid, []):
+            with contextlib.suppress(OSError):
+                if os.getsid(child.pid) == os.getsid(self.pid):
+                    found.append(child)
+        return found
+
+
+def _recipe(command: wire.Command) -> dict[str, Any]:
+    env = {name: value for name, value in command.env.items() if name != "_" and not name.startswith(_PASSING)}
+    return vars(command) | {"env": env}
+
+
+class Templates:
+    def __init__(self, spawn: Spawn) -> None:
+        """`spawn` starts an interpreter with a role, a socket and an output pipe, and returns its pid."""
+        self._spawn = spawn
+        self.kept: list[Template] = []  # the least recently used first
+        self._too_big: deque[tuple[dict[str, Any], Imports]] = deque(maxlen=_MOST)
+        self._wishes, self._wish_box = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._wishes.setblocking(False)
+        self._wish_box.setblocking(False)
+
+    # In a job
+
+    def descriptors(self) -> list[int]:
+        return [self._wish_box.fileno(), *(template.socket.fileno() for template in self.kept)]
+
+    def suiting(self, command: wire.Command, program: str) -> list[Template]:
+        """Those for this program that were started as this keeper would be, the newest first."""
+        return self._alike(_recipe(command), program)
+
+    def wish(self, command: wire.Command, imports: Imports) -> None:
+        """It travels in a file, because it may be too long for a datagram."""
+        with contextlib.suppress(OSError), linux.file_in_memory(wire.pack(_recipe(command), imports))[0] as file:
+            socket.send_fds(self._wish_box, [b"!"], [file.fileno()])
+
+    # In the server
+
+    def grant_wishes(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                for fd in socket.recv_fds(self._wishes, 1, 1)[1]:
+                    with open(fd, "rb") as file:
+                        file.seek(0)
+                        wishes = bytearray(file.read())
+                    for recipe, imports in wire.unpack(wishes):
+                        with contextlib.suppress(OSError):
+                            self._grant(recipe, imports)
+
+    def child_changed(self, pid: int, status: int) -> None:
+        """A child of the server has ended or stopped. Every later job would wait for a stopped template."""
+        for template in [template for template in self.kept if template.pid == pid]:
+            (self._retire if os.WIFSTOPPED(status) else self._forget)(template)
+
+    def clear(self) -> None:
+        while self.kept:
+            self._retire(self.kept[0])
+
+    def _alike(self, recipe: dict[str, Any], program: str) -> list[Template]:
+        return [found for found in self.kept[::-1] if (found.imports["program"], found.recipe) == (program, recipe)]
+
+    def _grant(self, recipe: dict[str, Any], imports: Imports) -> None:
+        template = None
+        for older in self._alike(recipe, imports["program"]):
+            if older.imports == imports:
+                template = older
+            else:
+                self._retire(older)
+        if (recipe, imports) in self._too_big:
+            return
+        template = template or self._start(recipe, imports)
+        self.kept = [other for other in self.kept if other is not template] + [template]
+        if template.expiry:
+            template.expiry.cancel()
+        template.used = time.monotonic()
+        template.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, template)
+        if len(self.kept) > _MOST:
+            self._retire(self.kept[0])
+
+    def _start(self, recipe: dict[str, Any], imports: Imports) -> Template:
+        ours, theirs = socket.socketpair()
+        # Python sets its output streams up for what they are at its start, and a rank's are pipes.
+        unread, output = os.pipe()
+        try:
+            with theirs, contextlib.chdir("/"):
+                pid = self._spawn(wire.Command(**recipe), "template", theirs, output)
+        finally:
+            os.close(unread)
+            os.close(output)
+        ours.settimeout(_START_SECONDS)
+        ours.sendall(wire.pack("imports", imports))
+        ours.setblocking(True)
+        template = Template(recipe, imports, pid, ours)
+        asyncio.get_running_loop().add_reader(ours, self._imported, template)
+        return template
+
+    def _imported(self, template: Template) -> None:
+        """It writes a byte when its imports are made, so now its memory is known."""
+        with contextlib.suppress(OSError):
+            if template.socket.recv(64):
+                self._bound_memory()
+                return
+        self._retire(template)
+
+    def _bound_memory(self) -> None:
+        allowed, by_parent = _MEMORY_SHARE * _memory_limit(), linux.children()
+        sizes = {found: sum(process.memory for process in found.processes(by_parent)) for found in self.kept}
+        for template, size in sizes.items():
+            if size > allowed:  # it must neither push the others out, nor be made again after each run
+                self._too_big.append((template.recipe, template.imports))
+                self._retire(template)
+        while sum(map(sizes.__getitem__, self.kept)) > allowed:
+            self._retire(self.kept[0])
+
+    def _retire(self, template: Template) -> None:
+        """Keepers that it has forked live on. It is our unreaped child, so the pid is still its own."""
+        os.kill(template.pid, signal.SIGKILL)
+        self._forget(template)
+
+    def _forget(self, template: Template) -> None:
+        self.kept.remove(template)
+        asyncio.get_running_loop().remove_reader(template.socket)
+        template.socket.close()
+        if template.expiry:
+            template.expiry.cancel()
+
+
+def _memory_limit() -> int:
+    """The machine's memory, or the lowest limit of the cgroups that this process is in."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (Path(group), *Path(group).parents):
+                with contextlib.suppress(OSError, ValueError):  # "max"
+                    limits.append(int(Path(f"/sys/fs/cgroup/{controllers}{folder}/{name}").read_text()))
+    return min(limits)
