@@ -38,6 +38,8 @@ async def _serve(calls: socket.socket) -> None:
 
     def take_call() -> None:
         _, fds, _, _ = socket.recv_fds(calls, 1, 4)
+        for fd in fds:
+            os.set_inheritable(fd, False)
         if not fds:
             closed.set()
         else:
@@ -52,8 +54,6 @@ async def _serve(calls: socket.socket) -> None:
 
 def _coordinate(fds: list[int], templates: Templates) -> NoReturn:
     try:
-        for fd in fds:
-            os.set_inheritable(fd, False)
         for number, fd in enumerate(fds[2:], 1):
             os.dup2(fd, number)
             os.close(fd)
