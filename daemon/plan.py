@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mpj.core.errors import Refusal
 from mpj.core.messages import App, Offspring, Start
 from mpj.core.spec import JobSpec, Parcel, Section, World
-from mpj.daemon import binding, devices, environment, programs
+from mpj.daemon import binding, devices, environment, programs, ucx
 from mpj.rank import linux
 from mpj.rank.wire import DEBUG, TRIPWIRE, Command
 
@@ -130,6 +130,7 @@ class Plan:
         return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
 
     def env(self, number: int) -> dict[str, str]:
+        section = self.spec.sections[number]
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
         if (len(self.ranks) > 1 or self.birth or self.share) and not self.spec.cpus_per_rank:
             cores = min(self.cores, self.share.cpus) if self.share else self.cores
@@ -137,7 +138,8 @@ class Plan:
             threads = min(threads or share, share)
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
-        env = environment.for_section(self.spec, self.spec.sections[number], folders, threads)
+        env = environment.for_section(self.spec, section, folders, threads)
+        env |= ucx.variables(env, section.wdir, section.python or self.spec.python)
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
         if self.share and self.share.gpus is not None:
             env[devices.VISIBLE] = ",".join(self.share.gpus)

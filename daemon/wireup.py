@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from mpj.core import messages as m
-from mpj.daemon import libraries, pmi
+from mpj.daemon import libraries, pmi, topology
 from mpj.daemon.plan import Plan
 from mpj.daemon.rank_link import RankLink
 
@@ -137,6 +137,15 @@ class Wireup:
                 self.failing(action)
             else:
                 self.send(action)
+                if isinstance(action, m.Joined):
+                    self._offer_topology(action.rank)
+
+    def _offer_topology(self, rank: int) -> None:
+        """To a world whose first rank here has just loaded its MPI library."""
+        plan = self.running[rank]
+        path = os.path.join(plan.scratch, f"topology-{plan.number}.xml")
+        if topology.write_for(self._links[rank].pid, plan.env(plan.appnums[rank - plan.first]), path):
+            self._server(rank).preset([(topology.PMI_KEY, path.encode())])
 
     def _relay(self, asking: pmi.Asking) -> None:
         self.ask(asking.about, lambda data: self._act([asking.then(data)]))
