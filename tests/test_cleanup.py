@@ -83,6 +83,7 @@ def test_a_rank_killed_while_ucx_makes_a_segment_leaves_nothing(here):
         int shm_unlink(const char *name) { return unlink(name); }
         """
     assert here.command("cc", "-shared", "-fPIC", here.write("trap.c", source), "-o", "trap.so").status == 0
+    here.env["UCX_TLS"] = "all"  # or mpjrun would leave out the transport that makes them
     assert here.python(2, "from mpi4py import MPI", "-x", f"LD_PRELOAD={here.dir}/trap.so").status == 137
 
 

@@ -40,8 +40,9 @@ def watch() -> None:
         from . import debugging
 
         debugging.install()
-    from . import joining
+    from . import joining, mpi_settings
 
+    hooks.after_import("mpi4py", mpi_settings.yield_to_program)
     hooks.after_import(_MPI, joining.after_mpi_import, joining.before_mpi_import)
 
 

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-from . import failure, linux, stacks, sweep, wire
+from . import failure, linux, mpi_settings, stacks, sweep, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,13 +31,14 @@ def before_mpi_import(extension: Any) -> None:
 
 
 def after_mpi_import(mpi: Any) -> None:
-    for name in ("TMPDIR", "UCX_POSIX_DIR"):
+    for name in ("TMPDIR", "UCX_POSIX_DIR", "UCX_TLS"):
         os.unsetenv(name)
         if name in os.environ:
             os.putenv(name, os.environ[name])
     if mpi.Is_initialized():
         _check_world(mpi)
         _pace_old_mpich(mpi)
+        mpi_settings.send_pmix_at_once()
         _keep_children_apart()
     stacks.watch_crashes()
     finalize = mpi.Finalize
@@ -56,6 +57,8 @@ def _gather_files(scratch: str, speaks_pmix: bool) -> None:
     """Steer into the job's folders what MPI_Init makes and a kill would leave. The variables last for the import."""
     if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
         os.putenv("TMPDIR", scratch)
+    elif mpi_settings.skip_posix_transport():
+        return
     # Without links through /proc, UCX opens a peer's segments by name, and a C rank would not find ours.
     elif os.environ.keys().isdisjoint(["UCX_POSIX_DIR", "UCX_POSIX_USE_PROC_LINK", "UCX_USE_PROC_LINK"]):
         folder = sweep.segment_folder(scratch)

@@ -1,0 +1,79 @@
+"""What mpjrun sets or hands over to make MPI_Init and MPI_Finalize cheaper, and how the user's own choices win."""
+
+import os
+
+import pytest
+from sandbox import OPEN_MPI
+
+SHOW = ["-n", 1, "sh", "-c", "echo ${UCX_MEM_EVENTS-unset}"]
+plain_node = pytest.mark.skipif(
+    any(map(os.path.exists, ["/dev/infiniband", "/dev/nvidiactl", "/dev/dri", "/dev/kfd", "/dev/dxg"])),
+    reason="UCX keeps its memory hooks on a node with a fabric card or a GPU",
+)
+
+
+@plain_node
+def test_ucx_goes_without_memory_hooks_unless_the_user_has_chosen(here):
+    assert here.run(*SHOW).lines == ["n"]
+    assert here.run(*SHOW, env={"UCX_MEM_EVENTS": "y"}).lines == ["y"]
+    assert here.run("-genv", "UCX_RCACHE_ENABLE", "y", *SHOW).lines == ["unset"]
+    (here.home / "ucx.conf").write_text("UCX_MEM_EVENTS = y\n")
+    assert here.run(*SHOW).lines == ["unset"]
+
+
+@plain_node
+def test_a_nested_job_chooses_anew(here):
+    assert here.run("-n", 1, "env", "UCX_RCACHE_ENABLE=y", "mpjrun", *SHOW).lines == ["unset"]
+
+
+def test_a_program_may_ask_for_the_cache_that_needs_the_hooks(here):
+    source = """
+        import os
+        os.environ["UCX_RCACHE_ENABLE"] = "y"
+        from mpi4py import MPI
+        print(MPI.COMM_WORLD.allreduce(1))
+        """
+    for _ in range(2):
+        assert here.python(2, source).lines == ["2", "2"]
+
+
+def test_the_choice_of_transports_does_not_outlast_mpi_init(here):
+    source = "import os\nfrom mpi4py import MPI\nos.system('echo ${UCX_TLS-unset}')"
+    assert here.python(2, source).lines == ["unset", "unset"]
+    assert here.python(1, source, "-x", "UCX_TLS=self,sm").lines == ["self,sm"]
+
+
+@pytest.mark.skipif(not OPEN_MPI, reason="MPICH speaks PMI-1")
+def test_a_rank_sends_to_pmix_without_delay(here):
+    source = """
+        import os, socket, psutil
+        from mpi4py import MPI
+        for link in psutil.Process().net_connections("tcp"):
+            if link.raddr:
+                with socket.socket(fileno=os.dup(link.fd)) as sock:
+                    print(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+        """
+    assert here.python(1, source).lines == ["1"]
+
+
+@pytest.mark.rig
+def test_the_topology_is_handed_over_and_renewed_when_it_may_have_changed(here):
+    """The rank asks as MPICH does, with Debian's hwloc loaded."""
+    source = """
+        import ctypes, os, time
+        ctypes.CDLL("libhwloc.so.15")
+        time.sleep(0.1)
+        for request in "init pmi_version=1", "get key=PMI_hwloc_xmlfile", "finalize":
+            os.write(int(os.environ["PMI_FD"]), f"cmd={request}\\n".encode())
+            if path := os.read(int(os.environ["PMI_FD"]), 4096).partition(b"value=")[2].strip():
+                xml = open(path).read()
+                print('type="PU"' in xml, "kept" in xml)
+        """
+    assert here.python(1, source).lines == ["True False"]
+    (cached,) = (here.home / ".cache/mpj/topology").iterdir()
+    marked = cached.read_text().replace("</topology>", "<!-- kept --></topology>")
+    cached.write_text(marked)
+    assert here.python(1, source, "-x", "HWLOC_SYNTHETIC=pu:7").lines == []
+    assert here.python(1, source, "-x", "CUDA_VISIBLE_DEVICES=3").lines == ["True False"]
+    cached.write_text(marked[:-20])
+    assert here.python(1, source).lines == ["True False"]
