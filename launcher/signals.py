@@ -3,6 +3,8 @@
 import signal
 from typing import TYPE_CHECKING
 
+from mpj.launcher import job_control
+
 if TYPE_CHECKING:
     from mpj.launcher.coordinator import Coordinator
 
@@ -15,10 +17,7 @@ def pass_to(coordinator: "Coordinator") -> None:
     def suspend() -> None:
         coordinator.before_stop()
         coordinator.forward(signal.SIGSTOP)
-        # By TSTP itself, so that the shell reports it as usual, and a job with no shell to resume it goes on.
-        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, handler)
+        job_control.command.stop()
         coordinator.forward(signal.SIGCONT)
 
     loop = asyncio.get_running_loop()

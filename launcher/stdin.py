@@ -8,6 +8,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from mpj.launcher import job_control
+
 _CHUNK = 256 << 10
 
 
@@ -47,19 +49,12 @@ def _read(closed: int) -> bytes:
                 poller.register(fd, select.POLLIN)
             if closed in dict(poller.poll()):
                 return b""
-            if not _in_background():
+            if not job_control.command.in_background():
                 return os.read(0, _CHUNK)
         except BlockingIOError:
             continue
         except OSError:
-            if not _in_background():
+            if not job_control.command.in_background():
                 return b""
         # What is being typed is the shell's. No signal tells a running job of `fg`, so look again soon.
         time.sleep(0.1)
-
-
-def _in_background() -> bool:
-    try:
-        return os.tcgetpgrp(0) != os.getpgrp()
-    except OSError:  # not our controlling terminal, so no job control applies
-        return False

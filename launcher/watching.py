@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import time
 from collections.abc import Callable, Collection
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from mpj.core import messages as m
 from mpj.core.errors import printable
 from mpj.core.views import JobView, RankReport, RankView, Report
-from mpj.launcher import stacks, verdict
+from mpj.launcher import job_control, stacks, verdict
 from mpj.launcher.job import Job, Phase, signal_name
 from mpj.launcher.nodes import Nodes
 from mpj.launcher.request import Request
@@ -44,7 +43,7 @@ class Watcher:
             size=len(self._nodes.of_rank),
             hosts=self._nodes.names,
             seconds=round(time.monotonic() - self._began, 3),
-            pid=os.getpid(),
+            pid=job_control.command.pid(),
             ranks=ranks,
         )
 

@@ -1,4 +1,4 @@
-"""The caller's side of one `mpj.run`: handing it to the agent, and relaying what comes back."""
+"""The caller's side of one `mpj.run`: handing it to a warm server, and relaying what comes back."""
 
 import atexit
 import codecs
@@ -15,9 +15,10 @@ from typing import Any, BinaryIO
 
 from mpj.core.calls import PIECE, REPORT
 from mpj.rank import linux
+from mpj.warm import choice, client
 
 
-class _Agent:
+class _PrivateServer:
     """One for each process, started at its first call."""
 
     def __init__(self) -> None:
@@ -25,11 +26,14 @@ class _Agent:
         atexit.register(self._dismiss)
         os.register_at_fork(after_in_child=self._reset)
 
-    def hand_over(self, fds: list[int]) -> None:
-        with self._lock:
+    def connect(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        ours.setblocking(True)  # whatever default the caller has set
+        with theirs, self._lock:
             if not self._process or self._process.poll() is not None:
                 self._start()
-            socket.send_fds(self._socket, [b"!"], fds)
+            socket.send_fds(self._socket, [b"!"], [theirs.fileno()])
+        return ours
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
@@ -41,13 +45,12 @@ class _Agent:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mpj.cli.agent", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
+                [sys.executable, "-P", "-m", client.SERVER],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ,  # without what an MPI library has set from C
                 cwd="/",
-                pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
 
@@ -58,7 +61,20 @@ class _Agent:
                 self._process.wait(5)
 
 
-_agent = _Agent()
+_private_server = _PrivateServer()
+
+
+def _reach_server(words: list[str]) -> socket.socket:
+    """A connection to a process that waits for the call. The user's server is tried first, if the call wants it."""
+    if choice.wanted(words):
+        with contextlib.suppress(client.Unusable):
+            sock = socket.socket(fileno=client.reach_server()[0].detach())
+            sock.setblocking(True)
+            return sock
+    sock = _private_server.connect()
+    with contextlib.suppress(ConnectionError):  # the lack of a report tells of it
+        client.ask_for_process(sock)
+    return sock
 
 
 class Call(contextlib.ExitStack):
@@ -68,20 +84,19 @@ class Call(contextlib.ExitStack):
         self._unread = bytearray()
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
         self._selector = self.enter_context(selectors.DefaultSelector())
-        self._socket, theirs = socket.socketpair()
+        self._socket = _reach_server(words)
         self._selector.register(self.enter_context(self._socket), selectors.EVENT_READ)
         with contextlib.ExitStack() as far_ends:
-            fds = [far_ends.enter_context(theirs).fileno(), pickled.fileno()]
+            far_ends.callback(os.close, folder := os.open(".", os.O_PATH))
+            fds = [folder]
             for stream in self._decoders:
                 ours, far = os.pipe()
                 self.callback(os.close, ours)
                 far_ends.callback(os.close, far)
                 self._selector.register(ours, selectors.EVENT_READ, stream)
                 fds.append(far)
-            _agent.hand_over(fds)
-        call = {"name": name, "words": words, "environ": dict(os.environ), "cwd": os.getcwd(), "umask": linux.umask()}
-        self._socket.setblocking(True)  # whatever default the caller has set
-        self._socket.sendall(json.dumps(call).encode() + b"\n")
+            with contextlib.suppress(ConnectionError):
+                client.send_order(self._socket, "call", [name, *words], linux.umask(), [*fds, pickled.fileno()], [1, 2])
 
     def finish(self) -> dict[str, Any] | None:
         """Wait for the job's end, and return its report. Any exception here ends the job first."""

@@ -36,12 +36,23 @@ def wait_until(condition, limit=LIMIT):
 
 
 def is_server(process):
-    """A daemon or its warm template, but nothing forked from either for a job."""
+    """A daemon, a user's warm server or a template of either, but nothing forked from them for a job."""
     try:
         words, parents_words = process.cmdline(), process.parent().cmdline()
-    except (psutil.Error, AttributeError):
+        if "mpj.cli.warm_server" in words and "mpj.cli.warm_server" not in parents_words:
+            return _listens(process)
+        if "template" in words and "mpj.cli.warm_server" in parents_words:
+            return is_server(process.parent())
+    except (psutil.Error, AttributeError, OSError):
         return False
     return ("serve" in words and "serve" not in parents_words) or ("template" in words and "serve" in parents_words)
+
+
+def _listens(process):
+    """Neither the private server of `mpj.run` does, nor a coordinator under a warm server's name."""
+    sockets = {os.readlink(fd) for fd in Path(f"/proc/{process.pid}/fd").iterdir()}
+    rows = [line.split() for line in Path("/proc/net/unix").read_text(errors="replace").splitlines()]
+    return any("-warm-" in row[-1] and row[3] == "00010000" and f"socket:[{row[6]}]" in sockets for row in rows)
 
 
 class Result(NamedTuple):

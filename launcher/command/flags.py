@@ -71,6 +71,8 @@ TOPICS = {
         Flag("preload", "--preload", Value("A,B", values.modules),
              "More modules to import once, before the ranks are forked.", multiple=True),
         Flag("no_preload", "--no-preload", None, "Start a fresh interpreter for each rank."),
+        Flag("warm", "--warm", None, "Keep the imports in a server, for the next run. Default: MPJ_WARM=1."),
+        Flag("no_warm", "--no-warm", None, "Use no server, whatever MPJ_WARM says."),
         Flag("path", "-path", Value("DIR:DIR"), "Where to look for the program, ahead of PATH.", True),
         Flag("wdir", "-wdir -wd", Value("DIR"), "The ranks' working folder.", True),
         Flag("config_file", "-configfile --app", Value("FILE"), "Read the sections from a file, one on each line."),

@@ -1,6 +1,7 @@
-"""`mpjctl`'s tables of jobs, nodes and pools."""
+"""`mpjctl`'s tables of jobs, nodes, pools and warm servers."""
 
 import time
+from typing import Any
 
 from mpj.cli import tables
 from mpj.core import units
@@ -78,6 +79,29 @@ def pools(cluster: p.Cluster) -> None:
     tables.show("POOL USED SHARE MIN MAX WEIGHT RUNNING WAITING MODE", rows)
     if cluster.config_error:
         print(f"the old settings stay in force: {printable(cluster.config_error)}")
+
+
+def warm(servers: list[dict[str, Any]]) -> None:
+    if not servers:
+        print("no warm server is running; `mpjrun --warm` starts one")
+    for number, server in enumerate(servers):
+        print("\n" * bool(number) + printable(_server(server)))
+        rows = [
+            [kept["pid"], units.size(kept["memory"]), units.duration(kept["idle_seconds"]),
+             f"{kept['program'] or '-'} in {kept['folder']}, on {kept['python']}: "
+             + (", ".join(kept["packages"]) or "no packages")]
+            for kept in server["templates"]
+        ]  # fmt: skip
+        if rows:
+            tables.show("PID MEMORY IDLE TEMPLATE", rows)
+
+
+def _server(server: dict[str, Any]) -> str:
+    if server["idle_seconds"] is None:
+        return f"server {server['pid']} does not answer; `mpjctl warm --stop` ends it"
+    idle = f"idle for {units.duration(server['idle_seconds'])}"
+    state = f"{counted(server['jobs'], 'job')} running" if server["jobs"] else idle
+    return f"server {server['pid']} on {server['python']}: {units.size(server['memory'])}, {state}"
 
 
 def _some(hosts: list[str]) -> str:

@@ -1,6 +1,7 @@
 """The `mpjctl` command."""
 
 import contextlib
+import json
 import os
 import signal
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from mpj.cli import commands, local_jobs
 from mpj.cli.local_jobs import LocalJob
 from mpj.cli.queued_jobs import QueuedJob
 from mpj.core.errors import Refusal, printable
+from mpj.core.ranges import counted
 from mpj.core.version import VERSION
 from mpj.launcher.command import values
 from mpj.net import local
@@ -164,6 +166,26 @@ def logs(job: str | None, follow: bool) -> None:
 def wait(job: str | None) -> int:
     """Wait for a job's end, and exit with its status."""
     return _find(job).wait()
+
+
+@_command()
+@_json
+@click.option("--stop", is_flag=True, help="End the servers and their templates. Running jobs go on.")
+def warm(as_json: bool, stop: bool) -> None:
+    """List what `mpjrun --warm` keeps on this machine."""
+    from mpj.warm import servers
+
+    found = servers.survey()
+    if stop:
+        servers.stop(found)
+    if as_json:
+        print(json.dumps(found, indent=2))  # a path may not be UTF-8, which msgspec would refuse
+    elif stop:
+        print(f"stopped {counted(len(found), 'warm server')}")
+    else:
+        from mpj.cli import listings
+
+        listings.warm(found)
 
 
 def _steer(jobs: tuple[str, ...]) -> int:

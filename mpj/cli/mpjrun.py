@@ -1,15 +1,20 @@
 """The `mpjrun` command."""
 
 import os
+import sys
+from typing import TYPE_CHECKING
 
 from mpj.core.errors import Refusal
 from mpj.core.version import VERSION
 from mpj.launcher import allocations, foreground
 from mpj.launcher.command import command_line, to_placement, to_request
 
+if TYPE_CHECKING:
+    from mpj.warm.templates import Templates
 
-def main(words: list[str], as_node: bool = False) -> int:
-    """`mpjdaemon run` takes the same command line, and is one node of the job."""
+
+def main(words: list[str], as_node: bool = False, templates: "Templates | None" = None, cold: str | None = None) -> int:
+    """`mpjdaemon run` takes the same command line, and is one node of the job. `cold` says why --warm is not obeyed."""
     line = command_line.parse(words)
     flags = line.flags
     if flags.help or flags.version:
@@ -17,6 +22,8 @@ def main(words: list[str], as_node: bool = False) -> int:
 
         print(help.page(" ".join(line.parts[0].argv)) if flags.help else f"mpjrun {VERSION}")
         return 0
+    if cold and flags.verbose:
+        print(f"mpjrun: starting cold, because {cold}", file=sys.stderr, flush=True)
     if not as_node:
         allocations.refuse_many_copies(os.environ)
     layout = to_placement.build(line, None if as_node else allocations.find(os.environ))
@@ -28,7 +35,7 @@ def main(words: list[str], as_node: bool = False) -> int:
             raise Refusal("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
         request = to_request.build(line, layout)
         if not (flags.queue or flags.detach):
-            return foreground.Run(request).as_launcher().status
+            return foreground.Run(request, templates=templates).as_launcher().status
         from mpj.scheduler import submission
 
         if not flags.detach:

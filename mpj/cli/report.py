@@ -1,14 +1,16 @@
 """The one place where an error becomes a message and an exit status."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Callable
 
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 
+TYPE_CHECKING = False  # the thin client of a warm start imports this module
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
-def guarded(name: str, command: Callable[[], int]) -> int:
+
+def guarded(name: str, command: "Callable[[], int]") -> int:
     try:
         status = command()
         if sys.stdout:
@@ -22,6 +24,8 @@ def guarded(name: str, command: Callable[[], int]) -> int:
         message, status = refusal.message, refusal.status
     except OSError as error:
         message, status = f"{error.filename}: {reason(error)}" if error.filename else reason(error), BROKEN
-    with contextlib.suppress(OSError):
+    try:  # noqa: SIM105
         os.write(2, f"{name}: {printable(message)}\n".encode())
+    except OSError:
+        pass
     return status

@@ -1,14 +1,19 @@
-"""The console scripts' entry points. Each imports only its own command."""
+"""The console scripts' entry points. Each imports only its own command, and a warm start only the thin client."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` imports enum, and `typing` much more
 import gc
 import os
-import signal
 import sys
-from collections.abc import Callable
-from typing import NoReturn
+
+from mpj.cli.report import guarded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import NoReturn
 
 
-def mpjrun() -> NoReturn:
+def mpjrun() -> "NoReturn":
     gc.disable()  # imports make much that lasts and no garbage; it is turned on again once the job starts
 
     def command() -> int:
@@ -16,14 +21,15 @@ def mpjrun() -> NoReturn:
             from mpj.cli.help import complete
 
             return complete()
+        cold = _try_warm("mpjrun", sys.argv[1:])
         from mpj.cli.mpjrun import main
 
-        return main(sys.argv[1:])
+        return main(sys.argv[1:], cold=cold)
 
     _run("mpjrun", command)
 
 
-def mpjdaemon(*first: str) -> NoReturn:
+def mpjdaemon(*first: str) -> "NoReturn":
     def command() -> int:
         from mpj.cli.mpjdaemon import main
 
@@ -32,8 +38,10 @@ def mpjdaemon(*first: str) -> NoReturn:
     _run("mpjdaemon", command)
 
 
-def mpjctl() -> NoReturn:
+def mpjctl() -> "NoReturn":
     def command() -> int:
+        if not {"warm", "top"}.intersection(sys.argv) and "_MPJCTL_COMPLETE" not in os.environ:
+            _try_warm("mpjctl", [])
         from mpj.cli.mpjctl import main
 
         return main(sys.argv[1:])
@@ -41,23 +49,35 @@ def mpjctl() -> NoReturn:
     _run("mpjctl", command)
 
 
-def mpjboot() -> NoReturn:
+def mpjboot() -> "NoReturn":
     mpjdaemon("boot")
 
 
-def mpjhalt() -> NoReturn:
+def mpjhalt() -> "NoReturn":
     mpjdaemon("halt")
 
 
-def _run(name: str, command: Callable[[], int]) -> NoReturn:
+def _try_warm(name: str, flags: list[str]) -> str | None:
+    """Exits, if the command is run warm. Otherwise it returns why not, or None if nobody asked for that."""
+    if "MPJ_WARM" not in os.environ and not any(word.endswith("-warm") for word in flags):
+        return None
+    from mpj.warm import choice, client
+
+    try:
+        if choice.wanted(flags):
+            os._exit(client.run(name, sys.argv[1:]))
+    except client.Unusable as why:
+        return str(why)
+    return None
+
+
+def _run(name: str, command: "Callable[[], int]") -> "NoReturn":
     # Until a job has started there is nothing to clean up, or a shepherd to do it.
-    signal.signal(signal.SIGINT, lambda *_: os._exit(130))
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _signal.signal(_signal.SIGINT, lambda *_: os._exit(130))
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream's number must not go to a socket
         os.set_inheritable(fd, True)
     os.close(fd)
-
-    from mpj.cli.report import guarded
 
     os._exit(guarded(name, command))  # tearing the interpreter down would add a tenth to a short job
 

@@ -1,14 +1,15 @@
-"""Detached jobs' coordinators, and the nursery that forks them: `python -m mpj.scheduler.runner FOLDER`.
+"""Detached jobs' coordinators, and the forking server that starts them: `python -m mpj.scheduler.runner FOLDER`.
 
-The nursery reads a line for each from the scheduler, and ends with it. A coordinator outlives both.
+The server reads a line for each from the scheduler, and ends with it. A coordinator outlives both.
 """
 
 import asyncio
 import contextlib
 import fcntl
-import gc
+import functools
 import os
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
@@ -21,7 +22,9 @@ import mpj.daemon.shepherd
 import mpj.launcher.control
 import mpj.launcher.reach  # noqa: F401  (imported once here, not in each job)
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable, reason
+from mpj.core.limits import MAX_FRAME
 from mpj.core.views import Report
+from mpj.daemon import keeper_link
 from mpj.daemon.shepherd_start import blank
 from mpj.launcher.coordinator import Coordinator
 from mpj.net import key, records
@@ -31,6 +34,7 @@ from mpj.scheduler.client import Address
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.launch import Launch
 from mpj.scheduler.tenancy import Tenancy
+from mpj.warm.forking import ForkingServer
 
 
 class Birth(msgspec.Struct, frozen=True):
@@ -40,26 +44,18 @@ class Birth(msgspec.Struct, frozen=True):
     launch: str
 
 
-def _serve(folder: Folder) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.freeze()
-    while birth := records.read(sys.stdin.buffer, Birth):
+async def _serve(folder: Folder) -> None:
+    forks = ForkingServer(keeper_link.spawn)
+    births, _writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)), limit=2 * MAX_FRAME)
+    blank(0)
+    while birth := await records.receive(births, Birth):
         with contextlib.suppress(Refusal):
             key.context(server=False)  # which is then loaded already in each coordinator
         with contextlib.suppress(OSError):  # the scheduler sees that the job has not started, and asks again
-            if not os.fork():
-                try:
-                    _coordinate(folder, birth)
-                except Exception:
-                    sys.excepthook(*sys.exc_info())
-                finally:
-                    os._exit(0)
+            forks.fork(functools.partial(_coordinate, folder, birth))
 
 
 def _coordinate(folder: Folder, birth: Birth) -> None:
-    os.setsid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    blank(0)
     (own := folder.of_job(birth.number)).mkdir(exist_ok=True)
     fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
@@ -114,4 +110,5 @@ def _redirect(path: Path, flags: int, *fds: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Folder(sys.argv[1]))
+    asyncio.new_event_loop().run_until_complete(_serve(Folder(sys.argv[1])))
+    os._exit(0)

@@ -32,18 +32,18 @@ class Runners:
     def __init__(self, folder: Folder, queue: Queue) -> None:
         self._folder = folder
         self._queue = queue
-        self._nursery: subprocess.Popen[bytes] | None = None
+        self._server: subprocess.Popen[bytes] | None = None
         self._asked: dict[tuple[int, int], float] = {}  # when, by job and grant
         self._arriving: Counter[str] = Counter()  # code that a submission is about to need
 
     async def open(self) -> None:
-        """Start the nursery, unless it lives."""
-        if self._nursery and self._nursery.poll() is None:
+        """Start the server that forks the coordinators, unless it lives."""
+        if self._server and self._server.poll() is None:
             return
         ours, theirs = socket.socketpair()
         with theirs:
             command = [*children.own_command("mpj.scheduler.runner"), str(self._folder.path)]
-            self._nursery = subprocess.Popen(
+            self._server = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", start_new_session=True
             )
         _, self._births = await asyncio.open_connection(sock=ours)

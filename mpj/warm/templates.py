@@ -97,6 +97,20 @@ class Templates:
         for template in [template for template in self.kept if template.pid == pid]:
             (self._retire if os.WIFSTOPPED(status) else self._forget)(template)
 
+    def describe(self) -> list[dict[str, object]]:
+        return [
+            {
+                "pid": template.pid,
+                "program": template.imports["program"],
+                "python": template.recipe["executable"],
+                "folder": template.recipe["wdir"],
+                "packages": template.imports["packages"],
+                "memory": memory,
+                "idle_seconds": round(time.monotonic() - template.used, 3),
+            }
+            for template, memory in self._sizes().items()
+        ]
+
     def clear(self) -> None:
         while self.kept:
             self._retire(self.kept[0])
@@ -147,9 +161,12 @@ class Templates:
                 return
         self._retire(template)
 
+    def _sizes(self) -> dict[Template, int]:
+        by_parent = linux.children()
+        return {found: sum(process.memory for process in found.processes(by_parent)) for found in self.kept}
+
     def _bound_memory(self) -> None:
-        allowed, by_parent = _MEMORY_SHARE * _memory_limit(), linux.children()
-        sizes = {found: sum(process.memory for process in found.processes(by_parent)) for found in self.kept}
+        allowed, sizes = _MEMORY_SHARE * _memory_limit(), self._sizes()
         for template, size in sizes.items():
             if size > allowed:  # it must neither push the others out, nor be made again after each run
                 self._too_big.append((template.recipe, template.imports))

@@ -1,0 +1,63 @@
+"""One `mpj.run`, in a process that a warm server has forked, so that the caller needs no event loop or signal handler.
+
+The order's words are the call's name and its flags, and its descriptor is the pickled function. The ranks' values
+and then the job's report go back on its socket.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+
+import msgspec
+from msgspec.structs import replace
+
+from mpj.core.calls import PIECE, REPORT
+from mpj.core.errors import BROKEN, Refusal, printable, reason
+from mpj.core.spec import Parcel
+from mpj.core.views import Report
+from mpj.launcher import allocations
+from mpj.launcher.command import command_line, to_placement, to_request
+from mpj.launcher.coordinator import Coordinator
+from mpj.launcher.foreground import Run
+from mpj.warm.handover import Order
+
+
+def run(order: Order) -> None:
+    try:
+        report = _run(order)
+    except Refusal as refusal:
+        report = Report(job_id="", command="", status=refusal.status, cause=refusal.message)
+    except OSError as error:
+        report = Report(job_id="", command="", status=BROKEN, cause=printable(reason(error)))
+    text = msgspec.json.encode(report)
+    with contextlib.suppress(OSError):
+        order.socket.sendall(PIECE.pack(0, REPORT, len(text)) + text)
+
+
+def _run(order: Order) -> Report:
+    async def end_with_caller(coordinator: Coordinator) -> None:
+        """It hangs up when it is interrupted, and when it dies."""
+        loop, gone = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(caller, gone.set)
+        try:
+            await gone.wait()
+        finally:
+            loop.remove_reader(caller)
+        coordinator.interrupt(signal.SIGTERM)
+
+    caller, (name, *words), (pickled,) = order.socket.fileno(), order.words, order.fds
+    line = command_line.parse(words)
+    request = to_request.build(line, to_placement.build(line, allocations.find(os.environ)))
+    parcel = Parcel(name, "call", os.fstat(pickled).st_size)
+    request = replace(
+        request,
+        spec=replace(request.spec, call=parcel),
+        parcels=request.parcels | {parcel.digest: os.fdopen(pickled, "rb")},
+        display=replace(request.display, values=caller),
+    )
+    if line.flags.queue:
+        from mpj.scheduler import submission
+
+        return submission.run(line.flags, request, [end_with_caller], caller).report()
+    return Run(request, [end_with_caller], order.templates).as_launcher().report()

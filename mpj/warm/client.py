@@ -1,0 +1,213 @@
+"""The thin client of a warm server. Each millisecond shows, so it imports only C modules and what Python has loaded.
+
+    client                                 server
+    JOB                               ->   forks a process for the job
+                                      <-   that process's pid
+    the order, with its descriptors   ->   it takes on the client's state, and runs the job
+                                      <-   SUSPEND at Ctrl-Z, answered after `fg`; at last EXIT and a status
+
+Until the order is sent, the server has nothing of the client's, so the client may give up and start cold. After
+that it never does. Thus no job runs twice. Signals are passed on with kill().
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import marshal
+import os
+import sys
+import time
+
+from mpj.warm import identity
+
+SERVER = "mpj.cli.warm_server"
+JOB, DESCRIBE, SUSPEND, EXIT = b"J", b"?", b"Z", b"X"
+MAX_DESCRIPTORS = 253  # in one message
+PATIENCE = 2  # seconds
+_FORWARDED = (
+    *(_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT),
+    *(_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTSTP),
+)
+
+
+class Unusable(Exception):
+    """The job must start cold. The text says why."""
+
+
+def connect(name: str) -> _socket.socket:
+    sock = _socket.socket(_socket.AF_UNIX)
+    try:
+        sock.settimeout(PATIENCE)
+        sock.connect(f"\0{name}")
+        if memoryview(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")[1] != os.geteuid():
+            raise PermissionError("another user has its socket's name")
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def ask_for_process(sock: _socket.socket) -> int:
+    """The pid of a process that waits for our order."""
+    sock.send(JOB, _socket.MSG_NOSIGNAL)
+    if not (pid := sock.recv(4)):
+        raise ConnectionResetError("it declined the job")
+    sock.setblocking(True)
+    return int.from_bytes(pid)
+
+
+def reach_server() -> tuple[_socket.socket, int]:
+    """A connection to a process that the user's server has forked, and its pid. The server is started if need be."""
+    if "MPJ_RANK" in os.environ:
+        raise Unusable("this is a rank of another job, which must be able to end all that it starts")
+    for _ in range(2):  # a server may be leaving, because it is idle or its code has changed
+        starter = sock = None
+        try:
+            name = identity.server_name()
+            try:
+                sock = connect(name)
+            except ConnectionRefusedError:
+                starter = _start_server(name)
+                sock = connect(name)
+            pid = ask_for_process(sock)
+        except (OSError, ValueError) as error:
+            problem = error
+            if sock:
+                sock.close()
+            if starter or not isinstance(error, ConnectionError):
+                break
+        else:
+            _reap(starter)
+            return sock, pid
+    raise Unusable(f"the warm server cannot be used ({getattr(problem, 'strerror', None) or problem})")
+
+
+def _start_server(name: str) -> int | None:
+    """It gets a socket that listens already, so of several first clients one starts it and the others queue up."""
+    listener = _socket.socket(_socket.AF_UNIX)
+    try:
+        try:
+            listener.bind(f"\0{name}")
+        except OSError:
+            time.sleep(0.01)  # for the client that has bound it to listen
+            return None
+        listener.listen(1024)
+        streams = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (1, 2)]
+        return os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-P", "-m", SERVER],
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, listener.fileno(), 0), *streams],
+            setsid=True,
+            setsigdef=identity.RESET_SIGNALS,
+        )
+    finally:
+        listener.close()
+
+
+def _reap(starter: int | None) -> None:
+    """The process that we started has forked the server, and exited."""
+    try:
+        if starter:
+            os.waitpid(starter, 0)
+    except ChildProcessError:  # SIGCHLD is ignored
+        return
+
+
+def send_order(sock: _socket.socket, kind: str, words: list[str], umask: int, fds: list[int], slots: list[int]) -> None:
+    """`fds` start with the working folder. The next are to get the numbers in `slots`, and the rest suit the `kind`."""
+    body = marshal.dumps((kind, words, dict(os.environb), umask, slots))
+    data = len(body).to_bytes(4) + body
+    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+    if rest := data[sock.sendmsg([data], [rights], _socket.MSG_NOSIGNAL) :]:
+        sock.sendall(rest, _socket.MSG_NOSIGNAL)
+
+
+def run(command: str, words: list[str]) -> int:
+    """Have the server run `mpjrun` or `mpjctl` in our place, and return its exit status.
+
+    Raises Unusable if nothing has been run, and ChildProcessError if the process that ran it was killed.
+    """
+    try:
+        inherited = [fd for fd in map(int, os.listdir("/proc/self/fd")) if _is_inherited(fd)]
+        folder = os.open(".", os.O_PATH)
+    except OSError as error:
+        raise Unusable(f"{error.filename} cannot be read") from None
+    try:
+        if len(inherited) + 2 > MAX_DESCRIPTORS:
+            raise Unusable("too many descriptors are open")
+        sock, pid = reach_server()
+        lifeline, _ = os.pipe()  # its other end closes when we die
+        os.umask(umask := os.umask(0))
+        remote = _Remote(sock, pid)
+        try:
+            send_order(sock, command, words, umask, [folder, *inherited, lifeline], inherited)
+        except OSError:
+            sock.shutdown(_socket.SHUT_WR)
+    finally:
+        os.close(folder)
+    return remote.wait(command)
+
+
+def _is_inherited(fd: int) -> bool:
+    try:
+        return os.get_inheritable(fd)
+    except OSError:  # it was the listing's own
+        return False
+
+
+class _Remote:
+    """The process that runs our command. It gets our signals."""
+
+    def __init__(self, sock: _socket.socket, pid: int) -> None:
+        self._socket = sock
+        self._pid = pid
+        self._last_signal, self._signalled = 0, 0.0
+        # Python's handlers only write the signal's number here, so none can slip in just before a wait.
+        self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        _signal.set_wakeup_fd(wake)
+        for signum in _FORWARDED:
+            _signal.signal(signum, lambda *_: None)
+
+    def wait(self, command: str) -> int:
+        import select  # by now the job is starting
+
+        poller = select.poll()
+        for fd in (self._signals, self._socket.fileno()):
+            poller.register(fd, select.POLLIN)
+        while True:
+            if self._signals in dict(poller.poll()):
+                for signum in os.read(self._signals, 64):
+                    self._kill(signum)
+                    if signum != _signal.SIGTSTP:
+                        self._last_signal, self._signalled = signum, time.monotonic()
+                continue
+            try:
+                if (message := self._socket.recv(2)) != SUSPEND:
+                    return message[1] if message.startswith(EXIT) else self._lost(command)
+                self._suspend()
+            except ConnectionError:
+                return self._lost(command)
+
+    def _kill(self, signum: int) -> None:
+        try:
+            os.kill(self._pid, signum)
+        except ProcessLookupError:  # the end of the socket reports it
+            return
+
+    def _suspend(self) -> None:
+        self._kill(_signal.SIGSTOP)
+        handler = _signal.signal(_signal.SIGTSTP, _signal.SIG_DFL)
+        _signal.raise_signal(_signal.SIGTSTP)
+        _signal.signal(_signal.SIGTSTP, handler)
+        self._kill(_signal.SIGCONT)
+        self._socket.send(SUSPEND)
+
+    def _lost(self, command: str) -> int:
+        """While no job runs, as in the wait for a queue's nodes, a signal simply ends the command."""
+        if self._last_signal and time.monotonic() < self._signalled + PATIENCE:
+            if self._last_signal != _signal.SIGINT:
+                _signal.signal(self._last_signal, _signal.SIG_DFL)
+                _signal.raise_signal(self._last_signal)
+            return 128 + self._last_signal
+        what = "the job's coordinator" if command == "mpjrun" else "its process in the warm server"
+        raise ChildProcessError(f"{what} was killed")

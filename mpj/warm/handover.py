@@ -1,0 +1,105 @@
+"""In a process that the server has forked: receiving the client's order, and taking the client's place."""
+
+import contextlib
+import fcntl
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from mpj.rank import linux
+from mpj.warm import client
+from mpj.warm.forking import close_all_but
+from mpj.warm.templates import Templates
+
+
+class Order(NamedTuple):
+    kind: str
+    words: list[str]
+    socket: socket.socket
+    fds: list[int]  # those that suit the kind
+    templates: Templates | None  # None if ranks must inherit descriptors, which no template has
+
+
+def receive(sock: socket.socket, templates: Templates) -> Order | None:
+    """Take on the client's variables, folder, umask and descriptors. None if it has given up."""
+    try:
+        sock.sendall(os.getpid().to_bytes(4))
+        head, fds, _, _ = socket.recv_fds(sock, 4, client.MAX_DESCRIPTORS)
+        kind, words, environ, umask, slots = marshal.loads(sock.recv(int.from_bytes(head), socket.MSG_WAITALL))
+    except (OSError, EOFError):
+        return None
+    os.fchdir(folder := fds.pop(0))
+    os.close(folder)
+    os.umask(umask)
+    for name in list(os.environb):
+        del os.environb[name]
+    os.environb.update(environ)
+    time.tzset()
+    if inherits := max(slots) > 2:
+        close_all_but([sock.fileno(), *fds])
+    *others, own = _renumber([*fds, sock.detach()], slots)
+    sys.stdout.reconfigure(line_buffering=os.isatty(1))  # type: ignore[union-attr]
+    return Order(kind, words, socket.socket(fileno=own), others, None if inherits else templates)
+
+
+def _renumber(fds: list[int], slots: list[int]) -> list[int]:
+    """Give the first descriptors the numbers in `slots`. Returns the rest, moved out of their way."""
+    for index in range(len(fds)):
+        while fds[index] in slots:
+            fds[index] = os.dup(fds[index])
+        os.set_inheritable(fds[index], False)
+    for fd, slot in zip(fds, slots, strict=False):
+        os.dup2(fd, slot)
+        os.close(fd)
+    return fds[len(slots) :]
+
+
+class Client:
+    """The command that the user started, and that the shell knows as the job. Its death is ours."""
+
+    def __init__(self, order: Order) -> None:
+        self._socket = order.socket
+        self._pid = linux.peer(order.socket)[0]
+        # The kernel sends the signal when the pipe's writer has gone, so it works even while we are stopped.
+        (lifeline,) = order.fds
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        poller = select.poll()
+        poller.register(lifeline)
+        if poller.poll(0):
+            os._exit(0)
+        if signal.getsignal(signal.SIGTSTP) is not signal.SIG_IGN:
+            signal.signal(signal.SIGTSTP, lambda *_: self.stop())
+            os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTSTP, signal.SIG_DFL))
+
+    def pid(self) -> int:
+        return self._pid
+
+    def in_background(self) -> bool:
+        """Its terminal is not our controlling one, so the kernel would let us read what is typed to the shell."""
+        try:
+            group, _, terminal, foreground = Path(f"/proc/{self._pid}/stat").read_bytes().rsplit(b")")[-1].split()[2:6]
+        except OSError:
+            return True
+        is_input = os.isatty(0) and os.fstat(0).st_rdev in (int(terminal), os.stat(os.ctermid()).st_rdev)
+        return is_input and group != foreground
+
+    def stop(self) -> None:
+        """It stops us and then itself, and answers when both go on."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(client.SUSPEND)
+            self._socket.recv(1)
+
+    def exit(self, status: int) -> None:
+        """Its streams are closed first, since their readers should not wait for our own exit."""
+        close_all_but([self._socket.fileno()])
+        os.closerange(0, 3)
+        with contextlib.suppress(OSError):
+            self._socket.sendall(client.EXIT + bytes([status & 0xFF]))

@@ -1,0 +1,139 @@
+"""The warm server: it takes clients' connections, and forks a process for each job.
+
+A user's server listens on an abstract socket, and leaves when it is idle, is sent TERM, or finds its code changed.
+A private one is handed its connections over a socket pair, and ends with that. Running jobs need neither.
+"""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+import psutil
+
+from mpj.net import local
+from mpj.rank import linux
+from mpj.warm import client, handover, servers, templates
+from mpj.warm.forking import ForkingServer
+
+
+class Server:
+    def __init__(self, sock: socket.socket, spawn: templates.Spawn, run: Callable[[handover.Order], None]) -> None:
+        """`sock` listens, or is the owner's pair. `run` carries out an order, in the process that was forked for it."""
+        self._socket = sock
+        self._run = run
+        self._loop = asyncio.get_running_loop()
+        self._forks = ForkingServer(spawn, lambda *_: self._mark_used())
+        self._over = asyncio.Event()
+        self._used = time.monotonic()
+        self._chores: list[Callable[[], object]] = []  # for when the first job has been forked
+        self._code: dict[str, object] = {}  # the version of each file
+        self._io_priority: object = None
+
+    async def serve_owner(self) -> None:
+        def take() -> None:
+            if fds := socket.recv_fds(self._socket, 1, 1)[1]:
+                os.set_inheritable(fds[0], False)
+                self._admit(socket.socket(fileno=fds[0]))
+            else:
+                self._over.set()
+
+        await self._serve(take)
+
+    async def serve_user(self, load_more: Callable[[], None]) -> None:
+        """`load_more` imports what only some jobs need."""
+
+        def accept() -> None:
+            with contextlib.suppress(OSError):
+                if local.is_ours(sock := self._socket.accept()[0]):
+                    self._admit(sock)
+                else:
+                    sock.close()
+
+        self._socket.setblocking(False)
+        self._socket.listen(1024)  # again, so that clients are told our pid and not the first client's
+        self._loop.add_signal_handler(signal.SIGTERM, self._over.set)
+        self._chores = [lambda: self._forks.fork(servers.stop_surplus), load_more, self._note_code]
+        self._io_priority = psutil.Process().ionice()
+        self._note_code()
+        self._leave_if_idle()
+        await self._serve(accept)
+
+    async def _serve(self, on_readable: Callable[[], None]) -> None:
+        self._loop.add_reader(self._socket, on_readable)
+        await self._over.wait()
+        self._forks.templates.clear()
+
+    def _admit(self, sock: socket.socket) -> None:
+        def answer() -> None:
+            self._loop.remove_reader(sock)
+            with sock, contextlib.suppress(OSError, psutil.Error):
+                verb = sock.recv(1)
+                if verb == client.DESCRIBE:
+                    sock.settimeout(client.PATIENCE)
+                    sock.sendall(marshal.dumps(self._describe()))
+                elif verb == client.JOB and self._suits(sock):
+                    self._forks.fork(lambda: self._take_over(sock), [sock.fileno()])
+                    sock.close()
+                    while self._chores:
+                        self._chores.pop(0)()
+
+        sock.setblocking(True)
+        self._loop.add_reader(sock, answer)
+
+    def _suits(self, sock: socket.socket) -> bool:
+        """Two things are not in our name, because they would cost the client too much: our code and I/O priority."""
+        if any(_version(path) != version for path, version in self._code.items()):
+            if not self._over.is_set():
+                self._loop.remove_reader(self._socket)
+                self._socket.close()  # before the client tries again
+            self._over.set()
+            return False
+        return self._io_priority is None or self._io_priority == psutil.Process(linux.peer(sock)[0]).ionice()
+
+    def _take_over(self, sock: socket.socket) -> None:
+        if order := handover.receive(sock, self._forks.templates):
+            self._run(order)
+
+    def _note_code(self) -> None:
+        """Our own files, and one for each package that we depend on."""
+        for name, module in list(sys.modules.items()):
+            if name.startswith("mpj.") or not ("." in name or name in sys.stdlib_module_names):
+                path = getattr(module, "__file__", None) or sys.executable
+                self._code.setdefault(path, _version(path))
+
+    def _mark_used(self) -> None:
+        self._used = time.monotonic()
+
+    def _idle_seconds(self) -> float:
+        return 0 if self._forks.jobs else time.monotonic() - self._used
+
+    def _leave_if_idle(self) -> None:
+        if (left := templates.IDLE_SECONDS - self._idle_seconds()) > 0:
+            self._loop.call_later(left, self._leave_if_idle)
+        else:
+            self._over.set()
+
+    def _describe(self) -> dict[str, object]:
+        self._forks.catch_up()
+        return {
+            "pid": os.getpid(),
+            "python": sys.executable,
+            "memory": linux.Process(os.getpid()).memory,
+            "jobs": len(self._forks.jobs),
+            "idle_seconds": round(self._idle_seconds(), 3),
+            "templates": self._forks.templates.describe(),
+        }
+
+
+def _version(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
