@@ -80,6 +80,8 @@ def _words(name: str, value: Any) -> Iterator[str]:
     spelling = "x" if name == "env" else name.rstrip("_").replace("_", "-")
     if not (flag := BY_SPELLING.get(spelling)) or flag.name in _NO_KEYWORD:
         raise TypeError(f"mpj.run() has no option {name!r}; to pass it to the function, use functools.partial")
+    if value is False and name == "warm":
+        yield "--no-warm"
     if value is None or value is False:
         return
     if value is True and (not flag.value or flag.name == "ship"):
