@@ -1,8 +1,9 @@
 """The PMI-1 server of one node, with no I/O: requests in, replies and coordinator messages out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from mpj.core import messages
 from mpj.core.errors import printable
@@ -29,12 +30,11 @@ Action = Reply | Asking | Message
 State = Literal["unused", "initialized", "finalized"]
 
 
-@dataclass
-class _Barrier:
+class _Barrier(Struct):
     members: list[int] | None
     missing: set[int]  # local members that have yet to arrive
     tag: bytes
-    arrived: list[int] = field(default_factory=list)
+    arrived: list[int] = []
     announced: bool = False
 
 

@@ -4,11 +4,11 @@ import os
 import re
 from typing import NamedTuple
 
-_INTERPRETER = re.compile(r"(python|pypy)(3(\.\d+)?[dt]*)?")
+_INTERPRETER = r"(python|pypy)(3(\.\d+)?[dt]*)?"
 _PLAIN_OPTIONS = "bBdEIOPqRsSu"
-_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_FUNCTION = r"\w+(\.\w+)*:\w+(\.\w+)*"
 # pip's shebang when the interpreter's path is long or has spaces
-_PIP_TRAMPOLINE = re.compile(r"""#!/bin/sh\n'''exec' (["']?)(.+?)\1 "\$0" "\$@"\n""")
+_PIP_TRAMPOLINE = r"""#!/bin/sh\n'''exec' (["']?)(.+?)\1 "\$0" "\$@"\n"""
 
 
 class PythonCommand(NamedTuple):
@@ -20,11 +20,11 @@ class PythonCommand(NamedTuple):
 
 
 def is_interpreter(word: str) -> bool:
-    return bool(_INTERPRETER.fullmatch(os.path.basename(word)))
+    return bool(re.fullmatch(_INTERPRETER, os.path.basename(word)))
 
 
 def is_function(word: str) -> bool:
-    return bool(_FUNCTION.fullmatch(word))
+    return ":" in word and bool(re.fullmatch(_FUNCTION, word))
 
 
 def parse(argv: list[str]) -> PythonCommand | None:
@@ -52,7 +52,7 @@ def parse(argv: list[str]) -> PythonCommand | None:
 def shebang(head: bytes) -> list[str] | None:
     """The interpreter and options that a script's first bytes name, if that is Python."""
     text = os.fsdecode(head).removeprefix("\ufeff")
-    if trampoline := _PIP_TRAMPOLINE.match(text):
+    if trampoline := re.match(_PIP_TRAMPOLINE, text):
         words = [trampoline[2]]
     else:
         words = text[2:].partition("\n")[0].split() if text.startswith("#!") else []

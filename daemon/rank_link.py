@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from mpj.core.errors import printable
-from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, InputTaken, Message, Output
+from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, Handover, InputTaken, Message, Output
 from mpj.rank import linux, wire
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ _USUAL_PIPE = 64 << 10
 _MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
 _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
-_ABORT_LINE = re.compile(rb"Abort\((-?\d+)\) on node \d+")
+_ABORT_LINE = rb"Abort\((-?\d+)\) on node \d+"
 # Without its help files, as from a wheel, Open MPI prints only the topic of its complaint.
-_TRIPPED = re.compile("|".join([*wire.TRIPWIRE.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode())
-_FATAL = re.compile(rb": Fatal error in |MPI_ERRORS_ARE_FATAL")
+_TRIPPED = "|".join([*wire.TRIPWIRE.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode()
+_FATAL = rb": Fatal error in |MPI_ERRORS_ARE_FATAL"
 
 
 class Reader:
@@ -38,6 +38,7 @@ class Reader:
         self._deliver = deliver
         self._credit = credit
         self._wider = min(credit or 0, _MAX_PIPE)  # for the pipe, once it has been seen full
+        self.on_flood: Callable[[], None] | None = None  # called then, if there is credit left
         self._loop = asyncio.get_running_loop()
         os.set_blocking(fd, False)
         self._loop.add_reader(fd, self._read)
@@ -72,7 +73,7 @@ class Reader:
             return 0
         except ConnectionError:
             data = b""
-        if self._wider > len(data) >= _USUAL_PIPE:
+        if flooded := self._wider > len(data) >= _USUAL_PIPE:
             linux.widen_pipe(self.fd, self._wider)
             self._wider = 0
         if not data:
@@ -82,6 +83,8 @@ class Reader:
             if self._credit <= 0:
                 self._loop.remove_reader(self.fd)
         self._deliver(data)
+        if flooded and self.on_flood and self._credit and self._credit > 0:
+            self.on_flood()
         return len(data)
 
 
@@ -133,7 +136,14 @@ class Feeder:
 
 
 class RankLink:
-    def __init__(self, rank: int, window: int, send: Callable[[Message], None], wireup: "Wireup") -> None:
+    def __init__(
+        self,
+        rank: int,
+        window: int,
+        send: Callable[[Message], None],
+        wireup: "Wireup",
+        pipes: socket.socket | None = None,
+    ) -> None:
         self._rank = rank
         self._wireup = wireup
         self._send = send
@@ -154,6 +164,16 @@ class RankLink:
         }
         self._notes = _ReaderOfDescriptors(notes, self._on_notes)
         self._pmi = Reader(pmi, lambda data: wireup.on_pmi(rank, data))
+        if pipes:
+            self.outputs[rank, STDOUT].on_flood = lambda: self._hand_over(pipes)
+
+    def _hand_over(self, pipes: socket.socket) -> None:
+        """A coordinator on this machine can read a busy pipe itself, which saves most of the copying."""
+        stdout = self.outputs[self._rank, STDOUT]
+        with contextlib.suppress(OSError):
+            socket.send_fds(pipes, [b"."], [stdout.fd])
+            self._send(Handover(self._rank))
+            stdout.close()
 
     def answer(self, data: bytes) -> None:
         """A PMI client waits for each reply, so there is room for it unless the rank has gone."""
@@ -186,17 +206,17 @@ class RankLink:
         return msgspec.structs.replace(exit, wall_seconds=time.monotonic() - self._began, comment=comment)
 
     def abort_code(self) -> int | None:
-        found = _ABORT_LINE.search(self._last_words)
+        found = re.search(_ABORT_LINE, self._last_words)
         return int(found[1]) if found else None
 
     def tripped(self) -> bool:
         """Whether Open MPI started here, unforeseen."""
-        return bool(_TRIPPED.search(self._last_words))
+        return bool(re.search(_TRIPPED, self._last_words))
 
     def explained(self, news: Failing) -> Failing:
         """The library's own fatal errors arrive as aborts too."""
         self.drain_output()
-        by_library = news.how == "aborted" and _FATAL.search(self._last_words)
+        by_library = news.how == "aborted" and re.search(_FATAL, self._last_words)
         return msgspec.structs.replace(news, how="fatal") if by_library else news
 
     def on_stderr(self, data: bytes) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 import signal
+import socket
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,8 @@ _SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
 
 
 class Shepherd:
-    def __init__(self, plan: Plan, stream: Stream, keeper: Keeping) -> None:
+    def __init__(self, plan: Plan, stream: Stream, keeper: Keeping, pipes: socket.socket | None = None) -> None:
+        self._pipes = pipes
         self._plan = plan
         self._stream = stream
         self._keeper = keeper
@@ -195,7 +197,7 @@ class Shepherd:
 
             ranks = plan.ranks
             link = ThreadsLink(ranks, plan.start.window, self._stream.send, self._wireup)
-        link = link or RankLink(rank, plan.start.window, self._stream.send, self._wireup)
+        link = link or RankLink(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
         self._ranks |= dict.fromkeys(ranks, link)
         if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)

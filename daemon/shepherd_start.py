@@ -4,15 +4,19 @@ import contextlib
 import gc
 import itertools
 import os
+import select
 import signal
 import socket
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from mpj.core.errors import BROKEN, Refusal
-from mpj.core.messages import Start
-from mpj.net.frames import Decoder
+from mpj.core.imports import without
+from mpj.core.messages import Beat, Claim, Start, Survey
+from mpj.net.frames import GREETING, Decoder, encode
+from mpj.rank import linux
 
 if TYPE_CHECKING:
     from mpj.net.stream import Stream
@@ -21,15 +25,18 @@ if TYPE_CHECKING:
 START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 
 
-def fork(start: Start, templates: "Templates | None" = None) -> tuple[int, socket.socket]:
+def fork(
+    start: Start, templates: "Templates | None" = None, pipes: socket.socket | None = None
+) -> tuple[int, socket.socket]:
     """Fork a shepherd for this job, out of the terminal's reach. Returns its pid, and its stream past the greeting.
 
     The caller has no threads. One with `templates` is a daemon, whose other descriptors are not the job's.
+    A coordinator gives `pipes`, a socket on which it takes over the output pipes that are too busy to be relayed.
     """
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()
-        _become_shepherd(lambda: _serve(start, theirs, templates))
+        _become_shepherd(lambda: _serve_forked(start, theirs, templates, pipes))
     theirs.close()
     return pid, ours
 
@@ -41,8 +48,6 @@ def collect(pid: int) -> None:
 
 
 def _become_shepherd(serve: Callable[[], None]) -> NoReturn:
-    from mpj.rank import linux
-
     try:
         with contextlib.suppress(PermissionError):  # sshd has already made it a leader
             os.setsid()
@@ -65,33 +70,47 @@ def blank(*fds: int) -> None:
     os.close(null)
 
 
-def _serve(start: Start, sock: socket.socket, templates: "Templates | None") -> None:
+def _serve_forked(
+    start: Start, sock: socket.socket, templates: "Templates | None", pipes: socket.socket | None
+) -> None:
+    gc.freeze()  # the parent's objects must never close their descriptors' numbers here
+    if templates:
+        ours = [each.fileno() for each in (sock, pipes) if each]
+        kept = sorted([2, *ours, *templates.descriptors(), os.sysconf("SC_OPEN_MAX")])
+        for below, above in itertools.pairwise(kept):
+            os.closerange(below + 1, above)
+    blank(*((1,) if start.shares_stdin else (0, 1)))
+    _serve(start, sock.fileno(), lambda kind: kind.over(sock, Decoder(greeted=True)), templates, pipes)
+
+
+def _serve(
+    start: Start,
+    lifeline: int,
+    connect: "Callable[[type[Stream]], Awaitable[Stream]]",
+    templates: "Templates | None" = None,
+    pipes: socket.socket | None = None,
+) -> None:
     """The keeper starts first, so that its imports overlap those of the shepherd."""
     from mpj.daemon.keeper_link import KeeperLink
     from mpj.daemon.plan import Plan
 
-    gc.freeze()  # the parent's objects must never close their descriptors' numbers here
-    if templates:
-        kept = sorted([2, sock.fileno(), *templates.descriptors(), os.sysconf("SC_OPEN_MAX")])
-        for below, above in itertools.pairwise(kept):
-            os.closerange(below + 1, above)
-    blank(*((1,) if start.shares_stdin else (0, 1)))
     plan = Plan(start)
     keeper = None
     if not (plan.parcels or templates):
         with contextlib.suppress(Refusal):  # the shepherd meets it again, when it can report it
-            keeper = KeeperLink(plan, sock.fileno())
+            keeper = KeeperLink(plan, lifeline)
 
-    import asyncio
+    with without("ssl"):
+        import asyncio
 
     from mpj.daemon.keeping import Keeping
     from mpj.daemon.shepherd import Shepherd
     from mpj.net.stream import Stream
 
     async def main() -> None:
+        gc.freeze()
         gc.enable()
-        stream = await Stream.over(sock, Decoder(greeted=True))
-        await Shepherd(plan, stream, Keeping(plan, sock.fileno(), keeper, templates)).run()
+        await Shepherd(plan, await connect(Stream), Keeping(plan, lifeline, keeper, templates), pipes).run()
 
     asyncio.new_event_loop().run_until_complete(main())
     os._exit(0)
@@ -99,39 +118,55 @@ def _serve(start: Start, sock: socket.socket, templates: "Templates | None") -> 
 
 def _serve_command(how: str) -> None:
     """Started as a command: by ssh with its stream on stdin and stdout, by srun, or on this machine with a socket."""
-    import asyncio
-
-    from mpj.core.messages import Claim, Survey
-    from mpj.daemon.keeping import Keeping
-    from mpj.daemon.plan import Plan
-    from mpj.daemon.shepherd import Shepherd
-    from mpj.net.stream import Stream
-    from mpj.rank import linux
-
-    async def connect() -> tuple[Stream, int, Claim]:
+    with contextlib.suppress(Refusal, TimeoutError, ConnectionError):  # the launcher has seen the same
         if how == "call-back":
-            stream = await _call_back()
-            claim = Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address)
-            return stream, os.dup(stream.writer.get_extra_info("socket").fileno()), claim
-        fds = [os.dup(fd) for fd in ([int(how)] * 2 if how else [0, 1])]
+            _serve_call_back()
+            os._exit(0)
+        read_fd, write_fd = (os.dup(fd) for fd in ([int(how)] * 2 if how else [0, 1]))
         if how:
             os.close(int(how))
         blank(*([1] if how else [0, 1]))
-        lifeline, address = os.dup(fds[1]), "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3])
-        return await Stream.over_pair(*fds), lifeline, Claim(linux.machine_identity(), [], address)
+        decoder = Decoder()
+        if start := _wait_for_start(read_fd, write_fd, decoder):
+            _serve(start, os.dup(write_fd), lambda kind: kind.over_pair(read_fd, write_fd, decoder))
+    os._exit(0)
+
+
+def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | None:
+    """Answer surveys until the job comes. This needs no event loop, whose import would delay the keeper."""
+    claim = Claim(linux.machine_identity(), [], "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]))
+    deadline = time.monotonic() + START_SECONDS
+    os.write(write_fd, GREETING)
+    while not isinstance(message := decoder.next(), Start):
+        if isinstance(message, Survey):
+            os.write(write_fd, encode(claim))
+        elif message is None and select.select([read_fd], [], [], max(deadline - time.monotonic(), 0))[0]:
+            if not (data := os.read(read_fd, 1 << 20)):
+                return None
+            decoder.feed(data)
+        elif not isinstance(message, Beat):
+            return None
+    return message
+
+
+def _serve_call_back() -> None:
+    import asyncio
+
+    from mpj.daemon.keeping import Keeping
+    from mpj.daemon.plan import Plan
+    from mpj.daemon.shepherd import Shepherd
 
     async def main() -> None:
-        stream, lifeline, claim = await connect()
+        gc.enable()
+        stream = await _call_back()
         async with asyncio.timeout(START_SECONDS):
             while isinstance(message := await stream.receive(), Survey):
-                stream.send(claim)
+                stream.send(Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address))
         if isinstance(message, Start):
-            plan = Plan(message)
+            plan, lifeline = Plan(message), os.dup(stream.writer.get_extra_info("socket").fileno())
             await Shepherd(plan, stream, Keeping(plan, lifeline, None, None)).run()
 
-    with contextlib.suppress(Refusal, TimeoutError):  # the launcher has seen the same
-        asyncio.new_event_loop().run_until_complete(main())
-    os._exit(0)
+    asyncio.new_event_loop().run_until_complete(main())
 
 
 async def _call_back() -> "Stream":
@@ -152,4 +187,5 @@ async def _call_back() -> "Stream":
 
 
 if __name__ == "__main__":
+    gc.disable()  # imports make much that lasts and no garbage; it is turned on again once the job starts
     _become_shepherd(lambda: _serve_command("".join(sys.argv[1:])))

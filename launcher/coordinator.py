@@ -4,8 +4,9 @@ import asyncio
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable
@@ -141,6 +142,8 @@ class Coordinator:
             case m.Output(rank, stream, data):
                 self._output.add(rank, stream, data)
                 return
+            case m.Handover(rank) if pipes := self._links[node].pipes:
+                self._output.take_over(rank, pipes)
             case m.Want(digest, offset, count):
                 self._send(node, self._request.chunk(message))
                 size = os.fstat(self._request.parcels[digest].fileno()).st_size
@@ -180,6 +183,7 @@ class Coordinator:
             case m.Answer(asker):
                 self._send(asker, message)
             case m.Failing():
+                self._output.catch_up(message.rank)
                 self._on_failing(message)
             case m.Seen():
                 self.watcher.hear(node, message)
@@ -188,6 +192,7 @@ class Coordinator:
             case m.Stuck():
                 job.ranks_stuck(message, now)
             case m.Exited():
+                self._output.catch_up(message.rank)
                 job.rank_exited(message, now)
                 if message.traceback:
                     self._output.file_traceback(message.rank, message.traceback)

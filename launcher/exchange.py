@@ -3,15 +3,15 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mpj.core import messages as m
 
 Sends = list[tuple[int, m.Message]]  # to which node, what
 
 
-@dataclass
-class _Barrier:
+class _Barrier(Struct):
     members: Collection[int]
     nodes: set[int]
     missing: set[int]

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal
+from mpj.core.imports import without
 from mpj.core.views import Report
 from mpj.daemon import shepherd_start
 from mpj.launcher import signals
@@ -114,14 +115,18 @@ class Run:
 
     def _here(self) -> Outcome:
         nodes = Nodes(self._request, [0] * len(self._request.placement.hosts))
-        pid, sock = shepherd_start.fork(nodes.start(0), self._templates)
+        pipes, theirs = socket.socketpair()
+        with theirs:
+            theirs.setblocking(False)
+            pid, sock = shepherd_start.fork(nodes.start(0), self._templates, theirs)
 
-        import asyncio
+        with without("ssl"):
+            import asyncio
 
         from mpj.net.stream import Stream
 
         async def main() -> Outcome:
-            nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True))))
+            nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True)), pipes=pipes))
             return await self._coordinate(nodes, None)
 
         try:
@@ -129,6 +134,7 @@ class Run:
         finally:
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
+            pipes.close()
             shepherd_start.collect(pid)
 
     async def _on_hosts(self, reach: "Reach") -> Outcome:

@@ -6,7 +6,8 @@ The first failure is the cause. Ranks that end after we have signalled them have
 import enum
 import signal
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, TIME_LIMIT
@@ -26,8 +27,7 @@ class Phase(enum.IntEnum):
     ABANDONED = enum.auto()
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     status: int
     what: str  # for a rank, this follows its name: "raised KeyError"
     rank: int | None = None

@@ -6,19 +6,19 @@ rank with a newline. That is the only byte ever added to untagged output, and ne
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 IDLE = 0.1  # how long an unfinished line is held
 PATIENCE = 1.0  # how long other ranks wait for an open line
 
 
-@dataclass(eq=False)
-class Source:
+class Source(Struct, eq=False):
     """One stream of one rank."""
 
     rank: int | None  # None for mpjrun's own messages, which wait for nobody
     tag: Callable[[], bytes] | None = None
-    held: bytearray = field(default_factory=bytearray)
+    held: bytearray = bytearray()
     since: float = 0.0  # when the oldest held byte came
     searched: int = 0  # how many held bytes are known to be no newline
     passed: int = 0

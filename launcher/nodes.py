@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import socket
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import astuple
@@ -22,6 +23,7 @@ class Link(NamedTuple):
     remote: bool = False
     address: str = ""  # where it was reached
     child: "Child | None" = None
+    pipes: socket.socket | None = None  # on which a forked shepherd hands over busy output pipes
 
     def explain_loss(self) -> str:
         if said := self.child and self.child.last_words():

@@ -6,9 +6,12 @@ import os
 import re
 import resource
 import signal
+import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from mpj.core.calls import PIECE
 from mpj.core.errors import BROKEN, Refusal, printable, reason
@@ -19,16 +22,18 @@ from mpj.launcher.nodes import Nodes
 from mpj.launcher.outlet import Outlet, Writer
 from mpj.launcher.request import Request, window_for
 
+if TYPE_CHECKING:
+    from mpj.daemon.rank_link import Reader
+
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}
 
 
-@dataclass
-class _Channel:
+class _Channel(Struct):
     """One stream of one rank, on its way to any number of outlets."""
 
     rank: int
     stream: int
-    routes: list[tuple[Outlet, Source]] = field(default_factory=list)
+    routes: list[tuple[Outlet, Source]] = []
     received: int = 0
     credited: int = 0
 
@@ -53,6 +58,7 @@ class Output:
         self._files: dict[str, Outlet] = {}
         self._channels: dict[tuple[int, int], _Channel] = {}
         self._channel_of: dict[Source, _Channel] = {}
+        self._pipes: dict[int, Reader] = {}  # the stdout of the ranks that we read ourselves
         self._own = Source(None)
         self._screen = {fd: self._outlet(fd, _NAMES[fd], self._writers[fd]) for fd in (STDOUT, STDERR)}
         if os.path.sameopenfile(STDOUT, STDERR):
@@ -63,8 +69,7 @@ class Output:
         wanted = (path for rank in ranks for stream in (STDOUT, STDERR) for path in self._paths(rank, stream))
         paths = dict.fromkeys(path for path in wanted if path not in self._files)
         if paths:
-            _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+            _allow_more_files()
         for path in paths:
             try:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -87,6 +92,24 @@ class Output:
             if not channel.routes:
                 self._give_credit(channel)
 
+    def take_over(self, rank: int, pipes: socket.socket) -> None:
+        """Read a rank's stdout from its pipe, with the credit that its shepherd had."""
+        from mpj.daemon.rank_link import Reader
+
+        _allow_more_files()
+        if not (fds := socket.recv_fds(pipes, 1, 1)[1]):
+            self._fail(Failure(BROKEN, f"cannot read the output of rank {rank}: too many open files", lasting=True))
+            return
+        os.set_inheritable(fds[0], False)
+        channel = self._channels[rank, STDOUT]
+        credit = self._window - (channel.received - channel.credited)
+        self._pipes[rank] = Reader(fds[0], lambda data: self.add(rank, STDOUT, data), credit)
+
+    def catch_up(self, rank: int) -> None:
+        """Take what the rank has written to such a pipe, so that it comes ahead of any news of the rank."""
+        if pipe := self._pipes.get(rank):
+            pipe.drain()
+
     def file_traceback(self, rank: int, traceback: bytes) -> None:
         """The screen shows equal tracebacks once; a rank's file has its own."""
         for path in self._paths(rank, STDERR):
@@ -100,6 +123,10 @@ class Output:
         self.show(f"mpjrun: {printable(line)}\n".encode())
 
     async def flush(self) -> None:
+        while self._pipes:
+            pipe = self._pipes.popitem()[1]
+            pipe.drain()
+            pipe.close()
         for channel in self._channels.values():
             self.add(channel.rank, channel.stream, b"")
         for outlet in [*self._screen.values(), *self._files.values()]:
@@ -179,8 +206,16 @@ class Output:
     def _give_credit(self, channel: _Channel) -> None:
         passed = min((source.passed for _, source in channel.routes), default=channel.received)
         if passed - channel.credited >= self._window // 4:
-            self._credit(Credit(channel.rank, channel.stream, passed - channel.credited))
+            if channel.stream == STDOUT and channel.rank in self._pipes:
+                self._pipes[channel.rank].allow(passed - channel.credited)
+            else:
+                self._credit(Credit(channel.rank, channel.stream, passed - channel.credited))
             channel.credited = passed
+
+
+def _allow_more_files() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _timestamp() -> bytes:

@@ -112,6 +112,23 @@ def test_closed_streams_do_no_harm(here):
     assert here.command("sh", "-c", "mpjrun -n 2 sh -c 'cat; echo hi; echo ho >&2' <&- >&- 2>&-").lines == []
 
 
+def test_floods_keep_their_order_and_come_ahead_of_the_traceback(here):
+    """The pipe of a rank that floods it is handed to the coordinator midway."""
+    source = """
+        import os, sys
+        rank = os.environ["MPJ_RANK"]
+        print(rank, 0, flush=True)
+        sys.stdout.write("".join(f"{rank} {line}\\n" for line in range(1, 300_000)))
+        if rank == "2":
+            raise KeyError
+        """
+    result = here.run("-n", 3, "--keep-going", here.write("app.py", source), stderr=subprocess.STDOUT)
+    before, _, after = result.out.partition("Traceback")
+    assert (result.status, "\n2 299999\n" in before, "rank 2" in after.splitlines()[-1]) == (1, True, True)
+    for rank in range(3):
+        assert re.findall(rf"(?m)^{rank} (\d+)$", result.out) == list(map(str, range(300_000)))
+
+
 def test_a_full_disk_is_a_failure(here):
     result = here.command("sh", "-c", "mpjrun -n 1 echo hi >/dev/full")
     assert (result.status, "cannot write standard output: No space left" in result.err) == (125, True)

@@ -10,13 +10,13 @@ from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host
 
 # Neither may start with a dash or hold a shell's syntax: both end up on ssh's command line.
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
-_USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
-_IPV6 = re.compile(r"[0-9A-Fa-f:.]{2,45}(%[A-Za-z0-9_.-]{1,15})?")
-_ENTRY = re.compile(r"(?:(?P<user>.*)@)?(?P<name>\[[^\]]*:[^\]]*\]|[^:]*|(?:[^:]*:){2}.*)(?::(?P<slots>[^:]*))?")
-_RANGE = re.compile(r"\[([^\[\]]*)\]")
-_RUN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/[0-9]{1,9})?)?")
-_LIST_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"
+_USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}"
+_IPV6 = r"[0-9A-Fa-f:.]{2,45}(%[A-Za-z0-9_.-]{1,15})?"
+_ENTRY = r"(?:(?P<user>.*)@)?(?P<name>\[[^\]]*:[^\]]*\]|[^:]*|(?:[^:]*:){2}.*)(?::(?P<slots>[^:]*))?"
+_RANGE = r"\[([^\[\]]*)\]"
+_RUN = r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/[0-9]{1,9})?)?"
+_LIST_ITEM = r"(?:\[[^\[\]]*\]|[^,])+"
 _OPTIONS = {"slots": "slots", "cpu": "slots", "count": "slots", "max_slots": "max", "max-slots": "max"}
 
 
@@ -29,10 +29,10 @@ def lines_of(text: str) -> Iterator[tuple[int, str]]:
 
 def host_name(text: str) -> str:
     """A checked name or address, without IPv6's brackets. Raises ValueError."""
-    if _NAME.fullmatch(text):
+    if re.fullmatch(_NAME, text):
         return text
     bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    if _IPV6.fullmatch(bare):
+    if re.fullmatch(_IPV6, bare):
         import ipaddress
 
         try:
@@ -91,14 +91,14 @@ def _added(first: Host, second: Host) -> Host:
 
 
 def _entries(line: str) -> Iterator[Host]:
-    for item in _LIST_ITEM.findall(line):
+    for item in re.findall(_LIST_ITEM, line):
         words = re.sub(r" ?([:=]) ?", r"\1", " ".join(item.split())).split()
         if words:
             yield from _entry(*words)
 
 
 def _entry(first: str, *options: str) -> Iterator[Host]:
-    found = _ENTRY.fullmatch(first)
+    found = re.fullmatch(_ENTRY, first)
     assert found
     counts = {"slots": found["slots"]} if found["slots"] is not None else {}
     for option in options:
@@ -111,7 +111,7 @@ def _entry(first: str, *options: str) -> Iterator[Host]:
     if slots and most and slots > most:
         raise ValueError(f"slots={slots} is more than max_slots={most}")
     user = found["user"]
-    if user is not None and not _USER.fullmatch(user):
+    if user is not None and not re.fullmatch(_USER, user):
         raise ValueError(f"{quoted(user)} is not a user name")
     for name in _expand(found["name"]):
         yield Host(host_name(name), slots or most, most, user)
@@ -120,11 +120,11 @@ def _entry(first: str, *options: str) -> Iterator[Host]:
 def _expand(name: str) -> Iterable[str]:
     if ":" in name or "[" not in name:
         return [name]
-    pieces = _RANGE.split(name)
+    pieces = re.split(_RANGE, name)
     host_name("0".join(pieces[::2]))
     count = 1
     for inside in pieces[1::2]:  # a huge range would be built before it could be measured
-        runs = [_RUN.fullmatch(run) for run in inside.split(",")]
+        runs = [re.fullmatch(_RUN, run) for run in inside.split(",")]
         if not all(runs):
             raise ValueError(f"{quoted(name)} is not a host range; write one such as node[01-04,07]")
         count *= sum(abs(int(run[2] or run[1]) - int(run[1])) + 1 for run in runs if run)

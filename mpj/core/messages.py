@@ -212,6 +212,12 @@ class Output(_Message, frozen=True):
     data: bytes
 
 
+class Handover(_Message, frozen=True):
+    """From a forked shepherd: read the rest of this rank's stdout yourself. Its pipe has been sent ahead."""
+
+    rank: int
+
+
 class InputTaken(_Message, frozen=True):
     """The rank's pipe has room for an Input."""
 
@@ -361,6 +367,7 @@ Message = (
     | Ready
     | Refused
     | Output
+    | Handover
     | InputTaken
     | Joined
     | BarrierIn

@@ -14,7 +14,7 @@ from mpj.core.messages import Message
 from mpj.core.version import VERSION
 
 GREETING = f"mpjrun {VERSION}\n".encode()
-_ANY_GREETING = re.compile(rb"mpjrun (\d[!-~]{0,40})\n")
+_ANY_GREETING = rb"mpjrun (\d[!-~]{0,40})\n"
 _MAX_NOISE = 64 << 10  # what a login script may print ahead of the greeting
 
 _encoder = msgspec.msgpack.Encoder()
@@ -66,7 +66,7 @@ class Decoder:
     def _greeting(self) -> bool:
         if self._greeted:
             return True
-        found = _ANY_GREETING.search(self._buffer, 0, _MAX_NOISE)
+        found = re.compile(_ANY_GREETING).search(self._buffer, 0, _MAX_NOISE)
         if not found:
             if len(self._buffer) >= _MAX_NOISE:
                 raise Refusal("what answers there is not mpjrun", BROKEN)

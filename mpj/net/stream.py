@@ -37,17 +37,17 @@ class Stream:
         return cls(*await asyncio.open_connection(sock=sock, limit=READ_SIZE), decoder)
 
     @classmethod
-    async def over_pair(cls, read_fd: int, write_fd: int) -> "Stream":
+    async def over_pair(cls, read_fd: int, write_fd: int, decoder: Decoder) -> "Stream":
         """What sshd gives a command: two pipes, or one socket twice."""
         if stat.S_ISSOCK(os.fstat(read_fd).st_mode) and os.path.sameopenfile(read_fd, write_fd):
-            return await cls.over(socket.socket(fileno=read_fd))
+            return await cls.over(socket.socket(fileno=read_fd), decoder)
         loop = asyncio.get_running_loop()
         reader = asyncio.StreamReader(READ_SIZE)
         await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(read_fd, "rb", 0))
         transport, protocol = await loop.connect_write_pipe(
             lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(write_fd, "wb", 0)
         )
-        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop))
+        return cls(reader, asyncio.StreamWriter(transport, protocol, None, loop), decoder)
 
     @property
     def address(self) -> str:
