@@ -22,7 +22,10 @@ def mpjrun() -> "NoReturn":
 
             return complete()
         cold = _try_warm("mpjrun", sys.argv[1:])
-        from mpj.cli.mpjrun import main
+        from mpj.core.imports import without
+
+        with without("typing_extensions"):  # msgspec would import it, and with it inspect, ahead of the keeper's start
+            from mpj.cli.mpjrun import main
 
         return main(sys.argv[1:], cold=cold)
 
