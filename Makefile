@@ -5,7 +5,7 @@ VENV ?= .venv$(if $(filter openmpi,$(MPI)),-openmpi)
 BIN := $(VENV)/bin
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-openmpi test-rig conformance soak fuzz lint bench clean
+.PHONY: demo test test-openmpi test-rig conformance soak fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -49,8 +49,16 @@ BENCH ?= one_machine warm inside scale
 bench: $(VENV)/installed $(VENV)/tools
 	for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || exit; done
 
+# Programs on conda-forge's builds of real packages, beside Hydra. It needs strace, and micromamba unless REAL_ENV
+# names an environment that has them. REAL chooses parts and programs, as in REAL='two_ranks torch'.
+REAL_ENV ?= .venv-conda
+REAL_PACKAGES := python=3.12 mpich mpi4py 'h5py=*=mpi_mpich_*' petsc4py fenics-dolfinx mpi4py-fft xarray scikit-learn \
+	numba emcee schwimmbad astropy pytorch-cpu
+bench-real: .venv-real/installed
+	.venv-real/bin/python benchmarks/real_programs.py $(REAL)
+
 clean:
-	rm -rf $(VENV) .venv-openmpi build dist *.egg-info
+	rm -rf $(VENV) .venv-openmpi .venv-real .venv-conda build dist *.egg-info
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -63,4 +71,14 @@ $(VENV)/installed: $(SOURCE) | $(BIN)/pip
 
 $(VENV)/tools: setup.cfg | $(VENV)/installed
 	$(BIN)/pip install --quiet '.[dev]'
+	touch $@
+
+$(REAL_ENV)/bin/python:
+	micromamba create --yes --quiet --prefix $(abspath $(REAL_ENV)) --override-channels -c conda-forge $(REAL_PACKAGES)
+
+# mpjrun goes into a layer of its own, which leaves that environment as it is.
+.venv-real/installed: $(SOURCE) | $(REAL_ENV)/bin/python
+	rm -rf build
+	$(REAL_ENV)/bin/python -m venv --system-site-packages .venv-real
+	.venv-real/bin/pip install --quiet .
 	touch $@

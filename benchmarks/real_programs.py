@@ -1,0 +1,195 @@
+"""mpjrun beside Hydra on programs/real/, whose packages come from conda-forge. Run it with `make bench-real`.
+
+The parts are `two_ranks`, `eight_ranks` and `first_run`. Any other word chooses the programs whose names contain it.
+Each part prints a Markdown table, in which a ratio above 1 means that mpjrun is faster.
+"""
+
+import contextlib
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from measure import BIN, ENV, MPJRUN, PROGRAMS, TIME_LIMIT, output_of
+
+CONDA_BIN = Path(sys.base_prefix) / "bin"
+HYDRA = CONDA_BIN / "mpiexec"
+BEFORE_LEARNING = "9d6c4f0"  # the commit that a first run is held against
+BARE = "bare"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    output: bytes
+
+
+def run(command, check=True):
+    """Now and then Hydra kills a pool's workers as they end, and calls that a failure, so it gets more tries."""
+    words = [str(word) for word in command]
+    for _ in range(10 if HYDRA in command else 1):
+        cpu, start = children_cpu(), time.perf_counter()
+        done = subprocess.run(words, env=ENV, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
+        if not (done.returncode and check):
+            return Cost(time.perf_counter() - start, children_cpu() - cpu, done.stdout)
+    sys.exit(f"{' '.join(words)} exited with status {done.returncode}\n{done.stderr.decode()}")
+
+
+def children_cpu():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def job(ranks, program):
+    return ["-n", ranks, sys.executable, program]
+
+
+def in_rotation(sides, rounds):
+    """Each side's costs, after a first run of each. Every run must print what the first side's first did."""
+    expected, *_ = [side().output for side in sides]
+    costs = {side: [] for side in sides}
+    for turn in range(rounds):
+        first = turn % len(sides)
+        for side in sides[first:] + sides[:first]:
+            costs[side].append(cost := side())
+            if cost.output != expected or not expected:
+                sys.exit(f"the outputs differ: {expected!r} and {cost.output!r}")
+    return costs.values()
+
+
+def median(costs, figure="seconds"):
+    return statistics.median(getattr(cost, figure) for cost in costs)
+
+
+def ratio(above, below, figure="seconds"):
+    return statistics.median(getattr(a, figure) / getattr(b, figure) for a, b in zip(above, below, strict=True))
+
+
+def table(title, columns, targets, measure, programs):
+    """`measure` gives a program's figures and its ratios, which are the last columns and have the `targets`."""
+
+    def row(*cells):
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+    def summary(name, cells):
+        row(name, *[""] * (len(columns) - len(targets)), *cells)
+
+    print(f"\n{title}\n")
+    row("Program", *columns)
+    row(*["---"] * (len(columns) + 1))
+    ratios = {}
+    for program in programs:
+        figures, ratios[program.stem] = measure(program)
+        row(program.stem, *figures, *(f"{each:.2f}" for each in ratios[program.stem]))
+    real = [each for name, each in ratios.items() if name != BARE]
+    for name, rows in [("Geometric mean", ratios.values()), (f"The same without {BARE}", real)]:
+        if rows:
+            summary(name, [f"{statistics.geometric_mean(column):.2f}" for column in zip(*rows, strict=True)])
+    summary("Target", targets)
+
+
+def wait_for_templates():
+    """A warm server imports in the background after a job, which would slow whatever is timed next."""
+
+    def cpu_seconds():
+        total = 0
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("XDG_STATE_HOME") == ENV["XDG_STATE_HOME"]:
+                    total += sum(process.cpu_times()[:2])
+        return total
+
+    deadline, before = time.monotonic() + TIME_LIMIT, None
+    while before != (before := cpu_seconds()):
+        if time.monotonic() > deadline:
+            sys.exit("the warm server never came to rest")
+        time.sleep(0.15)
+
+
+def two_ranks(programs):
+    def measure(program):
+        def warm_run():
+            cost = run([MPJRUN, "--warm", *job(2, program)])
+            wait_for_templates()
+            return cost
+
+        sides = [lambda: run([HYDRA, *job(2, program)]), lambda: run([MPJRUN, *job(2, program)]), warm_run]
+        hydra, cold, warm = in_rotation(sides, 21 if program.stem == BARE else 6)
+        return [f"{median(side):.3f} s" for side in (hydra, cold, warm)], [ratio(hydra, cold), ratio(hydra, warm)]
+
+    columns = ["Hydra", "Cold", "`--warm`", "Ratio, cold", "Ratio, warm"]
+    try:
+        table("2 ranks, with a core each", columns, ["1; bare 0.75", "4.5; each 1"], measure, programs)
+    finally:
+        output_of([BIN / "mpjctl", "warm", "--stop"])
+
+
+def file_system_calls(command):
+    """Those that take a path."""
+    with tempfile.NamedTemporaryFile("r") as counts:
+        run(["strace", "--seccomp-bpf", "-f", "-c", "-U", "calls", "-e", "trace=%file", "-o", counts.name, *command])
+        return int(counts.read().split()[-2])
+
+
+def eight_ranks(programs):
+    def measure(program):
+        commands = [[launcher, *job(8, program)] for launcher in (HYDRA, MPJRUN)]
+        sides = hydra, cold = in_rotation([lambda command=command: run(command) for command in commands], 2)
+        calls = list(map(file_system_calls, commands))
+        figures = [f"{median(side, figure):.2f} s" for figure in ("seconds", "cpu_seconds") for side in sides]
+        ratios = [ratio(hydra, cold), ratio(hydra, cold, "cpu_seconds"), calls[0] / calls[1]]
+        return [*figures, *(f"{count:,}" for count in calls)], ratios
+
+    columns = [f"{who}{what}" for what in ("", ", CPU", ", calls") for who in ("Hydra", "Cold")]
+    columns += ["Ratio", "Ratio, CPU", "Ratio, calls"]
+    table("8 ranks, with CPU seconds and file-system calls", columns, ["2.5", "3", "4"], measure, programs)
+
+
+def install_commit(commit, folder):
+    archive = folder / "source.tar"
+    output_of(["git", "-C", Path(__file__).parent.parent, "archive", "--prefix=source/", "-o", archive, commit])
+    output_of(["tar", "-C", folder, "-xf", archive])
+    output_of([CONDA_BIN / "python", "-m", "venv", "--system-site-packages", folder / "venv"])
+    output_of([folder / "venv/bin/pip", "install", "--quiet", folder / "source"])
+    return folder / "venv/bin/mpjrun"
+
+
+def first_run(programs):
+    def measure(program):
+        def learning_run():
+            shutil.rmtree(Path(ENV["XDG_CACHE_HOME"], "mpj"), ignore_errors=True)
+            return run([MPJRUN, *job(2, program)])
+
+        # That commit gives a false verdict on a pool whose workers exit by themselves, so only its output counts.
+        old, new = in_rotation([lambda: run([earlier, *job(2, program)], check=False), learning_run], 3)
+        return [f"{median(side):.3f} s" for side in (old, new)], [ratio(old, new)]
+
+    with tempfile.TemporaryDirectory() as folder:
+        earlier = install_commit(BEFORE_LEARNING, Path(folder))
+        columns = [BEFORE_LEARNING, "First run", "Ratio"]
+        table("2 ranks, with an empty cache", columns, [f"{1 / 1.1:.2f}"], measure, programs)
+
+
+def main(words):
+    parts = {part.__name__: part for part in (two_ranks, eight_ranks, first_run)}
+    names = [word for word in words if word not in parts] or [""]
+    programs = [path for path in sorted(PROGRAMS.glob("real/*.py")) if any(name in path.stem for name in names)]
+    if not programs:
+        sys.exit(f"no part or program is named {' or '.join(names)}")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "NUMBA_CACHE_DIR"):
+            (path := Path(folder, name.lower())).mkdir()
+            ENV[name] = str(path)
+        ENV.pop("MPJ_WARM", None)
+        ENV.update(OMP_NUM_THREADS="1", PATH=f"{BIN}:{CONDA_BIN}:{ENV['PATH']}")  # dolfinx needs conda's compiler
+        for name in [word for word in words if word in parts] or parts:
+            parts[name](programs)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
