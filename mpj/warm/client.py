@@ -97,7 +97,7 @@ def _start_server(name: str) -> int | None:
             [sys.executable, "-P", "-m", SERVER],
             os.environ,
             file_actions=[(os.POSIX_SPAWN_DUP2, listener.fileno(), 0), *streams],
-            setsid=True,
+            setpgroup=0,  # it starts a session by itself, since conda's Python is built without `setsid` here
             setsigdef=identity.RESET_SIGNALS,
         )
     finally:
