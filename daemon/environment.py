@@ -4,7 +4,7 @@ import os
 
 import mpj.rank
 from mpj.core.spec import JobSpec, Section
-from mpj.rank import mpi_settings
+from mpj.daemon import mpi_variables
 from mpj.rank.wire import PMIX_NAMES, TRIPWIRE
 
 RANK_FOLDER = os.path.dirname(mpj.rank.__file__)
@@ -62,8 +62,7 @@ def _without_outer_job(environ: dict[str, str]) -> dict[str, str]:
         for name, value in environ.items()
         if name.startswith("PMIX_MCA_") or not name.startswith(_OUTER_JOB_PREFIXES)
     }
-    chosen = mpi_settings.NO_MEMORY_HOOKS if mpi_settings.is_ours(environ) else {}
-    for name in [*TRIPWIRE, *environ.get(PMIX_NAMES, "").split(), *chosen]:
+    for name in [*TRIPWIRE, *environ.get(PMIX_NAMES, "").split(), *mpi_variables.chosen_in(environ)]:
         env.pop(name, None)
     if _OUR_THREADS in environ and environ[_OUR_THREADS] == env.get("OMP_NUM_THREADS"):
         del env["OMP_NUM_THREADS"]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mpj.core.errors import Refusal
 from mpj.core.messages import App, Offspring, Start
 from mpj.core.spec import JobSpec, Parcel, Section, World
-from mpj.daemon import binding, devices, environment, programs, ucx
+from mpj.daemon import binding, devices, environment, mpi_variables, programs
 from mpj.rank import linux
 from mpj.rank.wire import DEBUG, TRIPWIRE, Command
 
@@ -139,7 +139,9 @@ class Plan:
         size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
         env = environment.for_section(self.spec, section, folders, threads)
-        env |= ucx.variables(env, section.wdir, section.python or self.spec.python)
+        env |= mpi_variables.without_memory_hooks(env, section.wdir, section.python or self.spec.python)
+        if self.processes > self.cores:
+            env |= mpi_variables.yielding(env)
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
         if self.share and self.share.gpus is not None:
             env[devices.VISIBLE] = ",".join(self.share.gpus)

@@ -26,6 +26,15 @@ def test_a_nested_job_chooses_anew(here):
     assert here.run("-n", 1, "env", "UCX_RCACHE_ENABLE=y", "mpjrun", *SHOW).lines == ["unset"]
 
 
+def test_waiting_ranks_yield_only_when_they_outnumber_the_cores(here):
+    name = "MPIR_CVAR_CH4_PROGRESS_THROTTLE"
+    show = ["sh", "-c", f"echo ${{{name}-unset}}"]
+    here.prefix = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    assert here.run("-n", 2, *show).lines == ["1", "1"]
+    assert here.run("-n", 2, *show, env={name: "0"}).lines == ["0", "0"]
+    assert here.run("-n", 2, "mpjrun", "-n", 1, *show).lines == ["unset", "unset"]
+
+
 def test_a_program_may_ask_for_the_cache_that_needs_the_hooks(here):
     source = """
         import os

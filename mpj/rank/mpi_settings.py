@@ -7,9 +7,9 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable, Mapping
+    from typing import Iterable
 
-# What daemon/ucx.py gives a node's ranks. The second says that the first is our choice and not the user's.
+# What daemon/mpi_variables.py gives a node's ranks. The second says that the first is our choice and not the user's.
 _EVENTS, _OURS = "UCX_MEM_EVENTS", "_MPJ_UCX"
 NO_MEMORY_HOOKS = {_EVENTS: "n", _OURS: "1"}
 _ABOUT_TRANSPORTS = ("UCX_TLS", "UCX_POSIX_", "UCX_SYSV_", "UCX_MM_", "UCX_USE_PROC_LINK", "UCX_ALLOC_PRIO")
@@ -22,13 +22,13 @@ def wants_memory_hooks(names: Iterable[str]) -> bool:
     )
 
 
-def is_ours(environ: Mapping[str, str]) -> bool:
-    return NO_MEMORY_HOOKS.items() <= environ.items()
+def _we_chose() -> bool:
+    return NO_MEMORY_HOOKS.items() <= os.environ.items()
 
 
 def yield_to_program(_: object) -> None:
     """Before UCX is loaded. It would refuse to start if the program has asked for a cache, and we for no hooks."""
-    if is_ours(os.environ) and wants_memory_hooks(os.environ.keys() - {_EVENTS}):
+    if _we_chose() and wants_memory_hooks(os.environ.keys() - {_EVENTS}):
         del os.environ[_EVENTS], os.environ[_OURS]
 
 
@@ -37,7 +37,7 @@ def skip_posix_transport() -> bool:
 
     The caller takes UCX_TLS back after MPI_Init.
     """
-    if not is_ours(os.environ) or any(name.startswith(_ABOUT_TRANSPORTS) for name in os.environ):
+    if not _we_chose() or any(name.startswith(_ABOUT_TRANSPORTS) for name in os.environ):
         return False
     os.putenv("UCX_TLS", "^posix")
     return True
