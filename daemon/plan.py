@@ -47,6 +47,7 @@ class Plan:
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
         self.copy: WorkingCopy | None = None  # of the shipped folder
+        self._envs: dict[int, dict[str, str]] = {}
 
     def spawned(self, birth: Offspring) -> "Plan":
         """Of the job's first world. The new ranks get what its first section's do, as fresh processes."""
@@ -130,6 +131,12 @@ class Plan:
         return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
 
     def env(self, number: int) -> dict[str, str]:
+        """A section's variables. Ask only once the job's code is here."""
+        if number not in self._envs:
+            self._envs[number] = self._make_env(number)
+        return dict(self._envs[number])
+
+    def _make_env(self, number: int) -> dict[str, str]:
         section = self.spec.sections[number]
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
         if (len(self.ranks) > 1 or self.birth or self.share) and not self.spec.cpus_per_rank:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-_INTERPRETER = r"(python|pypy)(3(\.\d+)?[dt]*)?"
+_INTERPRETER = re.compile(r"(python|pypy)(3(\.\d+)?[dt]*)?")
 _PLAIN_OPTIONS = "bBdEIOPqRsSu"
 _FUNCTION = r"\w+(\.\w+)*:\w+(\.\w+)*"
 # pip's shebang when the interpreter's path is long or has spaces
@@ -20,7 +20,7 @@ class PythonCommand(NamedTuple):
 
 
 def is_interpreter(word: str) -> bool:
-    return bool(re.fullmatch(_INTERPRETER, os.path.basename(word)))
+    return bool(_INTERPRETER.fullmatch(os.path.basename(word)))
 
 
 def is_function(word: str) -> bool:

@@ -150,6 +150,7 @@ class RankLink:
         self._window = window
         self._notes_buffer = bytearray()
         self._last_words = b""
+        self._used: set[int] = set()
         self._began = time.monotonic()
         self._ended = False
         self.finalized = False
@@ -159,7 +160,7 @@ class RankLink:
         pairs = [os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
         self.outputs = {
-            (rank, STDOUT): Reader(stdout, lambda data: send(Output(rank, STDOUT, data)), window),
+            (rank, STDOUT): Reader(stdout, lambda data: self._pass_on(STDOUT, data), window),
             (rank, STDERR): Reader(stderr, self.on_stderr, window),
         }
         self._notes = _ReaderOfDescriptors(notes, self._on_notes)
@@ -221,7 +222,13 @@ class RankLink:
 
     def on_stderr(self, data: bytes) -> None:
         self._last_words = (self._last_words + data[-4096:])[-4096:]
-        self._send(Output(self._rank, STDERR, data))
+        self._pass_on(STDERR, data)
+
+    def _pass_on(self, stream: int, data: bytes) -> None:
+        """The end of a stream that was never used is no news, and would be two of a quiet rank's three messages."""
+        if data or stream in self._used:
+            self._used.add(stream)
+            self._send(Output(self._rank, stream, data))
 
     def _on_notes(self, data: bytes) -> None:
         self._notes_buffer += data

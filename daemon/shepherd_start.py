@@ -10,11 +10,12 @@ import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from mpj.core.errors import BROKEN, Refusal
 from mpj.core.imports import without
 from mpj.core.messages import Beat, Claim, Start, Survey
+from mpj.core.spec import JobSpec
 from mpj.net.frames import GREETING, Decoder, encode
 from mpj.rank import linux
 
@@ -25,18 +26,22 @@ if TYPE_CHECKING:
 START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 
 
-def fork(
-    start: Start, templates: "Templates | None" = None, pipes: socket.socket | None = None
-) -> tuple[int, socket.socket]:
+class Local(NamedTuple):
+    """What a coordinator can give to a shepherd that it forks itself."""
+
+    spec: JobSpec  # which then needs no decoding
+    pipes: socket.socket  # on which it takes over the output pipes that are too busy to be relayed
+
+
+def fork(start: Start, templates: "Templates | None" = None, local: Local | None = None) -> tuple[int, socket.socket]:
     """Fork a shepherd for this job, out of the terminal's reach. Returns its pid, and its stream past the greeting.
 
     The caller has no threads. One with `templates` is a daemon, whose other descriptors are not the job's.
-    A coordinator gives `pipes`, a socket on which it takes over the output pipes that are too busy to be relayed.
     """
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()
-        _become_shepherd(lambda: _serve_forked(start, theirs, templates, pipes))
+        _become_shepherd(lambda: _serve_forked(start, theirs, templates, local))
     theirs.close()
     return pid, ours
 
@@ -70,17 +75,15 @@ def blank(*fds: int) -> None:
     os.close(null)
 
 
-def _serve_forked(
-    start: Start, sock: socket.socket, templates: "Templates | None", pipes: socket.socket | None
-) -> None:
+def _serve_forked(start: Start, sock: socket.socket, templates: "Templates | None", local: Local | None) -> None:
     gc.freeze()  # the parent's objects must never close their descriptors' numbers here
     if templates:
-        ours = [each.fileno() for each in (sock, pipes) if each]
+        ours = [each.fileno() for each in (sock, local and local.pipes) if each]
         kept = sorted([2, *ours, *templates.descriptors(), os.sysconf("SC_OPEN_MAX")])
         for below, above in itertools.pairwise(kept):
             os.closerange(below + 1, above)
     blank(*((1,) if start.shares_stdin else (0, 1)))
-    _serve(start, sock.fileno(), lambda kind: kind.over(sock, Decoder(greeted=True)), templates, pipes)
+    _serve(start, sock.fileno(), lambda kind: kind.over(sock, Decoder(greeted=True)), templates, local)
 
 
 def _serve(
@@ -88,13 +91,14 @@ def _serve(
     lifeline: int,
     connect: "Callable[[type[Stream]], Awaitable[Stream]]",
     templates: "Templates | None" = None,
-    pipes: socket.socket | None = None,
+    local: Local | None = None,
 ) -> None:
     """The keeper starts first, so that its imports overlap those of the shepherd."""
     from mpj.daemon.keeper_link import KeeperLink
     from mpj.daemon.plan import Plan
 
-    plan = Plan(start)
+    spec, pipes = local or (None, None)
+    plan = Plan(start, spec)
     keeper = None
     if not (plan.parcels or templates):
         with contextlib.suppress(Refusal):  # the shepherd meets it again, when it can report it

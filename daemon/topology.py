@@ -6,35 +6,43 @@ result, in a process of its own. It is kept in the user's cache, with a first li
 
 import contextlib
 import os
-import re
 import sys
 import zlib
 
+from mpj.daemon.pmi import MAX_VALUE
 from mpj.rank import linux
 
 PMI_KEY = b"PMI_hwloc_xmlfile"
-_HWLOC_2 = "libhwloc.so.15"
+_HWLOC_2 = b"/libhwloc.so.15"
 _EXPORTER = os.path.join(os.path.dirname(__file__), "topology_export.py")
 _EXPORT_SECONDS = 5
-_PLAIN_PATH = r"[!-<>-\[\]-~]{1,1000}"  # that a PMI value can carry as it is
 # The kernel counts each device, CPU and bank of memory that comes or goes in uevent_seqnum.
 _STATE_FILES = ("/sys/kernel/uevent_seqnum", "/proc/self/cpuset")
 
 
 def write_for(pid: int, env: dict[str, str], path: str) -> bool:
     """Write what that process would discover to `path`. False if it is left to find out by itself."""
-    if any(name.startswith("HWLOC_") for name in env) or not re.fullmatch(_PLAIN_PATH, path):
-        return False
-    libraries = (file for file in linux.Process(pid).files() if os.path.basename(file).startswith(_HWLOC_2))
-    if not (library := next(libraries, None)):
+    if any(name.startswith("HWLOC_") for name in env) or not _fits_pmi(path):
         return False
     try:
-        if xml := _cached_or_exported(library, env):
+        if xml := (library := _hwloc_of(pid)) and _cached_or_exported(library, env):
             with open(path, "wb") as file:
                 file.write(xml)
     except OSError:
         return False
     return bool(xml)
+
+
+def _fits_pmi(value: str) -> bool:
+    return len(value) < MAX_VALUE and value.isascii() and value.isprintable() and set(value).isdisjoint(" =\\")
+
+
+def _hwloc_of(pid: int) -> str | None:
+    """The rank waits meanwhile, and may have thousands of mappings, so they are not parsed."""
+    with open(f"/proc/{pid}/maps", "rb") as maps:
+        before, name, after = maps.read().partition(_HWLOC_2)
+    line = before.rpartition(b"\n")[2] + name + after.partition(b"\n")[0]
+    return os.fsdecode(line[line.find(b"/") :]) if name else None
 
 
 def _cached_or_exported(library: str, env: dict[str, str]) -> bytes:

@@ -118,7 +118,8 @@ class Run:
         pipes, theirs = socket.socketpair()
         with theirs:
             theirs.setblocking(False)
-            pid, sock = shepherd_start.fork(nodes.start(0), self._templates, theirs)
+            local = shepherd_start.Local(self._request.spec, theirs)
+            pid, sock = shepherd_start.fork(nodes.start(0), self._templates, local)
 
         with without("ssl"):
             import asyncio

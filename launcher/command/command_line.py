@@ -86,7 +86,7 @@ def _value(flag: Flag, spelling: str, words: list[str], rest: list[str]) -> obje
 
 def _recognise(word: str) -> tuple[Flag, list[str]]:
     """The flag, and a value that is joined to it as in `--timeout=5` and `-n4`."""
-    if joined := re.fullmatch(r"-(np?|N)(\d+)", word):
+    if word[-1].isdigit() and (joined := re.fullmatch(r"-(np?|N)(\d+)", word)):
         return BY_SPELLING[joined[1]], [joined[2]]
     spelling, equals, value = word.partition("=")
     flag = BY_SPELLING.get(spelling.removeprefix("-").removeprefix("-"))
