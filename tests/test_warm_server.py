@@ -1,5 +1,6 @@
 """`mpjrun --warm`: a job must behave as a cold one, whatever happens to its client and its server."""
 
+import contextlib
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sandbox import BIN, Sandbox, is_server, wait_until
+from scheduling import Scheduler
 from terminal import Terminal
 
 from mpj.core.errors import Refusal
@@ -52,8 +54,12 @@ def kept(box):
 
 
 def servers(box):
-    resident = [process for process in box.processes(servers=True) if is_server(process)]
-    return [process for process in resident if "template" not in process.cmdline()]
+    found = []
+    for process in box.processes(servers=True):
+        with contextlib.suppress(psutil.Error):
+            if "mpj.cli.warm_server" in process.cmdline() and is_server(process):
+                found.append(process)
+    return found
 
 
 def sleepers(box):
@@ -246,6 +252,24 @@ def test_mpj_run_uses_the_users_server_if_asked(warm):
         print(mpj.run(int, n=1, warm=False), len(psutil.Process().children()))
         """
     assert warm.command("python", warm.write("caller.py", source)).out == "[0, 1] 0\nTrue 0\n[0] 1\n"
+
+
+def test_several_hosts_and_the_queue(own, daemons):
+    own.write("sum.py", SUM)
+    assert own.run("--warm", "-n", 2, "sum.py").lines == ["2", "2"]
+    own.env["MPJ_WARM"] = "1"
+    with Scheduler(own, daemons) as queue:
+        assert own.run("--queue", "-q", "-n", 3, "sum.py").lines == ["3"] * 3
+        number = queue.detach("-n", 1, "sh", "-c", "echo logged; exit 4")
+        assert (queue.ctl("wait", number).status, "logged" in queue.ctl("logs", number).out) == (4, True)
+        held = own.start("--queue", "--hold", "-n", 1, "true", start_new_session=False, process_group=0)
+        held.read_until("waits", stream=held.stderr)
+        parties = psutil.Process(held.pid), coordinator_in(own)
+        held.send_signal(signal.SIGTSTP)
+        wait_until(lambda: stopped(*parties) == {True})
+        held.terminate()
+        held.send_signal(signal.SIGCONT)
+        assert held.finish().status == -signal.SIGTERM
 
 
 # Killing each party

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import gc
+import functools
 import importlib
 import os
 import signal
@@ -18,45 +18,71 @@ from mpj.core.errors import Refusal
 from mpj.daemon import keeper_link
 from mpj.daemon.shepherd_start import blank
 from mpj.launcher import job_control
+from mpj.launcher.command import command_line, to_placement, to_request
+from mpj.launcher.nodes import Nodes
+from mpj.net import frames
 from mpj.warm.forking import close_all_but
 from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
-# For several hosts, the queue and mpjctl. The first job does not wait for these.
+# For several hosts, the queue and mpjctl. They make each fork dearer, so a server waits until a job has needed one.
 _LATER = ("mpj.launcher.reach", "mpj.scheduler.submission", "mpj.cli.mpjctl", "mpj.cli.listings")
+_LOAD_MORE = signal.SIGURG  # from that job to the server
 
 
-def _load_more() -> None:
+def _rehearse() -> None:
+    """Fill the caches of re, msgspec and signal, which every job would otherwise fill for itself."""
+    # asyncio asks for each handler that it sets, and each answer takes half a millisecond.
+    signal.valid_signals = functools.cache(signal.valid_signals)
+    signal.valid_signals()
+    with contextlib.suppress(Refusal):
+        line = command_line.parse(["-n", "2", "--timeout", "1", "true"])
+        start = Nodes(to_request.build(line, to_placement.build(line, None)), [0]).start(0)
+        decoder = frames.Decoder(greeted=True)
+        decoder.feed(bytes(frames.encode(start)))
+        decoder.next()
+        start.unpack()
+
+
+def _load_more(server: Server) -> None:
     for name in _LATER:
         importlib.import_module(name)
     with contextlib.suppress(Refusal):
-        sys.modules["mpj.net.key"].context(server=False)
-    gc.freeze()
+        importlib.import_module("mpj.net.key").context(server=False)
+    server.note_code()
 
 
-def _run(order: Order) -> None:
-    def command() -> int:
-        if order.kind == "mpjrun":
-            return mpjrun.main(order.words, templates=order.templates, cold=None if order.templates else inherits)
-        return int(importlib.import_module("mpj.cli.mpjctl").main(order.words))
-
+def _run(server: int, order: Order) -> None:
     if order.kind == "call":
         warm_call.run(order)
         return
-    inherits = "ranks must inherit descriptors beyond the standard three"
+    lacking = set(_LATER) - sys.modules.keys()
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     job_control.command = client = Client(order)
     try:
-        status = guarded(order.kind, command)
+        status = guarded(order.kind, lambda: _command(order))
     except Exception:
         sys.excepthook(*sys.exc_info())
         status = 1
+    if lacking & sys.modules.keys() and os.getppid() == server:
+        os.kill(server, _LOAD_MORE)
     client.exit(status)
 
 
+def _command(order: Order) -> int:
+    if order.kind == "mpjctl":
+        from mpj.cli import mpjctl
+
+        return mpjctl.main(order.words)
+    cold = None if order.templates else "ranks must inherit descriptors beyond the standard three"
+    return mpjrun.main(order.words, templates=order.templates, cold=cold)
+
+
 async def _serve(sock: socket.socket, listens: bool) -> None:
-    server = Server(sock, keeper_link.spawn, _run)
-    await (server.serve_user(_load_more) if listens else server.serve_owner())
+    _rehearse()
+    server = Server(sock, keeper_link.spawn, functools.partial(_run, os.getpid()))
+    asyncio.get_running_loop().add_signal_handler(_LOAD_MORE, _load_more, server)
+    await (server.serve_user() if listens else server.serve_owner())
 
 
 def _main() -> None:

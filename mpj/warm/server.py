@@ -31,7 +31,6 @@ class Server:
         self._forks = ForkingServer(spawn, lambda *_: self._mark_used())
         self._over = asyncio.Event()
         self._used = time.monotonic()
-        self._chores: list[Callable[[], object]] = []  # for when the first job has been forked
         self._code: dict[str, object] = {}  # the version of each file
         self._io_priority: object = None
 
@@ -45,9 +44,7 @@ class Server:
 
         await self._serve(take)
 
-    async def serve_user(self, load_more: Callable[[], None]) -> None:
-        """`load_more` imports what only some jobs need."""
-
+    async def serve_user(self) -> None:
         def accept() -> None:
             with contextlib.suppress(OSError):
                 if local.is_ours(sock := self._socket.accept()[0]):
@@ -58,10 +55,11 @@ class Server:
         self._socket.setblocking(False)
         self._socket.listen(1024)  # again, so that clients are told our pid and not the first client's
         self._loop.add_signal_handler(signal.SIGTERM, self._over.set)
-        self._chores = [lambda: self._forks.fork(servers.stop_surplus), load_more, self._note_code]
         self._io_priority = psutil.Process().ionice()
-        self._note_code()
+        self.note_code()
         self._leave_if_idle()
+        if servers.are_too_many():
+            self._forks.fork(servers.stop_surplus)
         await self._serve(accept)
 
     async def _serve(self, on_readable: Callable[[], None]) -> None:
@@ -79,9 +77,6 @@ class Server:
                     sock.sendall(marshal.dumps(self._describe()))
                 elif verb == client.JOB and self._suits(sock):
                     self._forks.fork(lambda: self._take_over(sock), [sock.fileno()])
-                    sock.close()
-                    while self._chores:
-                        self._chores.pop(0)()
 
         sock.setblocking(True)
         self._loop.add_reader(sock, answer)
@@ -100,8 +95,8 @@ class Server:
         if order := handover.receive(sock, self._forks.templates):
             self._run(order)
 
-    def _note_code(self) -> None:
-        """Our own files, and one for each package that we depend on."""
+    def note_code(self) -> None:
+        """After imports: remember our own files, and one for each package that we depend on."""
         for name, module in list(sys.modules.items()):
             if name.startswith("mpj.") or not ("." in name or name in sys.stdlib_module_names):
                 path = getattr(module, "__file__", None) or sys.executable

@@ -19,9 +19,16 @@ _LEAVING_SECONDS = 5
 
 def survey() -> list[dict[str, Any]]:
     """What each server says of itself. One that does not answer has only a pid, and None for its idle time."""
+    return list(filter(None, map(_describe, _names())))
+
+
+def are_too_many() -> bool:
+    return len(_names()) > _MOST
+
+
+def _names() -> list[str]:
     prefix = identity.prefix()
-    names = sorted({name for name in linux.abstract_sockets() if name.startswith(prefix)})
-    return list(filter(None, map(_describe, names)))
+    return sorted({name for name in linux.abstract_sockets() if name.startswith(prefix)})
 
 
 def _describe(name: str) -> dict[str, Any] | None:
