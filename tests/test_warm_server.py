@@ -56,8 +56,8 @@ def kept(box):
 def servers(box):
     found = []
     for process in box.processes(servers=True):
-        with contextlib.suppress(psutil.Error):
-            if "mpj.cli.warm_server" in process.cmdline() and is_server(process):
+        with contextlib.suppress(psutil.Error, AttributeError):
+            if "mpj.cli.warm_server" in set(process.cmdline()) - set(process.parent().cmdline()) and is_server(process):
                 found.append(process)
     return found
 
@@ -280,6 +280,18 @@ def test_a_killed_coordinator_is_reported(warm):
     coordinator.kill()
     result = job.finish()
     assert (result.status, result.err) == (125, "mpjrun: the job's coordinator was killed\n")
+
+
+def test_a_job_starts_warm_after_the_spare_process_is_killed(warm):
+    def spares():
+        children = [child for server in servers(warm) for child in server.children()]
+        return [child for child in children if is_server(child) and "template" not in child.cmdline()]
+
+    assert warm.python(1, SUM).lines == ["1"]
+    for spare in wait_until(spares):
+        spare.kill()
+    result = warm.python(1, SUM, "-v")
+    assert (result.out, WARM in result.err) == ("1\n", True)
 
 
 def test_a_killed_client_ends_its_job(warm):

@@ -31,10 +31,7 @@ _LOAD_MORE = signal.SIGURG  # from that job to the server
 
 
 def _rehearse() -> None:
-    """Fill the caches of re, msgspec and signal, which every job would otherwise fill for itself."""
-    # asyncio asks for each handler that it sets, and each answer takes half a millisecond.
-    signal.valid_signals = functools.cache(signal.valid_signals)
-    signal.valid_signals()
+    """A job's first steps. In the server they fill caches; in a forked process they copy the pages that they touch."""
     with contextlib.suppress(Refusal):
         line = command_line.parse(["-n", "2", "--timeout", "1", "true"])
         start = Nodes(to_request.build(line, to_placement.build(line, None)), [0]).start(0)
@@ -79,8 +76,10 @@ def _command(order: Order) -> int:
 
 
 async def _serve(sock: socket.socket, listens: bool) -> None:
+    # asyncio asks for each handler that it sets, and each answer takes half a millisecond.
+    signal.valid_signals = functools.cache(signal.valid_signals)
     _rehearse()
-    server = Server(sock, keeper_link.spawn, functools.partial(_run, os.getpid()))
+    server = Server(sock, keeper_link.spawn, functools.partial(_run, os.getpid()), _rehearse)
     asyncio.get_running_loop().add_signal_handler(_LOAD_MORE, _load_more, server)
     await (server.serve_user() if listens else server.serve_owner())
 

@@ -20,15 +20,24 @@ from mpj.net import local
 from mpj.rank import linux
 from mpj.warm import client, handover, servers, templates
 from mpj.warm.forking import ForkingServer
+from mpj.warm.spare import Spare
 
 
 class Server:
-    def __init__(self, sock: socket.socket, spawn: templates.Spawn, run: Callable[[handover.Order], None]) -> None:
-        """`sock` listens, or is the owner's pair. `run` carries out an order, in the process that was forked for it."""
+    def __init__(
+        self,
+        sock: socket.socket,
+        spawn: templates.Spawn,
+        run: Callable[[handover.Order], None],
+        rehearse: Callable[[], None],
+    ) -> None:
+        """`sock` listens, or is the owner's pair. A job's process may `rehearse` before it gets an order to `run`."""
         self._socket = sock
         self._run = run
+        self._rehearse = rehearse
+        self._spare: Spare | None = None
         self._loop = asyncio.get_running_loop()
-        self._forks = ForkingServer(spawn, lambda *_: self._mark_used())
+        self._forks = ForkingServer(spawn, self._job_ended)
         self._over = asyncio.Event()
         self._used = time.monotonic()
         self._code: dict[str, object] = {}  # the version of each file
@@ -66,6 +75,7 @@ class Server:
         self._loop.add_reader(self._socket, on_readable)
         await self._over.wait()
         self._forks.templates.clear()
+        self._dismiss_spare()
 
     def _admit(self, sock: socket.socket) -> None:
         def answer() -> None:
@@ -76,7 +86,10 @@ class Server:
                     sock.settimeout(client.PATIENCE)
                     sock.sendall(marshal.dumps(self._describe()))
                 elif verb == client.JOB and self._suits(sock):
-                    self._forks.fork(lambda: self._take_over(sock), [sock.fileno()])
+                    self._forks.catch_up()
+                    spare, self._spare = self._spare, None
+                    if not (spare and spare.give(sock)):
+                        self._forks.fork(lambda: self._take_over(sock), [sock.fileno()])
 
         sock.setblocking(True)
         self._loop.add_reader(sock, answer)
@@ -97,16 +110,34 @@ class Server:
 
     def note_code(self) -> None:
         """After imports: remember our own files, and one for each package that we depend on."""
+        self._dismiss_spare()
         for name, module in list(sys.modules.items()):
             if name.startswith("mpj.") or not ("." in name or name in sys.stdlib_module_names):
                 path = getattr(module, "__file__", None) or sys.executable
                 self._code.setdefault(path, _version(path))
 
-    def _mark_used(self) -> None:
-        self._used = time.monotonic()
+    def _job_ended(self, pid: int, _: int) -> None:
+        if self._spare and pid == self._spare.pid:
+            self._dismiss_spare()
+        else:
+            self._used = time.monotonic()
+            self._loop.call_soon(self._fork_spare)
+
+    def _fork_spare(self) -> None:
+        if not (self._spare or self._over.is_set()):
+            with contextlib.suppress(OSError):
+                self._spare = Spare(self._forks, self._rehearse, self._take_over)
+
+    def _dismiss_spare(self) -> None:
+        if self._spare:
+            self._spare.dismiss()
+        self._spare = None
+
+    def _running(self) -> int:
+        return len(self._forks.jobs) - bool(self._spare)
 
     def _idle_seconds(self) -> float:
-        return 0 if self._forks.jobs else time.monotonic() - self._used
+        return 0 if self._running() else time.monotonic() - self._used
 
     def _leave_if_idle(self) -> None:
         if (left := templates.IDLE_SECONDS - self._idle_seconds()) > 0:
@@ -120,7 +151,7 @@ class Server:
             "pid": os.getpid(),
             "python": sys.executable,
             "memory": linux.Process(os.getpid()).memory,
-            "jobs": len(self._forks.jobs),
+            "jobs": self._running(),
             "idle_seconds": round(self._idle_seconds(), 3),
             "templates": self._forks.templates.describe(),
         }
