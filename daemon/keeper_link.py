@@ -61,7 +61,7 @@ class KeeperLink:
         self.send(
             "job",
             fields(plan, commands),
-            plan.spec.preload,
+            _order(plan, commands),
             plan.spec.umask,
             plan.scratch,
             plan.kvs_name,
@@ -98,6 +98,28 @@ class KeeperLink:
                 self.socket.settimeout(_PARTING_SECONDS)
                 while self.socket.recv(1 << 16):
                     pass
+
+
+def _order(plan: Plan, commands: dict[int, wire.Command]) -> dict[str, Any] | None:
+    """What decides which imports the ranks can share; see mpj/rank/sharing/share.py."""
+    forked = [local for local, rank in enumerate(plan.ranks) if commands[plan.appnums[rank]].fork]
+    if not forked:
+        return None
+    cache = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser("~/.cache")
+    differing = {*plan.process_env(forked[0]), *(("MASTER_ADDR", "MASTER_PORT") if plan.spec.torch_env else ())}
+    cpus = [] if plan.spec.threads else [tuple(plan.cpus[local]) for local in forked]
+    return {
+        "programs": [command.program[:2] for command in commands.values() if command.fork],
+        "named": plan.spec.preload,
+        "cache": os.path.join(cache, "mpj", "imports-1") if os.path.isabs(cache) else "",
+        "rank_variables": sorted({*differing, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMIX_RANK"}),
+        "cpus": [list(each) for each in dict.fromkeys(cpus) if each],
+        "many": len(forked) > 1,
+        "leads": 0 in plan.ranks,
+        "threads": plan.spec.threads,
+        "observers": [plan.ranks[forked[0]], plan.ranks[forked[-1]]],
+        "suggests": plan.start.suggests_warm,
+    }
 
 
 def fields(plan: Plan, commands: dict[int, wire.Command]) -> dict[tuple[int, int], dict[str, Any]]:

@@ -36,12 +36,10 @@ class Keeping:
             loop.add_reader(link.socket, self._hear, link)
             if ready := await self._ready:
                 break
-        _, how, imports = ready
-        if self._templates and (imports or not link.is_users_python):
-            packages = [name for name, _ in imports]
-            wished = {"program": self._program(), "packages": packages, "version": "", "imports": imports}
-            self._templates.wish(link.command, wished)
-        return f"{how}{', from a warm template' if link.template else ''}"
+        if not link.is_users_python:
+            self._wish(link, {"packages": [], "order": None})
+        first, *more = ready[1].split("\n")
+        return "\n".join([f"{first}{', from a warm template' if link.template else ''}", *more])
 
     def tell(self, *message: object, fds: list[int] | None = None) -> None:
         self._finishing = self._finishing or message == ("finish",)
@@ -52,6 +50,13 @@ class Keeping:
         if self._link:
             asyncio.get_running_loop().remove_reader(self._link.socket)
             self._link.dismiss()
+
+    def _wish(self, link: KeeperLink, imports: dict[str, Any]) -> None:
+        """Ask for a template for the next run. That of this run will do unless something new has been learned."""
+        if link.template and link.template.imports.get("version") == imports.get("version"):
+            imports = link.template.imports
+        if self._templates:
+            self._templates.wish(link.command, imports | {"program": self._program()})
 
     def _program(self) -> str:
         return " ".join(program.python.target for program in self._plan.programs.values() if program.python)
@@ -72,6 +77,10 @@ class Keeping:
             if message[0] == "ready":
                 self._output.drain()
                 self._ready.set_result(message)
+            elif message[0] == "learned":
+                self._wish(link, message[1])
+                if message[2] and not self._templates:
+                    self._on_news(("slow",))
             elif message[0] == "ended":
                 asyncio.get_running_loop().remove_reader(link.socket)
                 self._on_end(link, message[1])

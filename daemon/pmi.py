@@ -55,6 +55,7 @@ class PmiServer:
         self._barriers: dict[str, _Barrier] = {}
         self._joined = False
         self._ended: set[int] = set()
+        self._excused: set[int] = set()
         self.states: dict[int, State] = dict.fromkeys(self._parsers, "unused")
         # Without the mapping, MPICH finds its neighbours by exchanging host names.
         if len(mapping := process_mapping(world.nodes)) < MAX_VALUE:
@@ -71,8 +72,9 @@ class PmiServer:
             actions.append(Failing(rank, "garbled", 1, printable(what)))
         return actions
 
-    def rank_ended(self, rank: int) -> list[Action]:
-        self._ended.add(rank)
+    def rank_ended(self, rank: int, excused: bool = False) -> list[Action]:
+        """No barrier waits for a rank that is `excused`."""
+        (self._excused if excused else self._ended).add(rank)
         return [action for name in self._barriers for action in self._announce(name)]
 
     def preset(self, pairs: list[tuple[bytes, bytes]]) -> None:
@@ -159,6 +161,7 @@ class PmiServer:
 
     def _announce(self, name: str) -> Iterator[Action]:
         barrier = self._barriers[name]
+        barrier.missing -= self._excused
         if not barrier.announced and (not barrier.missing or not self._ended.isdisjoint(barrier.missing)):
             barrier.announced = True
             yield from messages.in_batches(self._unshared)

@@ -8,6 +8,8 @@ import socket
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, reason
 from mpj.core.ranges import counted
@@ -230,6 +232,8 @@ class Shepherd:
                 raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
             case ("exited", *details):
                 self._rank_exited(*details)
+            case ("slow",):
+                self._stream.send(m.Notice("this program's imports took over a second; --warm keeps them between runs"))
             case ("finished",):
                 self._end()
 
@@ -245,9 +249,11 @@ class Shepherd:
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
         crash = self._eyes().crash(link) if -code in _CRASHES else b""
         end = m.Exited(rank, code, state, peak_memory, out_of_memory, 0, cpu_seconds, core_dumped, traceback=crash)
-        for news in link.ends(end):
+        # Its MPI_Finalize has failed half-way, as on a message that nobody received, and the others' must still end.
+        excused = code == 0 and link.finalized and self._wireup.state(rank) == "initialized"
+        for news in link.ends(replace(end, excused=excused)):
             self._stream.send(news)
-        self._wireup.rank_ended(rank)
+        self._wireup.rank_ended(rank, excused)
 
 
 def _raise_descriptor_limit(ranks: int, processes: int) -> None:

@@ -73,8 +73,8 @@ class Wireup:
         by_pmix = self._pmix.states.get(rank) if self._pmix else None
         return by_pmix or self._server(rank).states[rank]
 
-    def rank_ended(self, rank: int) -> None:
-        self._act(self._server(rank).rank_ended(rank))
+    def rank_ended(self, rank: int, excused: bool) -> None:
+        self._act(self._server(rank).rank_ended(rank, excused))
         del self.running[rank]
 
     def on_pmi(self, rank: int, data: bytes) -> None:

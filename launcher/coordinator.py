@@ -196,6 +196,8 @@ class Coordinator:
                 job.rank_exited(message, now)
                 if message.traceback:
                     self._output.file_traceback(message.rank, message.traceback)
+                for member, reply in self._exchange.excuse(message.rank) if message.excused else ():
+                    self._send(member, reply)
                 self._check_barriers([message])
         self._advance()
 
@@ -204,7 +206,8 @@ class Coordinator:
 
     def _on_ready(self, node: int, how: str) -> None:
         if self._request.display.verbose:
-            self._output.say(f"{named('rank', self._nodes.ranks[node])} on {self._nodes.names[node]}: {how}")
+            for line in how.split("\n"):
+                self._output.say(f"{named('rank', self._nodes.ranks[node])} on {self._nodes.names[node]}: {line}")
         self._unready.remove(node)
         if not self._unready and not self._job.failures:
             self._progress.finish()

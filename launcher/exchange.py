@@ -27,6 +27,7 @@ class Exchange:
         self._known: Counter[int] = Counter()  # how many of the pairs each node has been sent
         self._barriers: dict[str, _Barrier] = {}
         self._gathered: dict[str, dict[int, bytes]] = defaultdict(dict)
+        self._excused: set[int] = set()
         self._serials = itertools.count(1)
         self.joined = False  # a rank of the first world has called MPI_Init
         self._ports: dict[bytes, m.NameRequest] = {}
@@ -46,11 +47,23 @@ class Exchange:
             barrier = self._barriers[news.name] = _Barrier(members, nodes, set(nodes))
         if news.complete:
             barrier.missing.discard(node)
+        return self._release(news.name)
+
+    def excuse(self, rank: int) -> Sends:
+        """From now on no barrier waits for this rank, which has ended."""
+        self._excused.add(rank)
+        return [send for name in list(self._barriers) for send in self._release(name)]
+
+    def _release(self, name: str) -> Sends:
+        barrier = self._barriers[name]
+        if self._excused:  # a node that has no other member will not hear of the barrier
+            present = {self._node_of_rank[rank] for rank in barrier.members if rank not in self._excused}
+            barrier.nodes, barrier.missing = barrier.nodes & present, barrier.missing & present
         if barrier.missing:
             return []
-        del self._barriers[news.name]
-        pieces = m.in_pieces(news.name, b"".join(self._gathered.pop(news.name, {}).values()))
-        out = m.BarrierOut(news.name, next(self._serials))
+        del self._barriers[name]
+        pieces = m.in_pieces(name, b"".join(self._gathered.pop(name, {}).values()))
+        out = m.BarrierOut(name, next(self._serials))
         sends: Sends = []
         for member in barrier.nodes:
             news_to_it: list[m.Message] = [*m.in_batches(self._pairs[self._known[member] :]), *pieces, out]
@@ -62,7 +75,7 @@ class Exchange:
         """Whether others wait, in MPI_Init, MPI_Comm_spawn or a barrier, for a rank that has ended."""
         if ended.mpi == "unused" and (self.joined or ended.rank >= self._size):
             return True
-        return any(ended.rank in barrier.members for barrier in self._barriers.values())
+        return not ended.excused and any(ended.rank in barrier.members for barrier in self._barriers.values())
 
     def answer(self, question: m.Question) -> list[m.Answer]:
         """A lookup that waits is answered with the publishing of its name."""

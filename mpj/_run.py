@@ -5,6 +5,7 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any, Literal, TypeVar
 
 import cloudpickle
@@ -12,6 +13,7 @@ import cloudpickle
 from mpj._agent import Call
 from mpj.core.errors import BROKEN, USAGE
 from mpj.launcher.command.flags import BY_SPELLING
+from mpj.rank.sharing.scan import SETTING_NAMES
 
 _T = TypeVar("_T")
 _HEAVY = ("numpy", "scipy", "scipy.linalg", "scipy.sparse", "scipy.stats", "pandas")
@@ -62,18 +64,34 @@ def run(
 def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], *preload: str) -> list[_T]:
     # What the caller has imported is safe to import again, and the function is likely to need it.
     imports = [*(name for name in _HEAVY if name in sys.modules), *preload, "cloudpickle", "mpi4py.MPI"]
+    caller = os.path.basename("".join(sys.argv[:1])) or "python"
+    if not preload and _may_change_settings(func):  # its source cannot be scanned, so what it imports is not shared
+        imports, caller = ["cloudpickle"], ""
     words = [word for name, value in options.items() for word in _words(name, value)]
     name = ascii(getattr(func, "__qualname__", type(func).__name__))[1:-1]
     with tempfile.TemporaryFile() as pickled:
         pickle.dump([os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)], pickled)
         cloudpickle.dump((func, args), pickled)
         pickled.flush()
-        with Call(f"mpj.run({name})", [*words, "--stdin=none", ",".join(imports)], pickled) as job:
+        with Call(f"mpj.run({name})", [*words, "--stdin=none", f"{','.join(imports)}:{caller}"], pickled) as job:
             report = job.finish()
     if not report or report["status"]:
         raise _error(report)
     size = options["n"] or len(report["ranks"])  # any more were spawned
     return [pickle.loads(job.take_value(report["attempt"], rank) or pickle.dumps(None)) for rank in range(size)]
+
+
+def _may_change_settings(func: object) -> bool:
+    """Going by the names in the function's code, and in that of the functions beside it that it uses."""
+    functions, names = [getattr(func, "func", func)], set[str]()
+    for function in (function for function in functions if isinstance(function, FunctionType)):
+        codes = [function.__code__]
+        for code in codes:
+            codes += (constant for constant in code.co_consts if isinstance(constant, CodeType))
+            used = [function.__globals__.get(name) for name in set(code.co_names) - names]
+            functions += (each for each in used if isinstance(each, FunctionType) and each.__module__ == "__main__")
+            names.update(code.co_names)
+    return not names.isdisjoint(SETTING_NAMES)
 
 
 def _words(name: str, value: Any) -> Iterator[str]:

@@ -2,53 +2,49 @@
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import errno
 import os
-import signal
 import sys
 
 from . import linux, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable, Mapping, NoReturn
+    from typing import Any, Callable, Iterable, Mapping, NoReturn
 
-    from .scan import Import
+    Changes = dict[str, str | None]
+
+_PYTHONS_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT)  # which it sets up for itself
 
 
-def prepare(commands: list[wire.Command], preload: list[str]) -> tuple[str, list[Import]]:
-    """Import what the forked ranks will share, or decide against forking. Says which, and what was imported."""
-    forked = [command for command in commands if command.fork]
-    if not forked:
-        return "each rank is a fresh process", []
-    from . import preloading
-
-    if preloading.warm:  # a template has the job's variables, apart from those that change each time
-        os.environ.update(forked[0].env)
-        os.chdir(forked[0].wdir)
+def spawn_rank(command: wire.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]) -> int:
+    """Start a rank that is a program of its own without copying the keeper first. 0 if it takes `become_rank`."""
+    if cpus or command.fork:
+        return 0
     try:
-        imports, loaded = preloading.preload([command.program for command in forked], preload)
-    except preloading.Doubt as doubt:
-        if preloading.warm:
-            os._exit(1)  # the shepherd tries another keeper
-        for command in forked:
-            command.fork = False
-        return f"each rank is a fresh interpreter, because {doubt}", []
-    return f"ranks are forked after importing {', '.join(loaded) or 'nothing'}", imports
+        os.chdir(command.wdir)
+        return os.posix_spawn(
+            command.executable,
+            command.argv,
+            wire.merged(dict(command.env), _with_descriptors(env, *fds[1:])),
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds[:3])],
+            setpgroup=0,
+            setsigmask=mask,
+            setsigdef=_PYTHONS_SIGNALS,
+        )
+    except OSError:  # which `become_rank` meets again, and reports
+        return 0
 
 
-def become_rank(
-    command: wire.Command, fds: list[int], env: dict[str, str | None], cpus: list[int], mask: Iterable[int]
-) -> list[str]:
+def become_rank(command: wire.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]) -> list[str]:
     """Returns, with the program to run, only if the rank is a forked one."""
-    *standard, notes, pmi = fds
+    *standard, notes, _ = fds
     try:
+        env = _with_descriptors(env, *fds[1:])
         for number, fd in enumerate(standard):
             os.dup2(fd, number)
             os.close(fd)
-        os.set_inheritable(notes, True)
-        os.set_inheritable(pmi, True)
-        env = {"PMI_FD": str(pmi), **env, wire.NOTES: wire.identify(notes, 1, 2)}
         if cpus:
             linux.bind(cpus)
         if not command.fork:
@@ -62,14 +58,25 @@ def become_rank(
     leaving.prepare()
     wire.merged(os.environ, env)
     _renew_stdin()
-    _renew_secrets()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return command.program
 
 
+def fresh_start(command: wire.Command) -> Callable[[], NoReturn]:
+    """In a rank that has just been forked: a function that replaces it with a fresh interpreter."""
+    env, mask = dict(os.environ), signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    return lambda: _execute(command, env, mask)
+
+
+def _with_descriptors(env: Changes, stdout: int, stderr: int, notes: int, pmi: int) -> Changes:
+    os.set_inheritable(notes, True)
+    os.set_inheritable(pmi, True)
+    return {"PMI_FD": str(pmi), **env, wire.NOTES: wire.identify({notes: notes, 1: stdout, 2: stderr})}
+
+
 def _execute(command: wire.Command, env: Mapping[str, str], mask: Iterable[int]) -> NoReturn:
     os.chdir(command.wdir)
-    for signum in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):  # Python's own settings
+    for signum in _PYTHONS_SIGNALS:
         signal.signal(signum, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     os.execve(command.executable, command.argv, env)
@@ -77,15 +84,7 @@ def _execute(command: wire.Command, env: Mapping[str, str], mask: Iterable[int])
 
 def _renew_stdin() -> None:
     """The keeper's object remembers whether its own input could seek, and where it stood."""
-    old = sys.stdin
-    new = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
-    new.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
-    sys.stdin = sys.__stdin__ = new  # type: ignore[misc]
-
-
-def _renew_secrets() -> None:
-    """What a fresh interpreter would have drawn at random. The `random` module reseeds itself."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if process := sys.modules.get("multiprocessing.process"):
-        process.current_process().authkey = os.urandom(32)
+    stdin: Any = sys.stdin  # which stays the same object, since an imported module may hold it
+    buffer: Any = open(0, "rb", closefd=False)  # noqa: SIM115
+    buffer.raw.name = "<stdin>"
+    stdin.__init__(buffer, stdin.encoding, stdin.errors, "\n")

@@ -2,7 +2,7 @@
 
 The kinds of program are `script`, `module`, `code` (-c), `function` (pkg.mod:func), `console` (a
 wheel's entry point: a function that does not look in the working folder) and `call` (from `mpj.run`; its target
-lists the modules to preload).
+lists the modules to share on a first run, and after a colon names the calling program).
 """
 
 from __future__ import annotations
@@ -34,13 +34,19 @@ def first_folder(kind: str, target: str) -> str | None:
     return "" if kind == "code" else os.getcwd()
 
 
+def new_main() -> None:
+    """Before any import, since a package may keep hold of `__main__`."""
+    if sys.modules["__main__"] is _boot:
+        main = sys.modules["__main__"] = type(sys)("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+
+
 def run(kind: str, target: str, *args: str) -> None:
-    main = sys.modules["__main__"] = type(sys)("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    new_main()
     if (folder := first_folder(kind, target)) is not None:
         sys.path.insert(0, folder)
     failure.watch()
-    execute(kind, target, list(args), vars(main))
+    execute(kind, target, list(args), vars(sys.modules["__main__"]))
 
 
 def execute(kind: str, target: str, args: list[str], namespace: dict[str, object]) -> None:

@@ -12,12 +12,12 @@ import io
 import os
 import sys
 
-from . import hooks, stacks, wire
+from . import hooks, linux, stacks, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType, TracebackType
-    from typing import Any, Callable
+    from typing import Any, Callable, NoReturn
 
 _MPI = "mpi4py.MPI"
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
@@ -70,6 +70,13 @@ def watch_behind_wrapper() -> None:
 def not_found(problem: str) -> None:
     """The program does not exist. The launcher says so, once for all ranks."""
     sys.exit(127 if report("unstartable", 127, problem, b"") else problem)
+
+
+def give_up(problem: str) -> NoReturn:
+    """This rank cannot go on, through no fault of the program's, which gets no chance to catch it."""
+    if not report("unstartable", 125, problem, b""):
+        print(f"mpjrun: {problem}", file=sys.stderr, flush=True)
+    os._exit(125)
 
 
 def exiting(stop: SystemExit) -> None:
@@ -138,6 +145,13 @@ def note(*message: object, fd: int | None = None) -> bool:
     except OSError:
         return False
     return True
+
+
+def note_at_exit(*message: object) -> None:
+    """A note that is sent only if the process goes on to its end in good order."""
+    notes = max(wire.still_ours(_notes), default=0)
+    if notes > 2 and os.getpid() == _pid:
+        linux.write_at_exit(notes, wire.pack(*message))
 
 
 def ask(*message: object) -> Any:

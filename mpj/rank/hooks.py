@@ -8,8 +8,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, Callable
+    from typing import Any, Callable, Collection
 
+acting: list[str] = []  # what happens meanwhile is our doing, and not the module's
 _actions: dict[str, list[Callable[[Any], None]]] = {}
 _preparations: dict[str, Callable[[Any], None]] = {}
 
@@ -26,6 +27,24 @@ def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any
         _preparations[name] = before
 
 
+def have_appeared(names: Collection[str]) -> None:
+    """For modules that have entered sys.modules without being loaded."""
+    for name in [name for name in _actions if name in names]:
+        around_import(name, sys.modules[name], lambda _: None)
+
+
+def around_import(name: str, module: Any, execute: Callable[[Any], None]) -> None:
+    if name in _preparations:
+        _preparations[name](module)
+    execute(module)
+    acting.append(name)
+    try:
+        for action in _actions.get(name, ()):
+            action(module)
+    finally:
+        acting.remove(name)
+
+
 class _Watcher:
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         if name not in _actions:
@@ -37,11 +56,7 @@ class _Watcher:
 
             def exec_module(module: ModuleType) -> None:
                 del loader.exec_module
-                if name in _preparations:
-                    _preparations[name](module)
-                execute(module)
-                for action in _actions[name]:
-                    action(module)
+                around_import(name, module, execute)
 
             loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

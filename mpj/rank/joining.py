@@ -9,6 +9,7 @@ import sys
 import time
 
 from . import failure, linux, mpi_settings, stacks, sweep, wire
+from .sharing import mpi as mpi_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ def before_mpi_import(extension: Any) -> None:
     library = ctypes.CDLL(extension.__spec__.origin)
     speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
     if speaks_pmix and "PMI_FD" in os.environ:
-        wire.merged(os.environ, failure.ask("pmix", _mpi_libraries()) or {})
+        given = failure.ask("pmix", _mpi_libraries()) or {}
+        wire.passing_names.update(given)
+        wire.merged(os.environ, given)
     elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
         _gather_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
 
@@ -41,12 +44,17 @@ def after_mpi_import(mpi: Any) -> None:
         mpi_settings.send_pmix_at_once()
         _keep_children_apart()
     stacks.watch_crashes()
+    # mpi4py calls MPI_Finalize after Python has ended. If that call fails, MPICH tells the launcher nothing.
+    if mpi_options.finalizes(mpi_options.options()):
+        atexit.register(failure.note_at_exit, "finalized")
     finalize = mpi.Finalize
 
     # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.
     def Finalize() -> None:
-        finalize()
-        failure.note("finalized")
+        try:
+            finalize()
+        finally:  # it was called, even if it has found a message that nobody received
+            failure.note("finalized")
 
     for name in ("__doc__", "__module__", "__qualname__"):
         setattr(Finalize, name, getattr(finalize, name))

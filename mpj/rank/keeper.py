@@ -6,10 +6,11 @@ the job alone.
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import os
+import resource  # noqa: F401  (os.wait4 would import it later, when it may be a hidden module)
 import select
-import signal
 
 from . import birth, linux, sweep, wire
 
@@ -17,27 +18,39 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .sharing.share import Share
+
+_SLOW = 1.0  # seconds of imports, past which a warm start is worth a hint
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 
 
-def serve(fd: int) -> list[str]:
-    """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run."""
+def serve(fd: int, share: Share | None = None) -> list[str]:
+    """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run.
+
+    `share` has the imports of the template that this process was forked from.
+    """
     linux.adopt_orphans()
     linux.signal_when_orphaned(signal.SIGTERM)
-    keeper = _Keeper(fd)
+    sweep.remove_openmp_mark(os.getpid())
+    keeper = _Keeper(fd, share)
     try:
         program = keeper.run()
     except (EOFError, ConnectionError):
         program = None
     if program is None:
         keeper.clean_up()
-        _wake_parent()
+        keeper.wake_parent()
         os._exit(0)
     return program
 
 
 class _Keeper:
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, share: Share | None) -> None:
+        self._share = share
+        self._parent = linux.Process(os.getppid())
+        self._observers: list[int] = []  # the ranks that record their imports
+        self._succeeded = True
+        self._suggests = False  # the user would see a hint
         self._socket = _socket.socket(fileno=fd)
         os.set_inheritable(fd, False)
         self._private: list[int] = []
@@ -47,11 +60,11 @@ class _Keeper:
         self._kvs_names: list[str] = []
 
     def run(self) -> list[str] | None:
-        (_, commands, preload, umask, self._scratch, kvs_name), self._private = wire.receive(self._socket)
+        (_, commands, order, umask, self._scratch, kvs_name), self._private = wire.receive(self._socket)
         lifeline = self._private[0]
         self._learn(commands, kvs_name)
         os.umask(umask)
-        how, imports = birth.prepare(list(self._commands.values()), preload)
+        how = self._share_imports(order) if order else "each rank is a fresh process"
 
         woken, wake = os.pipe()
         self._private += [woken, wake]
@@ -63,7 +76,7 @@ class _Keeper:
         poller.register(self._socket, select.POLLIN)
         poller.register(woken, select.POLLIN)
         poller.register(lifeline, select.POLLRDHUP)
-        self._say("ready", how, imports)
+        self._say("ready", how)
 
         finishing = False
         while self._reap() or not finishing:
@@ -74,7 +87,7 @@ class _Keeper:
                     continue
                 if ready == lifeline:
                     poller.unregister(lifeline)
-                    _wake_parent()
+                    self.wake_parent()
                     continue
                 (verb, *details), fds = wire.receive(self._socket)
                 if verb == "signal":
@@ -85,7 +98,40 @@ class _Keeper:
                     finishing = True
                 elif program := self._start(fds, *details):
                     return program
+        if self._share:
+            seconds = self._share.learn(self._scratch, self._succeeded)
+            self._say("learned", self._share.wish(), self._suggests and seconds > _SLOW and self._share.take_hint())
         return None
+
+    def wake_parent(self) -> None:
+        """If somebody has stopped it, it must still see the job's end."""
+        self._parent.send(signal.SIGCONT)
+
+    def _share_imports(self, order: dict[str, Any]) -> str:
+        """Import what the forked ranks will share, or decide against forking. Says which."""
+        from .sharing.plain import UnsafeToFork
+        from .sharing.share import Share
+
+        forked, is_warm = [command for command in self._commands.values() if command.fork], bool(self._share)
+        self._observers, self._suggests = order.pop("observers"), order.pop("suggests")
+        try:
+            if self._share:  # a template has the job's variables, apart from those that change each time
+                os.environ.update(forked[0].env)
+                os.chdir(forked[0].wdir)
+                if not self._share.suits(order):
+                    os._exit(1)  # the shepherd tries another keeper
+            else:
+                self._share = Share(order)
+                self._share.load()
+                linux.adopt_orphans()  # again, if this is now a child
+        except UnsafeToFork as doubt:
+            if is_warm:
+                os._exit(1)
+            self._share = None
+            for command in forked:
+                command.fork = False
+            return f"each rank is a fresh interpreter, because {doubt}"
+        return self._share.description
 
     def clean_up(self) -> None:
         self._ranks.clear()
@@ -104,19 +150,21 @@ class _Keeper:
     def _start(
         self, fds: list[int], rank: int, section: object, env: dict[str, str | None], cpus: list[int], args: list[str]
     ) -> list[str] | None:
-        command = self._commands[section]
+        command = self._commands[section].with_first(args)
         # A signal must not find the child with the keeper's handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_HANDLED, signal.SIGINT))
         try:
-            pid = os.fork()
+            pid = birth.spawn_rank(command, fds, env, cpus, mask) or os.fork()
         except OSError as error:
             pid = 0
             self._say("unborn", rank, error.strerror)
         else:
             if pid == 0:
                 self._abdicate()
-                command.put_first(args)
-                return birth.become_rank(command, fds, env, cpus, mask)
+                program = birth.become_rank(command, fds, env, cpus, mask)
+                if self._share:
+                    self._share.begin_rank(self._scratch, rank in self._observers, birth.fresh_start(command))
+                return program
             self._ranks[pid] = rank, command
             _make_group(pid)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -160,14 +208,11 @@ class _Keeper:
                 return False
             if pid == 0:
                 return True
+            sweep.remove_openmp_mark(pid)
             if pid in self._ranks:
+                self._succeeded = self._succeeded and status == 0
                 used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
                 self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
-
-
-def _wake_parent() -> None:
-    """If somebody has stopped it, it must still see the job's end."""
-    linux.Process(os.getppid()).send(signal.SIGCONT)
 
 
 def _make_group(pid: int) -> None:

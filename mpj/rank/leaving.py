@@ -11,7 +11,7 @@ import io
 import sys
 from gc import collect, get_objects, unfreeze  # the module itself may be emptied first
 
-from . import scan
+from .sharing import installation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _is_basic(module: Any) -> bool:
     spec = getattr(module, "__spec__", None)
-    return not spec or scan.is_standard(spec) or spec.name.startswith(__package__)
+    return not spec or installation.is_standard(spec) or spec.name.startswith(__package__)
 
 
 # A start-up hook may have made objects that need their end.
@@ -64,13 +64,13 @@ class _Turn:
             modules = [module for module in _shared.values() if type(module) is type(sys)]
             for module in [module for module in modules if _is_basic(module) == self._basic][::-1]:
                 if vars(module) is not globals():
-                    vars(module).clear()
+                    vars(module).update(dict.fromkeys(vars(module).keys() - {"__builtins__"}))  # as Python does
             unfreeze()
             collect()
 
 
 def _needs_an_end(thing: Any) -> bool:
-    if not hasattr(type(thing), "__del__") or type(thing) is _Turn:
+    if type(thing) is _Turn or not any("__del__" in vars(base) for base in type(thing).__mro__):
         return False
     if type(thing) in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO):
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import ctypes
 import errno
@@ -65,6 +66,13 @@ def widen_pipe(fd: int, size: int) -> None:
 def exit_code(status: int) -> int:
     """From a wait status; negative for a signal."""
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def wait_waking(pid: int) -> int:
+    """The wait status of a child at its end. Whoever would wake it if it were stopped does not know its pid."""
+    while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
+        os.kill(pid, _signal.SIGCONT)
+    return status
 
 
 class Process:
@@ -174,6 +182,19 @@ def umask() -> int:
 
 def peak_memory(pid: int) -> int:
     return int(_read(f"/proc/{pid}/status").partition("\nVmHWM:")[2].partition("kB")[0] or 0) * 1024
+
+
+def bytes_written() -> int | None:
+    """By this process since its fork, to anything. None if the kernel does not count them."""
+    digits = _read("/proc/self/io").partition("wchar:")[2].partition("\n")[0]
+    return int(digits) if digits else None
+
+
+def write_at_exit(fd: int, data: bytes) -> None:
+    """Leave the bytes with C's stdio, which writes them in exit(), after Python and its exit functions have ended."""
+    _libc.fdopen.restype = ctypes.c_void_p
+    if stream := _libc.fdopen(os.dup(fd), b"w"):
+        _libc.fwrite(data, ctypes.c_size_t(1), ctypes.c_size_t(len(data)), ctypes.c_void_p(stream))
 
 
 def oom_kills() -> int:

@@ -5,8 +5,8 @@ The keeper and the shepherd both adopt orphans, so either finds the whole job be
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
-import signal
 import time
 
 from . import linux
@@ -45,7 +45,7 @@ def kill(reap: Callable[[], bool]) -> None:
         _take_segments(list(doomed), stop=list(doomed))
         for process in processes:
             process.send(signal.SIGKILL if process in doomed else signal.SIGCONT)
-        if _wait(lambda: not reap(), 0.05):
+        if wait_for(lambda: not reap(), 0.05):
             return
 
 
@@ -62,7 +62,7 @@ def reap() -> bool:
 def end_processes(reap: Callable[[], bool]) -> None:
     if reap():
         terminate()
-        if not _wait(lambda: not reap(), 1):
+        if not wait_for(lambda: not reap(), 1):
             kill(reap)
 
 
@@ -80,6 +80,11 @@ def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> Non
     _remove_tree(scratch)
 
 
+def remove_openmp_mark(pid: int) -> None:
+    """LLVM's OpenMP runtime makes this file as it starts and after each fork, and removes it only in exit()."""
+    _remove(f"{linux.SHARED_MEMORY}/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
+
+
 def segment_folder(scratch: str) -> str:
     """For Open MPI's and UCX's shared memory. Its name begins with those of the jobs around this one."""
     names = [name for name in scratch.split("/") if name.startswith("mpj-")]
@@ -90,15 +95,16 @@ def _take_segments(processes: list[linux.Process], stop: list[linux.Process]) ->
     """Remove the segments that these processes hold. Those that are stopped first cannot make one unseen."""
     for process in stop:
         process.send(signal.SIGSTOP)
-    _wait(lambda: not any(process.runs() for process in stop), 0.5)
+    wait_for(lambda: not any(process.runs() for process in stop), 0.5)
     for process in processes:
+        remove_openmp_mark(process.pid)
         for path in process.files():
             folder, name = os.path.split(path)
             if folder in _SEGMENT_FOLDERS and name.startswith(_SEGMENTS):
                 _remove(path)
 
 
-def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+def wait_for(condition: Callable[[], bool], seconds: float) -> bool:
     # Linux has no event for a stop or an end of a process that is not our child.
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:

@@ -6,12 +6,14 @@ its parent: it adopts the ranks and ends them if the keeper dies, and says how t
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import os
-import signal
 import sys
 
-from . import keeper, linux, preloading, sweep, wire
+from . import keeper, linux, sweep, wire
+from .sharing import installation, plain
+from .sharing.share import Share
 
 
 def serve(fd: int) -> list[str]:
@@ -19,49 +21,51 @@ def serve(fd: int) -> list[str]:
     linux.signal_when_orphaned(signal.SIGTERM)
     requests = _socket.socket(fileno=fd)
     try:
-        (_, imports), _ = wire.receive(requests)
-        preloading.warm_up(imports["imports"])
-        paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in sys.modules.values()))]
-        paths += linux.Process(os.getpid()).files() - {""}
-        paths = [path for path in paths if not path.startswith(("/dev/", "/proc/"))]
-        versions = _versions(paths)
+        (_, wish), _ = wire.receive(requests)
+        if share := wish["order"] and Share(wish["order"]):
+            share.load()
+            if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
+                os._exit(0)
+        versions = {**_versions_of_interpreter(), **(share.versions if share else {})}
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         requests.send(b"!")
         while True:
             _, (job, output) = wire.receive(requests)
-            if _versions(paths) != versions:  # a package has been installed, upgraded or edited
-                os._exit(0)
+            if not all(map(installation.is_current, versions, versions.values())):
+                os._exit(0)  # a package has been installed, upgraded or edited
             if os.fork() == 0:
                 requests.close()
-                return _guard(job, output)
+                return _guard(job, output, share)
             os.close(job)
             os.close(output)
-    except (EOFError, OSError, preloading.Doubt):
+    except (EOFError, OSError, plain.UnsafeToFork):
         os._exit(0)
 
 
-def _versions(paths: list[str]) -> list[object]:
-    versions: list[object] = []
-    for path in paths:
-        try:
-            status = os.stat(path)
-            versions.append((status.st_ino, status.st_ctime_ns))
-        except OSError:
-            versions.append(None)
-    return versions
+def _versions_of_interpreter() -> dict[str, object]:
+    """Of what no watched import has looked at: the search path, what was imported at the start, and libraries."""
+    paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in list(sys.modules.values())))]
+    paths += [
+        os.path.join(entry, name)
+        for entry in sys.path
+        for name in installation.names_in(entry)
+        if name.endswith(".pth")
+    ]
+    paths += linux.Process(os.getpid()).files()
+    return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
 
-def _guard(job: int, output: int) -> list[str]:
+def _guard(job: int, output: int, share: Share | None) -> list[str]:
     os.setsid()
+    sweep.remove_openmp_mark(os.getpid())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()
     for fd in (1, 2):
         os.dup2(output, fd)
     os.close(output)
     if not (pid := os.fork()):
-        return keeper.serve(job)
-    while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
-        os.kill(pid, signal.SIGCONT)  # its shepherd cannot
+        return keeper.serve(job, share)
+    status = linux.wait_waking(pid)
     sweep.end_processes(sweep.reap)
     wire.send(job, "ended", linux.exit_code(status))
     os._exit(0)

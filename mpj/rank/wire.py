@@ -3,17 +3,18 @@
 A message is a tuple whose first item names it, marshalled behind a 4-byte length. marshal needs no import,
 is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
 
-    to the keeper     job commands preload umask scratch kvs_name   (with the job's stream, to hold until it exits)
+    to the keeper     job commands order umask scratch kvs_name   (with the job's stream, to hold until it exits)
                       commands commands kvs_name              (of a spawned world)
                       start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number
                       finish
-    from the keeper   ready how imports
+    from the keeper   ready how
+                      learned wish suggests_warm             (once the ranks have ended)
                       started rank pid
                       unborn rank reason
                       exited rank code peak_memory cpu_seconds core_dumped
     from a guardian   ended code
-    to a template     imports imports
+    to a template     imports wish
                       fork                                    (with the keeper's socket and output pipe)
     from a rank       failing how status detail traceback finalized
                       finalized
@@ -46,6 +47,9 @@ DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value
 _MAX_FDS = 8
+# These differ from job to job or from rank to rank. A template lacks them, and an import that reads one is not shared.
+_PASSING = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
+passing_names = {"_", "OLDPWD", "SHLVL", *TRIPWIRE}  # a rank adds those that change as it joins MPI
 
 
 class Command:
@@ -69,10 +73,17 @@ class Command:
         self.fork = fork  # the keeper's own interpreter, options, variables and folder suit it
         self.arg_count = arg_count  # how many of the last words of both lists are the program's arguments
 
-    def put_first(self, args: list[str]) -> None:
-        for words in filter(None, (self.argv, self.program)):
+    def with_first(self, args: list[str]) -> Command:
+        """With these ahead of the program's own arguments."""
+        command = Command(**{**vars(self), "argv": list(self.argv), "program": list(self.program)})
+        for words in filter(None, (command.argv, command.program)):
             first = len(words) - self.arg_count
             words[first:first] = args
+        return command
+
+
+def is_passing(name: str) -> bool:
+    return name.startswith(_PASSING) or name in passing_names
 
 
 def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> MutableMapping[str, str]:
@@ -121,9 +132,9 @@ def receive(sock: _socket.socket) -> tuple[Any, list[int]]:
     return marshal.loads(body), [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
 
 
-def identify(*fds: int) -> str:
-    """The value of NOTES."""
-    return ",".join(f"{fd}:{os.fstat(fd).st_ino}" for fd in fds)
+def identify(fds: dict[int, int]) -> str:
+    """The value of NOTES, for descriptors by the numbers that they are to have in the rank."""
+    return ",".join(f"{number}:{os.fstat(fd).st_ino}" for number, fd in fds.items())
 
 
 def still_ours(notes: str) -> list[int]:

@@ -23,8 +23,6 @@ IDLE_SECONDS = 600
 _MOST = 12
 _MEMORY_SHARE = 0.1
 _START_SECONDS = 2  # for a new template to read a long list of imports
-# These differ from job to job, and no import reads them.
-_PASSING = ("MPJ_", "_MPJ_", "PMI_", "MPI_LOCAL", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST")
 
 # Only "program" and "packages" are read here. Equal ones mean the same template.
 Imports = dict[str, Any]
@@ -51,7 +49,7 @@ class Template:
 
 
 def _recipe(command: wire.Command) -> dict[str, Any]:
-    env = {name: value for name, value in command.env.items() if name != "_" and not name.startswith(_PASSING)}
+    env = {name: value for name, value in command.env.items() if not wire.is_passing(name)}
     return vars(command) | {"env": env}
 
 

@@ -11,7 +11,8 @@ import sys
 import threading
 import time
 
-from .. import entry, failure, hooks, linux, scan, stacks
+from .. import entry, failure, hooks, linux, stacks
+from ..sharing.units import MPI
 from . import folder, libraries, modules, ranks, signals, streams, waiting
 from .ranks import Rank, running
 
@@ -59,7 +60,7 @@ def _prepare(program_folders: list[str]) -> None:
     atexit.register, atexit.unregister = _register_for_rank, _unregister_for_rank  # type: ignore[assignment]
     for name, value in _MANY_THREADS.items():
         os.putenv(name, value)
-    hooks.after_import(scan.MPI, _take_over_mpi)
+    hooks.after_import(MPI, _take_over_mpi)
 
 
 def _take_over_mpi(mpi: Any) -> None:

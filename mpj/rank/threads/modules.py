@@ -17,7 +17,9 @@ from importlib.machinery import ExtensionFileLoader, PathFinder
 from importlib.util import module_from_spec, resolve_name
 from types import ModuleType
 
-from .. import entry, scan
+from .. import entry
+from ..sharing import installation
+from ..sharing.units import MPI
 from . import ranks
 from .ranks import running
 
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any, Callable, Iterator, Sequence
 
-_ALWAYS_SHARED = {"mpi4py", "mpj", *scan.FORK_SAFE}
+_ALWAYS_SHARED = {"mpi4py", "mpj", *installation.WELL_KNOWN}
 _import, _import_module, _reload = builtins.__import__, importlib.import_module, importlib.reload
 _program_folders: set[str] = set()
 _program_packages: set[str] = set()  # what is run by name is the program, even if it is installed
@@ -99,7 +101,7 @@ def _import_for_rank(
 ) -> ModuleType:
     package = globals.get("__package__") if level and globals else None
     full = resolve_name("." * level + name, package) if package else name
-    if name == scan.MPI and fromlist == [] and running.library:  # only C's PyImport_Import passes a list
+    if name == MPI and fromlist == [] and running.library:  # only C's PyImport_Import passes a list
         raise ranks.unsupported(f"{running.library}, which calls MPI from C,")
     if globals and globals.get("__name__") == "__main__" and _is_command(globals):
         _program_packages.add(full.partition(".")[0])
@@ -137,7 +139,7 @@ def _is_own(name: str) -> bool:
     if top in sys.modules:
         return type(sys.modules[top]) is _StandIn
     spec = _find(top, None) if top and top not in _ALWAYS_SHARED else None
-    if not spec or scan.is_standard(spec) or isinstance(spec.loader, ExtensionFileLoader):
+    if not spec or installation.is_standard(spec) or isinstance(spec.loader, ExtensionFileLoader):
         return False
     folder = os.path.dirname(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
     return top in _program_packages or folder in _program_folders or not _holds_libraries(folder)
@@ -152,11 +154,11 @@ def _holds_libraries(folder: str) -> bool:
 
 def _find(name: str, parent: ModuleType | None) -> ModuleSpec | None:
     if parent:
-        return scan.find(name, parent.__path__) if hasattr(parent, "__path__") else None
+        return installation.find(name, parent.__path__) if hasattr(parent, "__path__") else None
     # Sections share sys.path, and each must find the modules beside its own script first.
     folder = len(_program_folders) > 1 and _folder_of_section.get(ranks.current().section)
     spec = PathFinder.find_spec(name, [folder]) if folder else None
-    return spec if spec and spec.origin else scan.find(name)
+    return spec if spec and spec.origin else installation.find(name)
 
 
 def _shared(name: str, importer: Callable[..., ModuleType], *args: object) -> ModuleType:

@@ -1,4 +1,4 @@
-"""Which packages a program imports before it runs any other code.
+"""Which well-known packages a program imports before it runs any other code. A first run shares these.
 
 Other code might set `os.environ`, `sys.path` or `mpi4py.rc`, and so change what a later import does. The
 scan reads source and runs none. It follows imports into other modules, and stops at the first doubt.
@@ -8,21 +8,15 @@ from __future__ import annotations
 
 import _ast as ast
 import os
-import sys
+
+from .installation import WELL_KNOWN, find, is_standard
+from .units import MPI
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Sequence
 
     Import = tuple[str, tuple[str, ...]]  # a module, and the names taken from it
-
-# Importing these leaves no thread, connection or random state that a fork would break or share,
-# apart from what birth.py renews.
-FORK_SAFE = frozenset({"numpy", "scipy", "pandas", "matplotlib"})
-MPI = "mpi4py.MPI"
-
-_STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 
 class _Stop(Exception):
@@ -30,9 +24,9 @@ class _Stop(Exception):
 
 
 def leading_imports(kind: str, target: str) -> list[Import]:
-    """Each fork-safe module, or MPI, in the program's order."""
+    """Each well-known module, or MPI, in the program's order."""
     if kind == "call":
-        return [(name, ()) for name in target.split(",")]
+        return [(name, ()) for name in target.partition(":")[0].split(",")]
     scan = _Scan()
     try:
         if kind == "code":
@@ -44,18 +38,6 @@ def leading_imports(kind: str, target: str) -> list[Import]:
     except (_Stop, OSError, SyntaxError, ValueError, ImportError, RecursionError):
         pass
     return scan.found
-
-
-def find(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
-    """Where an import would find a module. Unlike importlib.util.find_spec, it imports no parent."""
-    specs = (finder.find_spec(name, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return next(filter(None, specs), None)
-
-
-def is_standard(spec: ModuleSpec) -> bool:
-    origin = spec.origin or ""
-    inside = origin.startswith(_STANDARD_FOLDER + os.sep) and "-packages" + os.sep not in origin
-    return inside or origin in ("built-in", "frozen") or "lib-dynload" in origin
 
 
 class _Scan:
@@ -91,7 +73,7 @@ class _Scan:
             return
         # A user's own numpy.py is not numpy.
         installed = spec.submodule_search_locations is not None
-        if top in FORK_SAFE and installed:
+        if top in WELL_KNOWN and installed:
             self.found.append((name, names))
         elif top == "mpi4py" and installed:
             if rest or "MPI" in names:

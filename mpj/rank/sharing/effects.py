@@ -1,0 +1,134 @@
+"""What an import does to its process and to the world, as an audit hook and the process's state show it."""
+
+from __future__ import annotations
+
+import _functools  # type: ignore[import-not-found]
+import _locale
+import _signal  # type: ignore[import-not-found]
+import _thread
+import gc
+import os
+import sys
+
+from .. import linux
+from . import installation
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Collection
+
+WRITES, RUNS = "writes a file", "runs a command"
+EVENTS = {
+    **dict.fromkeys(["os.remove", "os.rename", "os.rmdir", "os.symlink", "os.link", "os.truncate"], WRITES),
+    **dict.fromkeys(["os.chmod", "os.chown", "os.utime", "os.mkdir", "open", "sqlite3.connect"], WRITES),
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec"], RUNS),
+    **dict.fromkeys(["socket.connect", "socket.sendto", "socket.sendmsg", "syslog.syslog"], "uses the network"),
+    **dict.fromkeys(["fcntl.flock", "fcntl.lockf"], "locks a file"),
+    **dict.fromkeys(["os.kill", "os.killpg"], "sends a signal"),
+    **dict.fromkeys(["sys.settrace", "sys.setprofile", "sys.addaudithook"], "traces the interpreter"),
+    "resource.setrlimit": "changes a limit",
+    "builtins.input": "reads the input",
+}
+# These only ask the system something, by a command or a file that they remove, or they cache compiled code.
+_ENQUIRIES = ("/platform.py", "/ctypes/util.py", "/uuid.py")
+_PROBES = ("_get_default_tempdir", "_write_atomic", "set_data")
+_SMALL = 128 << 10
+# In a small library, these show that its own code asks. A large one has them in the runtimes that it is linked with.
+_IN_NATIVE_CODE = {
+    "may read the system's entropy from C": [b"\0getrandom\0", b"\0getentropy\0", b"/dev/urandom\0", b"\0srand\0"],
+    "may read its process id from C": [b"\0getpid\0"],
+}
+_hook = _functools.partial(slice)
+_installed: list[bool] = []
+irreversible = True  # the program may have done something that must not be done twice
+
+
+def listen(listener: Callable[[str, Any], object] | None) -> None:
+    """Send audit events to `listener`. An audit hook cannot be removed, so when idle it calls a cheap C function."""
+    _hook.__setstate__((listener or (slice if irreversible else _await_effect), (), None, None))
+    if listener and not _installed:
+        _installed.append(True)
+        sys.addaudithook(_hook)
+
+
+def track(on: bool) -> None:
+    """In a rank that has just begun, keep `irreversible` up to date. Off, it is taken to be true."""
+    global irreversible
+    irreversible = not (on and _installed)
+    if _hook.func in (slice, _await_effect):
+        listen(None)
+
+
+def _await_effect(event: str, args: Any) -> None:
+    of_event(event, args)
+
+
+def of_event(event: str, args: Any) -> str | None:
+    """What this audit event does that cannot be done once for all ranks, or be done over again."""
+    if event not in EVENTS:
+        return None
+    if event == "open" and (isinstance(args[0], int) or args[0] == os.devnull or not args[2] & os.O_ACCMODE):
+        return None
+    if (event == "os.mkdir" and installation.version(args[0])) or (
+        event == "sqlite3.connect" and args[0] == ":memory:"
+    ):
+        return None
+    frame = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        file = frame.f_code.co_filename
+        if frame.f_code.co_name in _PROBES or (file.endswith(_ENQUIRIES) and "-packages/" not in file):
+            return None
+        frame = frame.f_back  # type: ignore[assignment]
+    track(False)
+    return EVENTS[event]
+
+
+def process_state() -> dict[str, object]:
+    """Each key says what an import has done if its value has changed."""
+    return {
+        "starts a thread": _thread._count(),
+        "keeps a file or socket open": installation.names_in("/proc/self/fd"),
+        "keeps a child process": _has_children(),
+        "handles a signal": (list(map(_signal.getsignal, range(1, 32))), _signal.getitimer(_signal.ITIMER_REAL)[0] > 0),
+        "changes the working folder": installation.version(".", listed=False),
+        "replaces a standard stream": (sys.stdin, sys.stdout, sys.stderr),
+        "changes the process's settings": (
+            *(linux.umask(), os.sched_getaffinity(0), os.nice(0), _locale.setlocale(_locale.LC_ALL)),
+            *(sys.getrecursionlimit(), sys.getdlopenflags(), sys.getswitchinterval(), gc.isenabled()),
+            gc.get_threshold(),
+        ),
+    }
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def of_native_code(path: str, rank_variables: Collection[str]) -> str | None:
+    """No hook sees what C code asks the system, so a small library is searched for the names that it would need."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(_SMALL)
+    except OSError:
+        return None
+    if len(content) == _SMALL:
+        return None
+    variables = {f"may read {name} from C": [b"\0%s\0" % name.encode()] for name in rank_variables}
+    searched = {**_IN_NATIVE_CODE, **(variables if b"getenv\0" in content else {})}
+    return next((why for why, names in searched.items() if any(name in content for name in names)), None)
+
+
+def names_in_library(path: str, names: Collection[bytes]) -> set[bytes]:
+    found, last = set(), b""
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 22):
+                found |= {name for name in names if name in last[-256:] + piece}
+                last = piece
+    except OSError:  # it has been replaced, so anything may be in it
+        return set(names)
+    return found

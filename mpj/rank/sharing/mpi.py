@@ -1,0 +1,83 @@
+"""Importing mpi4py.MPI before the fork, and starting MPI after it as that import would have."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from . import installation
+from .units import MPI
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_OPTIONS = "initialize threads thread_level finalize fast_reduce recv_mprobe irecv_bufsz errors"
+_LEVELS = ("single", "funneled", "serialized", "multiple")
+
+
+def options() -> dict[str, Any]:
+    """mpi4py.rc, as it stands. What is no plain value becomes its type's name, which `objection` refuses."""
+    rc = getattr(sys.modules.get("mpi4py"), "rc", None)
+    values = {name: getattr(rc, name) for name in _OPTIONS.split() if hasattr(rc, name)}
+    plain = (bool, int, str, type(None))
+    return {name: value if type(value) in plain else type(value).__name__ for name, value in values.items()}
+
+
+def objection(rc: dict[str, Any]) -> str:
+    """Why the import cannot be made ahead, if it cannot."""
+    if named := [name for name in os.environ if name.startswith("MPI4PY_RC_")]:
+        return f"obeys {min(named)}"
+    switches = [rc.get("initialize"), rc.get("threads"), rc.get("finalize") or False]
+    usual = all(type(switch) is bool for switch in switches) and rc.get("thread_level") in _LEVELS
+    return "" if usual else "has unusual options in mpi4py.rc"
+
+
+def load_library() -> None:
+    """To find its extension, mpi4py loads the MPI library: the slowest step of its import, and safe to share."""
+    try:
+        spec = installation.find(MPI, __import__("mpi4py").__path__)
+        ctypes.CDLL(spec.origin if spec else None)
+    except Exception:
+        return  # each rank will meet the same error, and report it
+
+
+def load_unstarted(rc: dict[str, Any], load: Callable[[], Any]) -> Any:
+    """The module keeps the options that it is imported with, so it finalizes at exit as these say."""
+    holder = sys.modules["mpi4py"].rc
+    before = dict(vars(holder))
+    vars(holder).update(rc, initialize=False, finalize=finalizes(rc))
+    try:
+        return load()
+    finally:
+        vars(holder).clear()
+        vars(holder).update(before)
+
+
+def finalizes(rc: dict[str, Any]) -> bool:
+    return (rc.get("initialize", True) if rc.get("finalize") is None else rc["finalize"]) in (True, "yes")
+
+
+def start(module: Any, rc: dict[str, Any]) -> None:
+    if rc["initialize"] and not module.Is_initialized():
+        if rc["threads"]:
+            module.Init_thread(getattr(module, f"THREAD_{rc['thread_level'].upper()}"))
+        else:
+            module.Init()
+
+
+def linked(path: str) -> Any:
+    """The loaded library at this path, if it is linked with MPI."""
+    try:
+        library = ctypes.CDLL(path, os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    return library if hasattr(library, "MPI_Initialized") else None
+
+
+def has_started(path: str) -> bool:
+    """Whether the MPI that the library at this path uses has been started."""
+    flag = ctypes.c_int()
+    ctypes.CDLL(path).MPI_Initialized(ctypes.byref(flag))
+    return bool(flag.value)
