@@ -31,6 +31,7 @@ EVENTS = {
 }
 # These only ask the system something, by a command or a file that they remove, or they cache compiled code.
 _ENQUIRIES = ("/platform.py", "/ctypes/util.py", "/uuid.py")
+_STACKS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "stacks.py")  # it opens a file in every rank
 _PROBES = ("_get_default_tempdir", "_write_atomic", "set_data")
 _SMALL = 128 << 10
 # In a small library, these show that its own code asks. A large one has them in the runtimes that it is linked with.
@@ -76,7 +77,8 @@ def of_event(event: str, args: Any) -> str | None:
     frame = sys._getframe()
     while frame and frame.f_code.co_name != "<module>":
         file = frame.f_code.co_filename
-        if frame.f_code.co_name in _PROBES or (file.endswith(_ENQUIRIES) and "-packages/" not in file):
+        is_enquiry = file.endswith(_ENQUIRIES) and "-packages/" not in file
+        if is_enquiry or frame.f_code.co_name in _PROBES or file == _STACKS:
             return None
         frame = frame.f_back  # type: ignore[assignment]
     track(False)
@@ -90,6 +92,7 @@ def process_state() -> dict[str, object]:
         "keeps a file or socket open": installation.names_in("/proc/self/fd"),
         "keeps a child process": _has_children(),
         "handles a signal": (list(map(_signal.getsignal, range(1, 32))), _signal.getitimer(_signal.ITIMER_REAL)[0] > 0),
+        "blocks a signal": _signal.pthread_sigmask(_signal.SIG_BLOCK, ()),
         "changes the working folder": installation.version(".", listed=False),
         "replaces a standard stream": (sys.stdin, sys.stdout, sys.stderr),
         "changes the process's settings": (

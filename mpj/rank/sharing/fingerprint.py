@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _DEPTH = 3
 _WIDTH = 64  # a larger container is a table of constants, or a registry that later imports add to
+_SUSPECT_DEPTH, _SUSPECT_WIDTH = 8, 4096
 _LARGE = 1 << 46  # from here on, an integer is likely to come from id() or hash()
 _ONLY_DIGITS = {code: " " for code in range(128) if not chr(code).isdigit()}
 _BY_REPR = {"datetime", "uuid", "pathlib", "decimal", "fractions"}
@@ -32,25 +33,31 @@ _VARY_HARMLESSLY = {
 }
 
 
-def of(name: str, is_renewed: Callable[[Any], bool], may_be_random: bool) -> bytes:
-    """`is_renewed` says whether a generator is seeded again in each rank. A module that has one `may_be_random`."""
+def of(name: str, is_renewed: Callable[[Any], bool], is_suspect: bool) -> bytes:
+    """`is_renewed` says whether a generator is seeded again in each rank.
+
+    A module `is_suspect` if it has such a generator, has asked for its pid or has listed the variables.
+    """
     module = sys.modules.get(name)
     if name in _VARY_HARMLESSLY or not isinstance(module, type(sys)):
         return b""
-    walk = _Walk(name, is_renewed, may_be_random)
+    walk = _Walk(name, is_renewed, is_suspect)
     try:
-        walk.attributes(object.__getattribute__(module, "__dict__"), _DEPTH)  # a lazy module must stay lazy
+        namespace = object.__getattribute__(module, "__dict__")  # a lazy module must stay lazy
+        walk.attributes(namespace, _SUSPECT_DEPTH if is_suspect else _DEPTH)
         return digest(sorted(map(repr, walk.found)))  # the order of a set, and of what is made from it, varies
     except Exception:  # it holds something that cannot be looked into, which must not fail the program's import
         return os.urandom(8)
 
 
 class _Walk:
-    def __init__(self, name: str, is_renewed: Callable[[Any], bool], may_be_random: bool) -> None:
-        self._may_be_random = may_be_random
+    def __init__(self, name: str, is_renewed: Callable[[Any], bool], is_suspect: bool) -> None:
+        self._is_suspect = is_suspect
         self._name = name
         self._is_renewed = is_renewed
         self._now = time.time()
+        self._width = _SUSPECT_WIDTH if is_suspect else _WIDTH
+        self._visited: set[int] = set()
         self.found: list[object] = []
 
     def attributes(self, namespace: Any, depth: int) -> None:
@@ -64,7 +71,9 @@ class _Walk:
             if value.__module__ == self._name and (value.__defaults__ or value.__closure__) and depth:
                 self._function(value, depth - 1)
         elif kind is str or kind is bytes:
-            if len(value) < 200 and (kind is bytes or not (" at 0x" in value or value.startswith('  File "'))):
+            if (len(value) < 200 or self._is_suspect) and (
+                kind is bytes or not (" at 0x" in value or value.startswith('  File "'))
+            ):
                 self._text(value)
         elif kind is int or kind is float:
             self._number(value)
@@ -76,12 +85,12 @@ class _Walk:
     def _number(self, number: float) -> None:
         if any((self._now - 60) * unit < number < (self._now + 60) * unit for unit in (1, 1e6, 1e9) if number > 1e9):
             self.found.append(time.monotonic_ns())  # it is the time, though two runs may fall in the same second
-        elif type(number) is float or abs(number) < (1 << 256 if self._may_be_random else _LARGE):
+        elif type(number) is float or abs(number) < (1 << 256 if self._is_suspect else _LARGE):
             self.found.append(number)
 
     def _text(self, text: str | bytes) -> None:
         """Much text varies harmlessly with the order of a set, so as a rule only its longer numbers count."""
-        if self._may_be_random:
+        if self._is_suspect:
             self.found.append(text)
         elif isinstance(text, str) and not text.isalpha():
             self.found += (
@@ -98,13 +107,17 @@ class _Walk:
                 continue
 
     def _object(self, value: Any, kind: type, depth: int) -> None:
+        if self._is_suspect:  # so deep a walk must not go round in circles
+            if id(value) in self._visited or value is sys.modules:
+                return
+            self._visited.add(id(value))
         if issubclass(kind, type):
             if type.__getattribute__(value, "__dict__").get("__module__") == self._name:
                 self.attributes(type.__getattribute__(value, "__dict__"), depth)
             return
         for base in (dict, list, tuple, set, frozenset):
             if issubclass(kind, base):
-                if base.__len__(value) <= _WIDTH:
+                if base.__len__(value) <= self._width:
                     for item in list(dict.values(value) if base is dict else base.__iter__(value)):
                         self._value(item, depth)
                 return
@@ -114,13 +127,17 @@ class _Walk:
         elif home == "random" or home.startswith("numpy.random."):
             self._generator(value)
         elif home == "numpy":
-            if hasattr(kind, "tolist") and value.size <= _WIDTH:
+            if hasattr(kind, "tolist") and value.size <= self._width:
                 self.found.append(value.tolist() if value.dtype.kind in "biufcmM" else None)
-        elif home == self._name or kind.__name__ in _WITH_ATTRIBUTES:
+        elif home == self._name or kind.__name__ in _WITH_ATTRIBUTES or self._looks_into(kind, home):
             try:
                 self.attributes(object.__getattribute__(value, "__dict__"), depth)
             except AttributeError:
                 return
+
+    def _looks_into(self, kind: type, home: str) -> bool:
+        """Another module's object. A logger leads to all the others, which later imports add to."""
+        return self._is_suspect and not issubclass(kind, type(sys)) and home not in ("logging", "os", "threading")
 
     def _generator(self, generator: Any) -> None:
         generator = getattr(generator, "_bit_generator", generator)

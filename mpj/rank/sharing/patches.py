@@ -17,7 +17,7 @@ _MODULE = type(sys)
 _FUNCTION = type(lambda: None)
 # The import system's own records, and caches whose content nobody can tell.
 _IGNORED = {"modules", "path_importer_cache", "environ", "environb", "argv", "stdin", "stdout", "stderr"}
-_CACHES = {"re", "linecache", "typing", "encodings", "threading", "os", "posix", "atexit", "random", "__main__"}
+_CACHES = {"re", "linecache", "typing", "encodings", "threading", "random"}  # only their globals are looked at
 
 
 def _content(holder: Any) -> Any:
@@ -98,7 +98,7 @@ class Snapshot:
 
     @staticmethod
     def suits(name: str) -> bool:
-        return type(sys.modules.get(name)) is _MODULE and name not in _CACHES and "importlib" not in name
+        return type(sys.modules.get(name)) is _MODULE and name != "__main__" and "importlib" not in name
 
     def take_changes(self) -> list[Patch]:
         """Those since the last call."""
@@ -120,7 +120,7 @@ class Snapshot:
     def _copy(self) -> Iterator[tuple[str | None, tuple[Any, Any]]]:
         namespace = vars(self._module)
         yield None, (namespace, namespace.copy())
-        for name, value in list(namespace.items()):
+        for name, value in list(namespace.items()) if namespace.get("__name__") not in _CACHES else ():
             if not (name.startswith("__") or name in _IGNORED):
                 content = None if issubclass(type(value), _MODULE) else _content(value)
                 if content is not None:

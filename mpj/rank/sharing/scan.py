@@ -36,6 +36,7 @@ _CHANGE_PROCESS = {
 }
 _ENVIRON = {"environ", "environb"}
 SETTING_NAMES = {*_CHANGE_PROCESS, *_ENVIRON, "rc"}
+_MAY_SKIP = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _READS = {"get", "items", "keys", "values", "copy"}
 _IN_CONSTANTS = {"os", "str", "getenv", "get", "setdefault", "update", "pop", *_ENVIRON}
 _OPEN_TO_CONSTANTS = {
@@ -82,6 +83,7 @@ class _File:
                     whole = alias.asname or isinstance(node, ast.ImportFrom)
                     parts = name.split(".")
                     self._imported[alias.asname or alias.name.partition(".")[0]] = tuple(parts if whole else parts[:1])
+        self._returns = 0  # so far in this function; what follows one may not run
         self.summary: Summary = {"": []}
         self._block(tree.body, self.summary[""], True)
 
@@ -102,12 +104,18 @@ class _File:
         return ()
 
     def _block(self, statements: list[Any], events: list[Event], certain: bool) -> None:
+        returns = self._returns
         for node in statements:
+            certain = certain and self._returns == returns
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 for parts in (name.split(".") for name in self._names(node)):
                     events += [(IMPORT, ".".join(parts[: count + 1]), certain) for count in range(len(parts))]
             elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+                for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):
+                    self._expression(default, node, events, certain)
+                returns = self._returns
                 self._block(node.body, self.summary.setdefault(node.name, []), True)
+                self._returns = returns
                 events += [(MENTION, node.name, False)] if node.decorator_list else []
             elif isinstance(node, ast.ClassDef):
                 methods = [(MENTION, getattr(item, "name", "."), False) for item in node.body]
@@ -121,16 +129,22 @@ class _File:
     def _statement(self, node: Any, events: list[Event], certain: bool) -> None:
         is_main_guard = isinstance(node, ast.If) and _word(getattr(node.test, "left", None)) == "__name__"
         always = is_main_guard or isinstance(node, (ast.With, ast.Try))
+        certain_part = node.body[: 1 if getattr(node, "handlers", None) else None] if always else ()
+        first, returns = len(events), self._returns
         for child in _children(node):
             if isinstance(child, ast.stmt):
-                self._block([child], events, certain and always and child in node.body)
+                self._block([child], events, certain and child in certain_part and self._returns == returns)
             elif isinstance(child, (ast.expr, ast.withitem)):
                 self._expression(child, node, events, certain)
             else:  # an `except` or a `case`
                 self._statement(child, events, False)
+        self._returns += isinstance(node, ast.Return)
+        if isinstance(node, (ast.For, ast.AsyncFor, ast.While)):  # its next turn comes after this one's changes
+            events += dict.fromkeys((kind, name, False) for kind, name, _ in events[first:] if kind in (IMPORT, CALL))
 
     def _expression(self, node: Any, parent: Any, events: list[Event], certain: bool) -> None:
-        word, path = _word(node), self._path(node)
+        path = self._path(node)
+        word = path[-1] if path and isinstance(node, ast.Name) else _word(node)
         if word in _CHANGE_PROCESS or (word in _ENVIRON and not _is_read(node, parent)):
             events.append((ASSIGNS, PROCESS, False))
         elif path and not isinstance(node, ast.Name) and isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)):
@@ -139,10 +153,10 @@ class _File:
         elif path and isinstance(node, ast.Call) and isinstance(parent, (ast.Expr, ast.withitem)):
             events += [(CONFIGURES, path[0], False)] if path[:2] != ("mpi4py", "MPI") else []
         for child in _children(node):
-            self._expression(child, node, events, certain and not isinstance(node, (ast.Lambda, ast.IfExp, ast.BoolOp)))
+            self._expression(child, node, events, certain and not isinstance(node, _MAY_SKIP))
         if word:
             is_called = getattr(parent, "func", None) is node and (path or isinstance(node, ast.Name))
-            events.append((CALL if is_called else MENTION, path[-1] if path else word, certain))
+            events.append((CALL if is_called else MENTION, word, certain))
 
     def _constant(self, node: Any) -> Constant | None:
         """If this statement only makes a setting, from nothing but constants and variables of the environment."""
@@ -162,6 +176,7 @@ class _File:
             imports = any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in nodes)
             is_constant = bool(words & _ENVIRON) and words - counters <= _IN_CONSTANTS and not imports
         values = [each.value for each in nodes if isinstance(each, ast.Constant)]
+        values += [each.arg for each in nodes if isinstance(each, ast.keyword)]
         shape = [_word(each) or type(each).__name__ for each in nodes]
         strings = [value for value in values if isinstance(value, str)]
         return (digest((shape, values)), strings, change) if is_constant else None
