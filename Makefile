@@ -5,7 +5,7 @@ VENV ?= .venv$(if $(filter openmpi,$(MPI)),-openmpi)
 BIN := $(VENV)/bin
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-openmpi test-rig conformance soak fuzz lint bench bench-real clean
+.PHONY: demo test test-openmpi test-rig test-real conformance soak fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -14,8 +14,9 @@ test: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pytest -n 3 $(TESTS)
 
 # The tests whose outcome depends on the MPI library.
+DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
 test-openmpi:
-	$(MAKE) test MPI=openmpi TESTS='$(addprefix tests/test_,programs.py failure.py cleanup.py dynamic.py)'
+	$(MAKE) test MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/test_%.py)'
 
 # mpi4py's own tests, under mpjrun and under the library's launcher. two_hosts needs what test-rig does.
 PARTS ?= threads one_host two_hosts
@@ -57,11 +58,17 @@ REAL_PACKAGES := python=3.12 mpich mpi4py 'h5py=*=mpi_mpich_*' petsc4py fenics-d
 bench-real: .venv-real/installed
 	.venv-real/bin/python benchmarks/real_programs.py $(REAL)
 
+# Some of those programs, whose shared imports must change nothing. It needs micromamba or REAL_ENV too.
+test-real: .venv-real/installed $(VENV)/tools
+	$(BIN)/pytest -m real $(TESTS)
+
 clean:
 	rm -rf $(VENV) .venv-openmpi .venv-real .venv-conda build dist *.egg-info
 
+# The commands that an old pip writes import `re`, which slows every start.
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip
 
 # A real install, not an editable one: the tests and benchmarks run what users get.
 $(VENV)/installed: $(SOURCE) | $(BIN)/pip
@@ -80,5 +87,6 @@ $(REAL_ENV)/bin/python:
 .venv-real/installed: $(SOURCE) | $(REAL_ENV)/bin/python
 	rm -rf build
 	$(REAL_ENV)/bin/python -m venv --system-site-packages .venv-real
+	.venv-real/bin/pip install --quiet --upgrade pip
 	.venv-real/bin/pip install --quiet .
 	touch $@
