@@ -85,6 +85,7 @@ def test_a_change_that_may_differ_between_runs_counts_against_an_import(source):
     ("source", "change"),
     [
         ("import base\nbase.LIMIT = 3", (ASSIGNS, "base")),
+        ("import base\nsetattr(base, 'LIMIT', 3)", (ASSIGNS, "base")),
         ("from base import config as c\nc['x'] = 3", (ASSIGNS, "base")),
         ("import base.inner\nbase.inner.configure(3)", (CONFIGURES, "base")),
         ("import base\nwith base.mode(3):\n    import tool", (CONFIGURES, "base")),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Collection
 
 WRITES, RUNS = "writes a file", "runs a command"
+_SHARES_MEMORY = "keeps memory or a lock that forked ranks would have in common"
 EVENTS = {
     **dict.fromkeys(["os.remove", "os.rename", "os.rmdir", "os.symlink", "os.link", "os.truncate"], WRITES),
     **dict.fromkeys(["os.chmod", "os.chown", "os.utime", "os.mkdir", "open", "sqlite3.connect"], WRITES),
@@ -27,6 +28,7 @@ EVENTS = {
     **dict.fromkeys(["os.kill", "os.killpg"], "sends a signal"),
     **dict.fromkeys(["sys.settrace", "sys.setprofile", "sys.addaudithook"], "traces the interpreter"),
     "resource.setrlimit": "changes a limit",
+    "mmap.__new__": _SHARES_MEMORY,
     "builtins.input": "reads the input",
 }
 # These only ask the system something, by a command or a file that they remove, or they cache compiled code.
@@ -38,6 +40,18 @@ _SMALL = 128 << 10
 _IN_NATIVE_CODE = {
     "may read the system's entropy from C": [b"\0getrandom\0", b"\0getentropy\0", b"/dev/urandom\0", b"\0srand\0"],
     "may read its process id from C": [b"\0getpid\0"],
+}
+_PRINT_OPTIONS = ("precision", "threshold", "linewidth", "suppress")
+# Settings that lie too deep for `patches` to take back: how to read those of each module, and how they begin.
+_SETTINGS: dict[str, tuple[Callable[[Any], object], object]] = {
+    "logging": (lambda module: (module.root.level, module.root.manager.disable, *module.root.handlers), (30, 0)),
+    "decimal": (lambda module: (module.getcontext().prec, module.getcontext().rounding), (28, "ROUND_HALF_EVEN")),
+    "_socket": (lambda module: module.getdefaulttimeout(), None),
+    "_csv": (lambda module: module.field_size_limit(), 128 << 10),
+    "numpy": (
+        lambda module: (*module.geterr().values(), *map(module.get_printoptions().get, _PRINT_OPTIONS)),
+        ("warn", "warn", "ignore", "warn", 8, 1000, 75, False),
+    ),
 }
 _hook = _functools.partial(slice)
 _installed: list[bool] = []
@@ -70,6 +84,8 @@ def of_event(event: str, args: Any) -> str | None:
         return None
     if event == "open" and (isinstance(args[0], int) or args[0] == os.devnull or not args[2] & os.O_ACCMODE):
         return None
+    if event == "mmap.__new__" and args[0] != -1:  # the map of a file keeps a descriptor
+        return None
     if (event == "os.mkdir" and installation.version(args[0])) or (
         event == "sqlite3.connect" and args[0] == ":memory:"
     ):
@@ -98,9 +114,31 @@ def process_state() -> dict[str, object]:
         "changes the process's settings": (
             *(linux.umask(), os.sched_getaffinity(0), os.nice(0), _locale.setlocale(_locale.LC_ALL)),
             *(sys.getrecursionlimit(), sys.getdlopenflags(), sys.getswitchinterval(), gc.isenabled()),
-            gc.get_threshold(),
+            *(gc.get_threshold(), getattr(sys, "get_int_max_str_digits", int)()),
+            [getattr(sys.stdout, name, None) for name in ("encoding", "errors", "line_buffering")],
         ),
+        **{f"changes the settings of {name.lstrip('_')}": _unusual_settings(name) for name in _SETTINGS},
+        _SHARES_MEMORY: _locks_between_processes(),
     }
+
+
+def _unusual_settings(name: str) -> object:
+    read, usual = _SETTINGS[name]
+    try:
+        settings = read(sys.modules[name])
+    except Exception:  # it has not been imported, or not yet in full, or is another package of that name
+        return None
+    return None if settings == usual else settings
+
+
+def _locks_between_processes() -> int:
+    """Each is registered, to be put in order after a fork, for as long as it lives."""
+    modules = (sys.modules.get(f"{package}.util") for package in ("multiprocessing", "multiprocess", "billiard"))
+    return sum(
+        hasattr(thing, "_semlock")
+        for module in modules
+        for thing in list(getattr(module, "_afterfork_registry", {}).values())
+    )
 
 
 def _has_children() -> bool:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _DEPTH = 3
 _WIDTH = 64  # a larger container is a table of constants, or a registry that later imports add to
 _SUSPECT_DEPTH, _SUSPECT_WIDTH = 8, 4096
+_LONG = 200  # a longer text is documentation or a template
 _LARGE = 1 << 46  # from here on, an integer is likely to come from id() or hash()
 _ONLY_DIGITS = {code: " " for code in range(128) if not chr(code).isdigit()}
 _BY_REPR = {"datetime", "uuid", "pathlib", "decimal", "fractions"}
@@ -50,6 +51,11 @@ def of(name: str, is_renewed: Callable[[Any], bool], is_suspect: bool) -> bytes:
         return os.urandom(8)
 
 
+def _names_a_place(text: str) -> bool:
+    """In memory or in a traceback."""
+    return " at 0x" in text or text.startswith('  File "')
+
+
 class _Walk:
     def __init__(self, name: str, is_renewed: Callable[[Any], bool], is_suspect: bool) -> None:
         self._is_suspect = is_suspect
@@ -62,7 +68,11 @@ class _Walk:
 
     def attributes(self, namespace: Any, depth: int) -> None:
         for key, value in list(namespace.items()):
-            if type(key) is not str or not key.startswith("__"):
+            if type(key) is str and key.startswith("__"):
+                continue
+            if type(value) is str and str(key).islower() and not self._is_suspect:
+                self._numbers_in(value)  # it may be what a loop over a set has left behind
+            else:
                 self._value(value, depth)
 
     def _value(self, value: Any, depth: int) -> None:
@@ -71,10 +81,7 @@ class _Walk:
             if value.__module__ == self._name and (value.__defaults__ or value.__closure__) and depth:
                 self._function(value, depth - 1)
         elif kind is str or kind is bytes:
-            if (len(value) < 200 or self._is_suspect) and (
-                kind is bytes or not (" at 0x" in value or value.startswith('  File "'))
-            ):
-                self._text(value)
+            self._text(value if kind is str else value.decode("latin-1"))
         elif kind is int or kind is float:
             self._number(value)
         elif kind is bool:
@@ -88,14 +95,18 @@ class _Walk:
         elif type(number) is float or abs(number) < (1 << 256 if self._is_suspect else _LARGE):
             self.found.append(number)
 
-    def _text(self, text: str | bytes) -> None:
-        """Much text varies harmlessly with the order of a set, so as a rule only its longer numbers count."""
-        if self._is_suspect:
+    def _text(self, text: str) -> None:
+        """Much text varies harmlessly with the order of a set, so as a rule the order of its letters does not count."""
+        if self._is_suspect and not _names_a_place(text):
             self.found.append(text)
-        elif isinstance(text, str) and not text.isalpha():
-            self.found += (
-                digits for digits in text.translate(_ONLY_DIGITS).split() if len(digits) > 2 and digits.isdigit()
-            )
+        elif len(text) < _LONG and not _names_a_place(text):
+            self.found.append(sum(text.encode(errors="replace")))
+            self._numbers_in(text)
+
+    def _numbers_in(self, text: str) -> None:
+        if len(text) < _LONG and not (text.isalpha() or _names_a_place(text)):
+            words = text.translate(_ONLY_DIGITS).split()
+            self.found += (word for word in words if word.isdigit() and (len(word) > 2 or word == text))
 
     def _function(self, function: Any, depth: int) -> None:
         for value in function.__defaults__ or ():
@@ -120,6 +131,8 @@ class _Walk:
                 if base.__len__(value) <= self._width:
                     for item in list(dict.values(value) if base is dict else base.__iter__(value)):
                         self._value(item, depth)
+                    if self._is_suspect and base is list:  # it may have been shuffled
+                        self.found.append([item for item in list.__iter__(value) if type(item) in (int, str)])
                 return
         home = str(kind.__module__)
         if home.partition(".")[0] in _BY_REPR:

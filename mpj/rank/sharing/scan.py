@@ -150,6 +150,8 @@ class _File:
         elif path and not isinstance(node, ast.Name) and isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)):
             if path[:2] not in (("sys", "path"), ("sys", "argv")):
                 events.append((ASSIGNS, PROCESS if path[:2] == ("sys", "modules") else path[0], False))
+        elif _word(getattr(node, "func", None)) in ("setattr", "delattr") and node.args:
+            events += [(ASSIGNS, package, False) for package in self._path(node.args[0])[:1]]
         elif path and isinstance(node, ast.Call) and isinstance(parent, (ast.Expr, ast.withitem)):
             events += [(CONFIGURES, path[0], False)] if path[:2] != ("mpi4py", "MPI") else []
         for child in _children(node):

@@ -37,6 +37,34 @@ class Spy:
         return self.__wrapped__.__reduce__()
 
 
+class _Arguments(list):  # type: ignore[type-arg]
+    """Passes every use on to the real list, since a module may keep it, as `def main(argv=sys.argv)` does."""
+
+    def __init__(self, original: list[str], on_read: Callable[[], None]) -> None:
+        self._original = original
+        self._action: Callable[[], None] | None = on_read
+
+    def _used(self) -> list[str]:
+        if self._action:
+            self._action()
+        return self._original
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self._used()
+
+    def __reduce_ex__(self, _: object) -> Any:
+        return list, (self._used(),)
+
+
+def _passing_on(name: str) -> Any:
+    return lambda self, *args, **kwargs: getattr(self._used(), name)(*args, **kwargs)
+
+
+for _name in vars(list).keys() - vars(_Arguments).keys() - {"__new__", "__getattribute__", "__class_getitem__"}:
+    if callable(vars(list)[_name]):
+        setattr(_Arguments, _name, _passing_on(_name))
+
+
 class Spies:
     def __init__(self) -> None:
         self._placed: list[tuple[Any, str, Any, Any]] = []  # where, under which name, what was there, and the spy
@@ -53,14 +81,9 @@ class Spies:
         setattr(holder, name, stand_in)
 
     def on_arguments(self, on_read: Callable[[], None]) -> None:
-        def reporting(method: Any) -> Any:
-            return lambda *args: (on_read(), method(*args))[1]  # type: ignore[func-returns-value]
-
-        names = "__getitem__ __iter__ __len__ __contains__ __add__ __eq__ __repr__ __setitem__ copy index append"
-        watched = type("list", (list,), {name: reporting(getattr(list, name)) for name in names.split()})
         for name in ("argv", "orig_argv"):
             if type(getattr(sys, name, None)) is list:
-                self.replace(sys, name, watched(getattr(sys, name)))
+                self.replace(sys, name, _Arguments(getattr(sys, name), on_read))
 
     def on_variables(self, on_read: Callable[[str | None], None]) -> None:
         """`on_read` gets None when they are listed. The reads that make up a copy of them all are not reported."""
@@ -90,10 +113,8 @@ class Spies:
             os.environ.__class__ = os.environb.__class__ = self._environ_class
         originals = {}
         for holder, name, original, stand_in in reversed(self._placed):
-            if type(stand_in) is Spy:
+            if type(stand_in) in (Spy, _Arguments):
                 stand_in._action = None
-            elif isinstance(stand_in, list):
-                original[:] = list.copy(stand_in)
             if vars(holder).get(name) is stand_in:
                 (delattr(holder, name) if original is _ABSENT else setattr(holder, name, original))
             originals[id(stand_in)] = stand_in.__wrapped__ if type(stand_in) is Spy else original
