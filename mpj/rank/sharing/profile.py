@@ -60,7 +60,7 @@ class Profile:
             return
         self._sources, self.refused = stored["sources"], stored["refused"]
         edited = self._scan()
-        if stored["course"] != self._course_digest():
+        if not _only_adds_imports(stored["course"], self._course()):
             self._sources, self._courses = {}, []
         else:
             self.version, self.units = stored["version"], list(map(Unit.of, stored["units"]))
@@ -70,7 +70,7 @@ class Profile:
     def save(self) -> None:
         stored = {
             "installation": self._installation,
-            "course": self._course_digest(),
+            "course": self._course(),
             "version": self.version,
             "units": [unit.record() for unit in self.units],
             "sources": self._sources,
@@ -160,11 +160,15 @@ class Profile:
                 reached |= course.reached
         return edited
 
-    def _course_digest(self) -> bytes:
-        """Changes with the program's imports and constant settings, and with the variables that those mention."""
-        texts = [text for _, course in self._courses for text in course.strings]
-        values = [os.environ.get(text) for text in texts if text.isidentifier() and not wire.is_passing(text)]
-        return installation.digest(([course.order for _, course in self._courses], values))
+    def _course(self) -> list[list[object]]:
+        """For each module that runs: its imports and constant settings, after the variables that those mention."""
+        standard = set(getattr(sys, "stdlib_module_names", ())) - self._sources.keys()
+        found = []
+        for _, course in self._courses:
+            names = [text for text in course.strings if text.isidentifier() and not wire.is_passing(text)]
+            order = [item for item in course.order if not isinstance(item, str) or item.partition(".")[0] not in standard]
+            found.append([installation.digest([os.environ.get(name) for name in names]), *order])
+        return found
 
     def process_change_before(self, position: int) -> str:
         """Why not even the unit's libraries can be loaded ahead."""
@@ -187,6 +191,14 @@ class Profile:
 
     def _takes_settings(self, package: str) -> bool:
         return package == "random" or any(unit.top == package and unit.kind == INSTALLED for unit in self.units)
+
+
+def _only_adds_imports(old: list[list[object]], new: list[list[object]]) -> bool:
+    """After an edit, what has been learned still holds if the program begins as before."""
+    return len(old) == len(new) and all(
+        after[: len(before)] == before and all(isinstance(item, str) for item in after[len(before) :])
+        for before, after in zip(old, new)
+    )
 
 
 def _add_new(units: list[Unit], others: list[Unit]) -> int:
