@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mpj.core.errors import NOT_RUNNABLE, Refusal, reason
@@ -37,9 +37,17 @@ def spawn(command: wire.Command, role: str, sock: socket.socket, output: int) ->
 
 class KeeperLink:
     def __init__(
-        self, plan: Plan, lifeline: int, watch_python: bool = True, template: "Template | None" = None
+        self,
+        plan: Plan,
+        lifeline: int,
+        watch_python: bool = True,
+        template: "Template | None" = None,
+        inherited: Sequence[int] = (),
     ) -> None:
-        """The keeper holds `lifeline` open, so the launcher sees it close only when both of us are done."""
+        """The keeper holds `lifeline` open, so the launcher sees it close only when both of us are done.
+
+        A template is sent the `inherited` descriptors, which a fresh keeper has anyway.
+        """
         self.command, commands = plan.commands(watch_python)
         self.is_users_python = any(command.fork for command in commands.values())
         self.template = template
@@ -50,7 +58,8 @@ class KeeperLink:
         try:
             os.umask(plan.spec.umask)
             if template:
-                _send(template.socket, ["fork"], [theirs.fileno(), said])
+                message: list[object] = ["fork", list(inherited), template.other_variables(self.command)]
+                _send(template.socket, message, [*inherited, theirs.fileno(), said])
             else:
                 self._pid = spawn(self.command, "keeper", theirs, said)
         except OSError as error:

@@ -9,6 +9,7 @@ from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon.keeper_link import KeeperLink
 from mpj.daemon.plan import Plan
 from mpj.daemon.rank_link import Reader
+from mpj.rank import wire
 
 if TYPE_CHECKING:
     from mpj.warm.templates import Templates
@@ -53,18 +54,20 @@ class Keeping:
 
     def _wish(self, link: KeeperLink, imports: dict[str, Any]) -> None:
         """Ask for a template for the next run. That of this run will do unless something new has been learned."""
+        command = link.command
         if link.template and link.template.imports.get("version") == imports.get("version"):
-            imports = link.template.imports
+            command, imports = wire.Command(**link.template.recipe), link.template.imports
         if self._templates:
-            self._templates.wish(link.command, imports | {"program": self._program()})
+            self._templates.wish(command, imports | {"program": self._program()})
 
     def _program(self) -> str:
         return " ".join(program.python.target for program in self._plan.programs.values() if program.python)
 
     def _candidates(self) -> Iterator[KeeperLink]:
         plan, lifeline, early = self._plan, self._lifeline, self._link
-        for template in self._templates.suiting(plan.commands(True)[0], self._program()) if self._templates else ():
-            yield KeeperLink(plan, lifeline, template=template)
+        if templates := self._templates:
+            for template in templates.suiting(plan.commands(True)[0], self._program()):
+                yield KeeperLink(plan, lifeline, template=template, inherited=templates.inherited)
         yield early or KeeperLink(plan, lifeline)
         # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
         yield KeeperLink(plan, lifeline, watch_python=False)

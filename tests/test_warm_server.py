@@ -167,6 +167,14 @@ def test_input_and_other_descriptors_reach_the_ranks_and_pipes_end(own):
     ]
 
 
+def test_a_template_passes_on_descriptors_of_any_number(own):
+    own.write("app.py", "import os\nfrom mpi4py import MPI\nfor fd in range(3, 30): os.write(fd, b'x')")
+    redirections = " ".join(f"{fd}>>log" for fd in range(3, 30))
+    job = f"mpjrun --warm -v -n 1 app.py {redirections}"
+    wait_until(lambda: (own.dir / "log").unlink(missing_ok=True) or WARM in own.command("bash", "-c", job).err)
+    assert (own.dir / "log").read_text() == "x" * 27
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -62,6 +62,26 @@ def test_changed_code_packages_and_variables_are_seen(node, daemons):
     assert run(node, daemons, source) == (["upgraded bb"] * 2, False)
 
 
+@pytest.mark.parametrize(
+    ("package", "stays_warm"),
+    [
+        ("SEEN = None", True),
+        ("import os; SEEN = os.environ.get('SWEEP' + '_WIDTH')", False),
+        ("import os; SEEN = [os.environ[name] for name in os.environ if name.startswith('SWEEP_')]", False),
+    ],
+)
+def test_a_sweep_over_a_variable_stays_warm_unless_an_import_may_read_it(node, daemons, package, stays_warm):
+    node.env["PYTHONPATH"] = "site"
+    node.write("site/numpy/__init__.py", package)
+    source = "import numpy, os\nprint(os.environ.get('SWEEP_WIDTH'), numpy.SEEN or None)"
+    for _ in range(2):
+        run(node, daemons, source, env={"SWEEP_WIDTH": "17"})
+    assert run(node, daemons, source)[0] == ["None None"] * 2
+    lines, warm = run(node, daemons, source, env={"SWEEP_WIDTH": "23"})
+    assert (warm, lines[0].count("23"), "17" in lines[0]) == (stays_warm, 1 if stays_warm else 2, False)
+    assert (len(templates(daemons)) == 1) == stays_warm
+
+
 def test_templates_are_few_and_go_when_cleaned(node, daemons):
     node.write("site/numpy/__init__.py", "")
     for number in range(14):

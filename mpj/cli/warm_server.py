@@ -71,8 +71,7 @@ def _command(order: Order) -> int:
         from mpj.cli import mpjctl
 
         return mpjctl.main(order.words)
-    cold = None if order.templates else "ranks must inherit descriptors beyond the standard three"
-    return mpjrun.main(order.words, templates=order.templates, cold=cold)
+    return mpjrun.main(order.words, templates=order.templates)
 
 
 async def _serve(sock: socket.socket, listens: bool) -> None:

@@ -16,7 +16,7 @@ from . import birth, linux, sweep, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Collection
 
     from .sharing.share import Share
 
@@ -24,32 +24,36 @@ _SLOW = 1.0  # seconds of imports, past which a warm start is worth a hint
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 
 
-def serve(fd: int, share: Share | None = None) -> list[str]:
+def serve(fd: int, share: Share | None = None, other_variables: Collection[str] = ()) -> list[str]:
     """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run.
 
-    `share` has the imports of the template that this process was forked from.
+    `share` has the imports of the template that this process was forked from, and `other_variables` are those in which
+    the job differs from it.
     """
     linux.adopt_orphans()
     linux.signal_when_orphaned(signal.SIGTERM)
     sweep.remove_openmp_mark(os.getpid())
-    keeper = _Keeper(fd, share)
+    keeper = _Keeper(fd, share, other_variables)
     try:
         program = keeper.run()
     except (EOFError, ConnectionError):
         program = None
     if program is None:
         keeper.clean_up()
+        keeper.hang_up()
         keeper.wake_parent()
         os._exit(0)
     return program
 
 
 class _Keeper:
-    def __init__(self, fd: int, share: Share | None) -> None:
+    def __init__(self, fd: int, share: Share | None, other_variables: Collection[str]) -> None:
         self._share = share
+        self._others = other_variables
         self._parent = linux.Process(os.getppid())
         self._observers: list[int] = []  # the ranks that record their imports
         self._succeeded = True
+        self._finished = False
         self._suggests = False  # the user would see a hint
         self._socket = _socket.socket(fileno=fd)
         os.set_inheritable(fd, False)
@@ -101,6 +105,7 @@ class _Keeper:
         if self._share:
             seconds = self._share.learn(self._scratch, self._succeeded)
             self._say("learned", self._share.wish(), self._suggests and seconds > _SLOW and self._share.take_hint())
+        self._finished = True
         return None
 
     def wake_parent(self) -> None:
@@ -115,14 +120,14 @@ class _Keeper:
         forked, is_warm = [command for command in self._commands.values() if command.fork], bool(self._share)
         self._observers, self._suggests = order.pop("observers"), order.pop("suggests")
         try:
-            if self._share:  # a template has the job's variables, apart from those that change each time
-                os.environ.update(forked[0].env)
+            if self._share:  # a template has the job's variables, apart from some that no import has read
+                wire.merged(os.environ, {**dict.fromkeys(self._others), **forked[0].env})
                 os.chdir(forked[0].wdir)
                 if not self._share.suits(order):
                     os._exit(1)  # the shepherd tries another keeper
             else:
                 self._share = Share(order)
-                self._share.load()
+                self._share.load(retry=True)
                 linux.adopt_orphans()  # again, if this is now a child
         except UnsafeToFork as doubt:
             if is_warm:
@@ -136,6 +141,11 @@ class _Keeper:
     def clean_up(self) -> None:
         self._ranks.clear()
         sweep.end_job(self._reap, self._scratch, self._kvs_names)
+
+    def hang_up(self) -> None:
+        """A large process takes a while to end, and nobody need wait for that to know that the job has."""
+        if self._finished:
+            self._socket.shutdown(_socket.SHUT_RDWR)
 
     def _learn(self, commands: dict[object, dict[str, Any]], kvs_name: str) -> None:
         self._commands.update({section: wire.Command(**fields) for section, fields in commands.items()})

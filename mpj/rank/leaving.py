@@ -7,9 +7,10 @@ once atexit has run, they are hidden from Python, which then takes apart only wh
 from __future__ import annotations
 
 import atexit
+import ctypes
 import io
 import sys
-from gc import collect, get_objects, unfreeze  # the module itself may be emptied first
+from gc import get_objects, get_referents
 
 from .sharing import installation
 
@@ -25,9 +26,10 @@ def _is_basic(module: Any) -> bool:
 
 # A start-up hook may have made objects that need their end.
 _NEVER = {"sys", "builtins", "__main__", *(name for name, module in sys.modules.items() if not _is_basic(module))}
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO)
+_DEPTH = 6  # from a wrapper such as a gzip file down to the file that it writes to
 _shared: dict[str, Any] = {}
-# Of the modules that are still in use, Python empties the latest first. These two give us a turn before and after.
-_turns = [type(sys)(f"{__name__}.{name}") for name in ("after", "before")]
+_first = type(sys)(f"{__name__}.first")  # of the modules that are still in use, Python empties the latest first
 
 
 def share() -> None:
@@ -43,38 +45,37 @@ def prepare() -> None:
 
 class _Beginning:
     def __del__(self) -> None:
-        after, before = _turns
-        vars(before)["turn"], vars(after)["turn"] = _Turn(basic=False), _Turn(basic=True)
+        vars(_first)["survivors"] = _Survivors()
         own = {name: module for name, module in sys.modules.items() if _shared.get(name) is not module}
         sys.modules.clear()
-        sys.modules.update({after.__name__: after, **own, before.__name__: before})
+        sys.modules.update({**own, _first.__name__: _first})
 
 
-class _Turn:
-    """While anything of the rank's has yet to be closed, a shared module may hold it, so they go after all.
-
-    The basic ones go last, since closing it may need them.
-    """
-
-    def __init__(self, basic: bool) -> None:
-        self._basic = basic
+class _Survivors:
+    """A shared module may hold objects of the rank's that have yet to be closed, and it will never let go of them."""
 
     def __del__(self) -> None:
-        if any(map(_needs_an_end, get_objects())):
-            modules = [module for module in _shared.values() if type(module) is type(sys)]
-            for module in [module for module in modules if _is_basic(module) == self._basic][::-1]:
-                if vars(module) is not globals():
-                    vars(module).update(dict.fromkeys(vars(module).keys() - {"__builtins__"}))  # as Python does
-            unfreeze()
-            collect()
+        things = get_objects()  # which leaves out what was frozen before the fork
+        kinds = {kind for kind in set(map(type, things)) if any("__del__" in vars(base) for base in kind.__mro__)}
+        unclosed = [thing for thing in things if type(thing) in kinds and thing is not self and _needs_an_end(thing)]
+        known = set(map(id, unclosed))
+        for thing in sorted(unclosed, key=lambda thing: -len(known & _below(thing))):  # a wrapper before its file
+            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(thing))
 
 
 def _needs_an_end(thing: Any) -> bool:
-    if type(thing) is _Turn or not any("__del__" in vars(base) for base in type(thing).__mro__):
+    try:
+        return type(thing) not in _FILES or bool(thing.writable() and thing.fileno() > 2)
+    except (OSError, ValueError):  # it is closed, or in memory
         return False
-    if type(thing) in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO):
-        try:
-            return bool(thing.writable() and thing.fileno() > 2)
-        except (OSError, ValueError):  # it is closed, or in memory
-            return False
-    return True
+
+
+def _below(thing: Any) -> set[int]:
+    """The ids of the objects that this one holds, short of classes, modules and large containers."""
+    found: set[int] = set()
+    level = [thing]
+    for _ in range(_DEPTH):
+        held = (get_referents(each) for each in level if not issubclass(type(each), (type, type(sys), type(_below))))
+        level = [each for group in held if len(group) < 64 for each in group if id(each) not in found][:256]
+        found.update(map(id, level))
+    return found

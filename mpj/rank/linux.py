@@ -58,6 +58,23 @@ def keep_freed_memory() -> None:
         _libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
 
 
+def renumber(fds: list[int], slots: list[int]) -> list[int]:
+    """Give the first descriptors the numbers in `slots`. Returns the rest, moved out of their way."""
+    fds = [move_aside(fd, slots) for fd in fds]
+    for fd, slot in zip(fds, slots):
+        os.dup2(fd, slot)
+        os.close(fd)
+    return fds[len(slots) :]
+
+
+def move_aside(fd: int, slots: list[int]) -> int:
+    """The descriptor, or a copy whose number is none of `slots`. The caller goes on to fill the slots."""
+    while fd in slots:
+        fd = os.dup(fd)
+    os.set_inheritable(fd, False)
+    return fd
+
+
 def widen_pipe(fd: int, size: int) -> None:
     """If it is a pipe, and the user's allowance of pipe memory has room."""
     _libc.fcntl(fd, _F_SETPIPE_SZ, size)

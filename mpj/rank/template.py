@@ -14,6 +14,7 @@ import sys
 from . import keeper, linux, sweep, wire
 from .sharing import installation, plain
 from .sharing.share import Share
+from .sharing.unread import UnreadVariables
 
 
 def serve(fd: int) -> list[str]:
@@ -23,21 +24,27 @@ def serve(fd: int) -> list[str]:
     try:
         (_, wish), _ = wire.receive(requests)
         if share := wish["order"] and Share(wish["order"]):
-            share.load()
+            share.load(retry=False)
             if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
                 os._exit(0)
         versions = {**_versions_of_interpreter(), **(share.versions if share else {})}
+        unread = share.unread_variables(versions) if share else UnreadVariables(versions, (), ())
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         requests.send(b"!")
         while True:
-            _, (job, output) = wire.receive(requests)
-            if not all(map(installation.is_current, versions, versions.values())):
-                os._exit(0)  # a package has been installed, upgraded or edited
+            (_, slots, other_variables), fds = wire.receive(requests)
+            verdict, judge = os.pipe()  # the files are checked while the keeper is forked
             if os.fork() == 0:
                 requests.close()
-                return _guard(job, output, share)
-            os.close(job)
-            os.close(output)
+                os.close(judge)
+                return _guard(share, other_variables, *linux.renumber([*fds, verdict], slots))
+            for fd in (*fds, verdict):
+                os.close(fd)
+            if not all(map(installation.is_current, versions, versions.values())):
+                os._exit(0)  # a package has been installed, upgraded or edited
+            if unread.include(other_variables):
+                os.write(judge, b"!")
+            os.close(judge)
     except (EOFError, OSError, plain.UnsafeToFork):
         os._exit(0)
 
@@ -55,7 +62,7 @@ def _versions_of_interpreter() -> dict[str, object]:
     return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
 
-def _guard(job: int, output: int, share: Share | None) -> list[str]:
+def _guard(share: Share | None, other_variables: list[str], job: int, output: int, verdict: int) -> list[str]:
     os.setsid()
     sweep.remove_openmp_mark(os.getpid())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -64,8 +71,15 @@ def _guard(job: int, output: int, share: Share | None) -> list[str]:
         os.dup2(output, fd)
     os.close(output)
     if not (pid := os.fork()):
-        return keeper.serve(job, share)
+        suits = os.read(verdict, 1)
+        os.close(verdict)
+        if not suits:
+            sweep.remove_openmp_mark(os.getpid())
+            os._exit(1)  # the shepherd tries another keeper
+        return keeper.serve(job, share, other_variables)
     status = linux.wait_waking(pid)
     sweep.end_processes(sweep.reap)
-    wire.send(job, "ended", linux.exit_code(status))
-    os._exit(0)
+    try:
+        wire.send(job, "ended", linux.exit_code(status))
+    finally:
+        os._exit(0)

@@ -15,7 +15,7 @@ is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are th
                       exited rank code peak_memory cpu_seconds core_dumped
     from a guardian   ended code
     to a template     imports wish
-                      fork                                    (with the keeper's socket and output pipe)
+                      fork numbers other_variables            (with what ranks inherit, the keeper's socket, its output)
     from a rank       failing how status detail traceback finalized
                       finalized
                       comment text
@@ -46,7 +46,7 @@ TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value
-_MAX_FDS = 8
+_MAX_FDS = 253  # Linux's limit for one message
 # These differ from job to job or from rank to rank. A template lacks them, and an import that reads one is not shared.
 _PASSING = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
 passing_names = {"_", "OLDPWD", "SHLVL", *TRIPWIRE}  # a rank adds those that change as it joins MPI

@@ -23,7 +23,7 @@ class Order(NamedTuple):
     words: list[str]
     socket: socket.socket
     fds: list[int]  # those that suit the kind
-    templates: Templates | None  # None if ranks must inherit descriptors, which no template has
+    templates: Templates
 
 
 def receive(sock: socket.socket, templates: Templates) -> Order | None:
@@ -41,23 +41,10 @@ def receive(sock: socket.socket, templates: Templates) -> Order | None:
         del os.environb[name]
     os.environb.update(environ)
     time.tzset()
-    if inherits := max(slots) > 2:
-        close_all_but([sock.fileno(), *fds])
-    *others, own = _renumber([*fds, sock.detach()], slots)
+    templates.inherit([slot for slot in slots if slot > 2])
+    *others, own = linux.renumber([*fds, sock.detach()], slots)
     sys.stdout.reconfigure(line_buffering=os.isatty(1))  # type: ignore[union-attr]
-    return Order(kind, words, socket.socket(fileno=own), others, None if inherits else templates)
-
-
-def _renumber(fds: list[int], slots: list[int]) -> list[int]:
-    """Give the first descriptors the numbers in `slots`. Returns the rest, moved out of their way."""
-    for index in range(len(fds)):
-        while fds[index] in slots:
-            fds[index] = os.dup(fds[index])
-        os.set_inheritable(fds[index], False)
-    for fd, slot in zip(fds, slots, strict=False):
-        os.dup2(fd, slot)
-        os.close(fd)
-    return fds[len(slots) :]
+    return Order(kind, words, socket.socket(fileno=own), others, templates)
 
 
 class Client:

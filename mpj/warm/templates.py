@@ -38,14 +38,9 @@ class Template:
     used: float = 0  # on the monotonic clock
     expiry: asyncio.TimerHandle | None = None
 
-    def processes(self, by_parent: dict[int, list[linux.Process]]) -> list[linux.Process]:
-        """Itself, and a child that holds its imports. What it forks for a job has a session of its own."""
-        found = [linux.Process(self.pid)]
-        for child in by_parent.get(self.pid, []):
-            with contextlib.suppress(OSError):
-                if os.getsid(child.pid) == os.getsid(self.pid):
-                    found.append(child)
-        return found
+    def other_variables(self, command: wire.Command) -> list[str]:
+        """The names of those in which a keeper that is started by `command` would differ."""
+        return sorted({name for name, _ in self.recipe["env"].items() ^ _recipe(command)["env"].items()})
 
 
 def _recipe(command: wire.Command) -> dict[str, Any]:
@@ -58,6 +53,7 @@ class Templates:
         """`spawn` starts an interpreter with a role, a socket and an output pipe, and returns its pid."""
         self._spawn = spawn
         self.kept: list[Template] = []  # the least recently used first
+        self.inherited: list[int] = []  # beyond the standard three
         self._too_big: deque[tuple[dict[str, Any], Imports]] = deque(maxlen=_MOST)
         self._wishes, self._wish_box = socket.socketpair(type=socket.SOCK_DGRAM)
         self._wishes.setblocking(False)
@@ -66,11 +62,20 @@ class Templates:
     # In a job
 
     def descriptors(self) -> list[int]:
-        return [self._wish_box.fileno(), *(template.socket.fileno() for template in self.kept)]
+        return [self._wish_box.fileno(), *(template.socket.fileno() for template in self.kept), *self.inherited]
+
+    def inherit(self, slots: list[int]) -> None:
+        """The job's ranks are to inherit the descriptors with these numbers, so our sockets must have others."""
+        self.inherited = slots
+        self._wish_box = socket.socket(fileno=linux.move_aside(self._wish_box.detach(), slots))
+        for template in self.kept:
+            template.socket = socket.socket(fileno=linux.move_aside(template.socket.detach(), slots))
 
     def suiting(self, command: wire.Command, program: str) -> list[Template]:
-        """Those for this program that were started as this keeper would be, the newest first."""
-        return self._alike(_recipe(command), program)
+        """The one for this program that was started most nearly as this keeper would be. It may yet decline the job."""
+        wanted = program, _recipe(command) | {"env": None}
+        near = [each for each in self.kept[::-1] if (each.imports["program"], each.recipe | {"env": None}) == wanted]
+        return sorted(near, key=lambda each: len(each.other_variables(command)))[:1]
 
     def wish(self, command: wire.Command, imports: Imports) -> None:
         """It travels in a file, because it may be too long for a datagram."""
@@ -113,12 +118,11 @@ class Templates:
         while self.kept:
             self._retire(self.kept[0])
 
-    def _alike(self, recipe: dict[str, Any], program: str) -> list[Template]:
-        return [found for found in self.kept[::-1] if (found.imports["program"], found.recipe) == (program, recipe)]
-
     def _grant(self, recipe: dict[str, Any], imports: Imports) -> None:
         template = None
-        for older in self._alike(recipe, imports["program"]):
+        for older in [
+            each for each in self.kept if (each.imports["program"], each.recipe) == (imports["program"], recipe)
+        ]:
             if older.imports == imports:
                 template = older
             else:
@@ -160,8 +164,7 @@ class Templates:
         self._retire(template)
 
     def _sizes(self) -> dict[Template, int]:
-        by_parent = linux.children()
-        return {found: sum(process.memory for process in found.processes(by_parent)) for found in self.kept}
+        return {found: linux.Process(found.pid).memory for found in self.kept}
 
     def _bound_memory(self) -> None:
         allowed, sizes = _MEMORY_SHARE * _memory_limit(), self._sizes()

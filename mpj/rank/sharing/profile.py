@@ -133,9 +133,13 @@ class Profile:
             self.refused.update(refused)
             self.save()
 
+    def mentioned(self) -> set[str]:
+        """The strings in those lines of the program that may change a setting."""
+        return {text for _, course in self._courses for text in course.strings}
+
     def _drop_unexplained_variables(self, units: list[Unit]) -> None:
         """A variable that no constant and no harmless import accounts for may differ next time, or be a secret."""
-        explained = {text for _, course in self._courses for text in course.strings}
+        explained = self.mentioned()
         explained.update(name for unit in units if not unit.harm for name in unit.env_changes)
         for unit in units:
             if unexplained := unit.env.keys() - explained:
@@ -166,7 +170,9 @@ class Profile:
         found = []
         for _, course in self._courses:
             names = [text for text in course.strings if text.isidentifier() and not wire.is_passing(text)]
-            order = [item for item in course.order if not isinstance(item, str) or item.partition(".")[0] not in standard]
+            order = [
+                item for item in course.order if not isinstance(item, str) or item.partition(".")[0] not in standard
+            ]
             found.append([installation.digest([os.environ.get(name) for name in names]), *order])
         return found
 

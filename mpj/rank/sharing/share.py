@@ -26,10 +26,11 @@ from .hidden import Hidden
 from .observing import Observer
 from .profile import Profile
 from .units import INSTALLED, MPI, STANDARD, Unit
+from .unread import UnreadVariables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, NoReturn
+    from typing import Any, Callable, Iterable, NoReturn
 
 _MOST_ATTEMPTS = 8
 _REPORT = "imports-"
@@ -62,8 +63,11 @@ class Share:
 
     # Before any rank is forked
 
-    def load(self) -> None:
-        """This may go on in a child process. Raises plain.UnsafeToFork."""
+    def load(self, retry: bool) -> None:
+        """An import that does harm ends the process. To `retry` without it, the work goes on in a child process.
+
+        Raises plain.UnsafeToFork.
+        """
         self._check_folders()
         self._first_run = self._leading_imports()
         cpus, own_cpus = self.order["cpus"], linux.allowed_cpus()
@@ -77,7 +81,7 @@ class Share:
                 self._named = plain.load([(name, ()) for name in self.order["named"]])
                 self._named += plain.load(self._first_run) if self._is_plain else []
                 if not self._is_plain:
-                    self._load_watched()
+                    self._load_watched(retry)
                 if not self.order["named"]:  # which may be the user's own
                     leaving.share()
                 self._hidden = Hidden(self._units)
@@ -100,6 +104,10 @@ class Share:
                 return False
         return bool(profile.version) or self._leading_imports() == self._first_run
 
+    def unread_variables(self, paths: Iterable[str]) -> UnreadVariables:
+        read = set().union(*(unit.variables for unit in self._units), self._profile.mentioned())
+        return UnreadVariables(paths, read, {unit.top for unit in self._units})
+
     def _check_folders(self) -> None:
         for folder in self._folders:
             plain.check_unhidden(folder)
@@ -111,13 +119,13 @@ class Share:
                 found.append([] if self._profile.version else leading.leading_imports(*program))
         return [item for item in found[0] if all(item in others for others in found)]
 
-    def _load_watched(self) -> None:
+    def _load_watched(self, retry: bool) -> None:
         profile = self._profile
         for _ in range(_MOST_ATTEMPTS):
             if not (profile.units or self._first_run):
                 return
             board = loading.Board()
-            if not (failed := loading.fork_attempt(board)):
+            if not (failed := retry and loading.fork_attempt(board)):
                 self._load_steps(board)
                 return
             board.close()

@@ -107,6 +107,8 @@ class Tracer:
             return _load_unlocked(spec)
         is_new = not self._stack or self._stack[-1].unit.top != top or name == MPI
         unit = self._begin(Unit(name, kind)) if is_new else self._stack[-1].unit
+        if name == MPI and spec.origin:  # the watch looks away while MPI starts
+            self.watch.versions[spec.origin] = installation.version(spec.origin)
         if spec.has_location and not str(getattr(spec.loader, "__module__", "")).startswith(_PLAIN_LOADERS):
             self.blame("is loaded by an import hook")
         try:
