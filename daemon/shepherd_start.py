@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import itertools
 import os
 import select
 import signal
@@ -79,9 +78,7 @@ def _serve_forked(start: Start, sock: socket.socket, templates: "Templates | Non
     gc.freeze()  # the parent's objects must never close their descriptors' numbers here
     if templates:
         ours = [each.fileno() for each in (sock, local and local.pipes) if each]
-        kept = sorted([2, *ours, *templates.descriptors(), os.sysconf("SC_OPEN_MAX")])
-        for below, above in itertools.pairwise(kept):
-            os.closerange(below + 1, above)
+        linux.close_all_but([*ours, *templates.descriptors()])
     blank(*((1,) if start.shares_stdin else (0, 1)))
     _serve(start, sock.fileno(), lambda kind: kind.over(sock, Decoder(greeted=True)), templates, local)
 

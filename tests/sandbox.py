@@ -41,6 +41,8 @@ def is_server(process):
         words, parents_words = process.cmdline(), process.parent().cmdline()
         if "mpj.cli.warm_server" in words and "mpj.cli.warm_server" not in parents_words:
             return _listens(process)
+        if "template" in words and "template" in parents_words:  # a guardian or keeper that waits for the next job
+            return os.getsid(process.pid) == os.getsid(process.ppid()) and is_server(process.parent())
         if "mpj.cli.warm_server" in parents_words and ("template" in words or process.cwd() == "/"):  # or its spare
             return is_server(process.parent())
     except (psutil.Error, AttributeError, OSError):

@@ -21,7 +21,7 @@ from mpj.launcher import job_control
 from mpj.launcher.command import command_line, to_placement, to_request
 from mpj.launcher.nodes import Nodes
 from mpj.net import frames
-from mpj.warm.forking import close_all_but
+from mpj.rank import linux
 from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
@@ -84,7 +84,7 @@ async def _serve(sock: socket.socket, listens: bool) -> None:
 
 
 def _main() -> None:
-    close_all_but([])
+    linux.close_all_but([])
     os.chdir("/")
     sock = socket.socket(fileno=os.dup(0))
     blank(0)

@@ -19,7 +19,7 @@ def run() -> None:
     value = function(*args)
     del args
     theirs, ours = os.pipe()
-    failure.note("stream", wire.VALUE, fd=theirs)
+    failure.note("stream", wire.VALUE, fds=[theirs])
     os.close(theirs)
     with open(ours, "wb") as pipe:
         if value is None:  # as most are, and it spares an import

@@ -17,7 +17,7 @@ from . import hooks, linux, stacks, wire
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType, TracebackType
-    from typing import Any, Callable, NoReturn
+    from typing import Any, Callable, NoReturn, Sequence
 
 _MPI = "mpi4py.MPI"
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
@@ -134,14 +134,14 @@ def report(how: str, status: int, detail: str, traceback: bytes) -> bool:
     return note("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))
 
 
-def note(*message: object, fd: int | None = None) -> bool:
-    """Tell the shepherd something, and perhaps hand it a descriptor. False if this process cannot."""
+def note(*message: object, fds: Sequence[int] = ()) -> bool:
+    """Tell the shepherd something, and perhaps hand it descriptors. False if this process cannot."""
     notes = max(wire.still_ours(_notes), default=0)
     if notes <= 2 or os.getpid() != _pid:
         return False
     try:
         with _speaking:
-            wire.send(notes, *(("thread", _speaker()) if _speaker else ()), *message, fd=fd)
+            wire.send(notes, *(("thread", _speaker()) if _speaker else ()), *message, fds=fds)
     except OSError:
         return False
     return True

@@ -10,7 +10,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO
+    from typing import Any, BinaryIO, Collection
 
 SHARED_MEMORY = "/dev/shm"
 
@@ -56,6 +56,13 @@ def keep_freed_memory() -> None:
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
         _libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+
+
+def close_all_but(fds: Collection[int]) -> None:
+    """The standard streams stay open too. Under conda's Python, os.closerange would try each possible number."""
+    for fd in map(int, _list("/proc/self/fd")):
+        if fd > 2 and fd not in fds:
+            _libc.close(fd)
 
 
 def renumber(fds: list[int], slots: list[int]) -> list[int]:

@@ -32,19 +32,22 @@ def serve(fd: int) -> list[str]:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         requests.send(b"!")
         while True:
+            pairs = [_socket.socketpair() for _ in ("guardian", "keeper")]
+            if os.fork() == 0:  # ahead of the job, which then waits for neither fork
+                for sock in (requests, *(ours for ours, _ in pairs)):
+                    sock.close()
+                return _guard(share, *(theirs for _, theirs in pairs))
+            for _, theirs in pairs:
+                theirs.close()
             (_, slots, other_variables), fds = wire.receive(requests)
-            verdict, judge = os.pipe()  # the files are checked while the keeper is forked
-            if os.fork() == 0:
-                requests.close()
-                os.close(judge)
-                return _guard(share, other_variables, *linux.renumber([*fds, verdict], slots))
-            for fd in (*fds, verdict):
-                os.close(fd)
             if not all(map(installation.is_current, versions, versions.values())):
                 os._exit(0)  # a package has been installed, upgraded or edited
-            if unread.include(other_variables):
-                os.write(judge, b"!")
-            os.close(judge)
+            for ours, _ in pairs:
+                if unread.include(other_variables):  # if not, the job's socket closes, and it tries another keeper
+                    wire.send(ours.fileno(), slots, other_variables, fds=fds)
+                ours.close()
+            for fd in fds:
+                os.close(fd)
     except (EOFError, OSError, plain.UnsafeToFork):
         os._exit(0)
 
@@ -62,24 +65,30 @@ def _versions_of_interpreter() -> dict[str, object]:
     return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
 
-def _guard(share: Share | None, other_variables: list[str], job: int, output: int, verdict: int) -> list[str]:
-    os.setsid()
+def _guard(share: Share | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
     sweep.remove_openmp_mark(os.getpid())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()
+    if not (pid := os.fork()):
+        sweep.remove_openmp_mark(os.getpid())
+        guardians.close()
+        job, other_variables = _wait_for_job(keepers)
+        return keeper.serve(job, share, other_variables)
+    keepers.close()
+    job, _ = _wait_for_job(guardians)
+    status = linux.wait_waking(pid)
+    sweep.end_processes(sweep.reap)
+    wire.send(job, "ended", linux.exit_code(status))
+    os._exit(0)
+
+
+def _wait_for_job(sock: _socket.socket) -> tuple[int, list[str]]:
+    """Returns the socket to the job's shepherd, and the variables in which the job differs from the template."""
+    (slots, other_variables), fds = wire.receive(sock)
+    sock.close()
+    os.setsid()
+    job, output = linux.renumber(fds, slots)
     for fd in (1, 2):
         os.dup2(output, fd)
     os.close(output)
-    if not (pid := os.fork()):
-        suits = os.read(verdict, 1)
-        os.close(verdict)
-        if not suits:
-            sweep.remove_openmp_mark(os.getpid())
-            os._exit(1)  # the shepherd tries another keeper
-        return keeper.serve(job, share, other_variables)
-    status = linux.wait_waking(pid)
-    sweep.end_processes(sweep.reap)
-    try:
-        wire.send(job, "ended", linux.exit_code(status))
-    finally:
-        os._exit(0)
+    return job, other_variables

@@ -37,7 +37,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator, Mapping, MutableMapping
+    from typing import Any, Iterator, Mapping, MutableMapping, Sequence
 
 NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
 PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that joining by PMIx took
@@ -109,12 +109,12 @@ def unpack(buffer: bytearray) -> Iterator[Any]:
         yield marshal.loads(body)
 
 
-def send(channel: int, *message: object, fd: int | None = None) -> None:
+def send(channel: int, *message: object, fds: Sequence[int] = ()) -> None:
     data = memoryview(pack(*message))
-    if fd is not None:
+    if fds:
         sock = _socket.socket(fileno=os.dup(channel))
         sock.setblocking(True)  # whatever default the program has set
-        rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)
+        rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
         data = data[sock.sendmsg([data], [rights]) :]
         sock.close()
     while data:

@@ -6,13 +6,13 @@ It runs in its owner's event loop, and must start no thread. Its owner says how 
 import asyncio
 import contextlib
 import gc
-import itertools
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
 
 from mpj.core.errors import BROKEN
+from mpj.rank import linux
 from mpj.warm.templates import Spawn, Templates
 
 
@@ -37,7 +37,7 @@ class ForkingServer:
             signal.set_wakeup_fd(-1)
             for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
                 signal.signal(signum, signal.SIG_DFL)
-            close_all_but([*keep, *self.templates.descriptors()])
+            linux.close_all_but([*keep, *self.templates.descriptors()])
             job()
             os._exit(0)
         except Exception:
@@ -55,9 +55,3 @@ class ForkingServer:
                     self.jobs.remove(pid)
                     self._on_end(pid, status)
         self.templates.grant_wishes()
-
-
-def close_all_but(fds: Iterable[int]) -> None:
-    """And but the standard streams."""
-    for below, above in itertools.pairwise(sorted([2, *fds, os.sysconf("SC_OPEN_MAX")])):
-        os.closerange(below + 1, above)

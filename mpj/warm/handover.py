@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from mpj.rank import linux
 from mpj.warm import client
-from mpj.warm.forking import close_all_but
 from mpj.warm.templates import Templates
 
 
@@ -86,7 +85,7 @@ class Client:
 
     def exit(self, status: int) -> None:
         """Its streams are closed first, since their readers should not wait for our own exit."""
-        close_all_but([self._socket.fileno()])
+        linux.close_all_but([self._socket.fileno()])
         os.closerange(0, 3)
         with contextlib.suppress(OSError):
             self._socket.sendall(client.EXIT + bytes([status & 0xFF]))

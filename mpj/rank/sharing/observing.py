@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import _imp
 import os
 import sys
 import time
 
 from . import effects, installation, mpi
-from .tracing import Tracer
+from .tracing import Tracer, as_machinery, bootstrap, differences, variables
 from .units import INSTALLED, Unit, renumbered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
     from typing import Any, Callable, Collection
+
+_create_dynamic = _imp.create_dynamic
 
 
 class Observer(Tracer):
@@ -22,6 +26,21 @@ class Observer(Tracer):
         self._refused = refused
         self._shared: dict[int, int] = {}  # the place of each shared unit in the keeper's list, by that in ours
         self._began = time.time_ns()
+
+    def install(self) -> None:
+        super().install()
+        _imp.create_dynamic = self._create_extension  # type: ignore[assignment]
+
+    @as_machinery
+    def _create_extension(self, spec: ModuleSpec, *rest: Any) -> Any:
+        """A function such as petsc4py.init() loads an extension with no import. Its libraries can still be shared."""
+        module = _create_dynamic(spec, *rest)
+        by_hand = spec.name not in bootstrap._module_locks and not self.under_way
+        if by_hand and spec.origin and installation.is_installed(spec.origin) and mpi.linked(spec.origin):
+            self.units.append(unit := Unit(spec.name, INSTALLED))
+            unit.harm, unit.end, unit.libraries = "is loaded by hand", len(self.units), [spec.origin]
+            unit.env = differences(self.first_variables, variables())
+        return module
 
     def report(self, main: str | None) -> dict[str, Any]:
         """`main` is the program's file. A shared unit is given by its place in the keeper's list."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any, Collection
 
 _MOST_FILES = 500
+_WASTE = 0.05  # seconds of imports that a run did not need, past which they are forgotten
 
 
 class Profile:
@@ -128,10 +129,13 @@ class Profile:
             self._sources = sources
             self._scan()
         self._drop_unexplained_variables(units)
-        if units and (is_new or _outline(units) != _outline(self.units)):
+        if units and (is_new or _differs(self.units, units)):
             self.version, self.units, self._sources = os.urandom(8), units, sources
             self.refused.update(refused)
             self.save()
+
+    def knows(self, sources: Collection[str]) -> bool:
+        return bool(self.version) and sources == self._sources.keys()
 
     def mentioned(self) -> set[str]:
         """The strings in those lines of the program that may change a setting."""
@@ -217,8 +221,20 @@ def _add_new(units: list[Unit], others: list[Unit]) -> int:
     return before
 
 
-def _outline(units: list[Unit]) -> set[object]:
-    return {(unit.name, unit.harm, unit.stamps.get(unit.name), *unit.env.items(), *unit.rc.items()) for unit in units}
+def _differs(old: list[Unit], new: list[Unit]) -> bool:
+    """Whether a run has shown something new. How modules fall into units may depend on the hash seed, and is no news."""
+    known, seen = _outline(old), _outline(new)
+    unused = {unit.name for unit in old} - {fact[0] for fact in seen}
+    return not seen <= known or sum(unit.seconds for unit in old if unit.name in unused) > _WASTE
+
+
+def _outline(units: list[Unit]) -> set[tuple[object, ...]]:
+    set_by_imports = {pair for unit in units for pair in unit.env_changes.items()}
+    return {
+        (name, stamp, unit.harm, frozenset(unit.env.items() - set_by_imports), *unit.rc.items())
+        for unit in units
+        for name, stamp in (unit.stamps or {unit.name: 0}).items()
+    }
 
 
 def _source_of(path: str) -> bytes:

@@ -231,11 +231,21 @@ class Share:
                     reports.append(report := marshal.load(file))
             except (OSError, EOFError, ValueError):
                 continue
+        if self._is_old_news(reports):
+            return sum(unit.seconds for unit in self._units)
+        for report in reports:
             report["units"] = list(map(self._unit, report.get("units", ())))
             seconds = max(seconds, sum(unit.seconds for unit in report["units"] if not unit.harm))
         if self._profile.path:
             self._profile.learn(reports, complete=succeeded and self._programs[0][0] != "call")
         return seconds
+
+    def _is_old_news(self, reports: list[dict[str, Any]]) -> bool:
+        """The usual case, which is quick to tell: the ranks have taken every shared import and made no other."""
+        entries = [entry for report in reports for entry in report.get("units", [None])]
+        sources = {name for report in reports for name in report.get("sources", ())}
+        taken = {entry[0] if isinstance(entry, tuple) else None for entry in entries}
+        return taken == set(range(len(self._units))) and self._profile.knows(sources)
 
     def take_hint(self) -> bool:
         """True only the first time that it is asked for this program."""
