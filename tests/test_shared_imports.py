@@ -260,3 +260,15 @@ def test_a_terminal_is_told_of_warm_starts_once_for_a_slow_program(here):
             terminal.expect("status 0")
             assert terminal.shell.seen.count(b"--warm") == hints
         terminal.type("exit\n")
+
+
+def test_an_order_of_imports_that_varies_is_nothing_new_to_learn(here):
+    install(here, lazy="")
+    here.write(f"{SITE}/lazy/a.py", "import lazy.b")
+    here.write(f"{SITE}/lazy/b.py", "")
+    here.write("app.py", "import lazy, sys\nfor name in sys.argv[1]: __import__('lazy.' + name)\nprint('done')")
+    like_fresh(here, program=("app.py", "ab"))
+    (profile,) = (here.home / ".cache/mpj/imports-1").iterdir()
+    learned = profile.read_bytes()
+    assert run(here, "--no-warm", program=("app.py", "ba")).out == ["done"] * 2
+    assert profile.read_bytes() == learned

@@ -94,6 +94,8 @@ class Loader(Tracer):
 
     def __exit__(self, *_: object) -> None:
         self.uninstall()
+        self._find_numpy_generators()
+        gc.freeze()  # or the next collection would walk through all that the imports have made
         gc.set_threshold(*self._threshold)
         self._set_variables({})
         for name in _NO_MPI:
@@ -102,7 +104,6 @@ class Loader(Tracer):
             os.dup2(stream, fd)
             os.close(stream)
         self._output.close()
-        self._find_numpy_generators()
         self._board.write(None)
         self._board.close()
 

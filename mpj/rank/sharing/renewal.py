@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # The state of each well-known global generator, which an import must neither seed nor draw from.
 GLOBAL_STATES: dict[str, Callable[[Any], object]] = {
     "random": lambda module: module.getstate(),
-    "numpy.random": lambda module: [repr(part)[:80] for part in module.get_state()],
+    "numpy.random": lambda module: [getattr(part, "tobytes", part.__repr__)() for part in module.get_state()],
     "torch": lambda module: module.default_generator.initial_seed(),
 }
 

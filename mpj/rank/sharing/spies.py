@@ -118,7 +118,8 @@ class Spies:
             if vars(holder).get(name) is stand_in:
                 (delattr(holder, name) if original is _ABSENT else setattr(holder, name, original))
             originals[id(stand_in)] = stand_in.__wrapped__ if type(stand_in) is Spy else original
+
         for namespace in (vars(module) for module in modules if type(module) is type(sys)):
-            if not originals.keys().isdisjoint(map(id, namespace.values())):
+            if not {Spy, _Arguments}.isdisjoint(map(type, namespace.values())):  # id() is slow under an audit hook
                 namespace.update({key: originals[id(old)] for key, old in namespace.items() if id(old) in originals})
         self._placed, self._environ_class = [], None
