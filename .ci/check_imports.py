@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 LAYERS = ["rank", "core", "net", "warm", "daemon", "launcher", "scheduler", "drmaa", "cli"]
-BORROWED = {"fitness.py": "packaging"}
+BORROWED = {"wheel_check.py": "packaging"}
 
 
 def imports(path):

@@ -12,8 +12,8 @@ from sites import Site
 
 from mpj.core.spec import Share
 from mpj.scheduler.allocation import Grant, Need
-from mpj.scheduler.model import Job, Node
-from mpj.scheduler.policy import Policy
+from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.policy import Policy
 from mpj.scheduler.settings import Settings
 
 BULK = """

@@ -13,19 +13,20 @@ from dataclasses import dataclass, field
 
 import psutil
 
-import mpj.daemon.code
-import mpj.daemon.network
-import mpj.daemon.shepherd  # noqa: F401  (imported once here, not in each shepherd)
+import mpj.daemon.plan.network
+import mpj.daemon.shepherd.job_code
+import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal, printable
 from mpj.core.ranges import fold
 from mpj.core.version import VERSION
-from mpj.daemon import keeper_link, matching, shepherd_start
-from mpj.daemon.cache import Cache
+from mpj.daemon import matching, shepherd_start
+from mpj.daemon.shepherd import keeper_connection
+from mpj.daemon.staging.cache import Cache
+from mpj.host import linux
 from mpj.net import addresses
 from mpj.net.stream import READ_SIZE, Stream
 from mpj.net.tls import Listener
-from mpj.rank import linux
 from mpj.warm.forking import ForkingServer
 
 log = logging.getLogger("mpjdaemon")
@@ -57,7 +58,7 @@ class Daemon:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        self._forks = ForkingServer(keeper_link.spawn, self._job_ended)
+        self._forks = ForkingServer(keeper_connection.spawn, self._job_ended)
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_signal, signum)
         serving = asyncio.create_task(self._listener.serve(self._welcome, self._rejected))

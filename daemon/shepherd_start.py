@@ -15,8 +15,8 @@ from mpj.core.errors import BROKEN, Refusal
 from mpj.core.imports import without
 from mpj.core.messages import Beat, Claim, Start, Survey
 from mpj.core.spec import JobSpec
+from mpj.host import linux
 from mpj.net.frames import GREETING, Decoder, encode
-from mpj.rank import linux
 
 if TYPE_CHECKING:
     from mpj.net.stream import Stream
@@ -91,8 +91,8 @@ def _serve(
     local: Local | None = None,
 ) -> None:
     """The keeper starts first, so that its imports overlap those of the shepherd."""
-    from mpj.daemon.keeper_link import KeeperLink
-    from mpj.daemon.plan import Plan
+    from mpj.daemon.plan.plan import Plan
+    from mpj.daemon.shepherd.keeper_connection import KeeperLink
 
     spec, pipes = local or (None, None)
     plan = Plan(start, spec)
@@ -104,8 +104,8 @@ def _serve(
     with without("ssl"):
         import asyncio
 
-    from mpj.daemon.keeping import Keeping
-    from mpj.daemon.shepherd import Shepherd
+    from mpj.daemon.shepherd.keeper_startup import Keeping
+    from mpj.daemon.shepherd.shepherd import Shepherd
     from mpj.net.stream import Stream
 
     async def main() -> None:
@@ -153,9 +153,9 @@ def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | No
 def _serve_call_back() -> None:
     import asyncio
 
-    from mpj.daemon.keeping import Keeping
-    from mpj.daemon.plan import Plan
-    from mpj.daemon.shepherd import Shepherd
+    from mpj.daemon.plan.plan import Plan
+    from mpj.daemon.shepherd.keeper_startup import Keeping
+    from mpj.daemon.shepherd.shepherd import Shepherd
 
     async def main() -> None:
         gc.enable()

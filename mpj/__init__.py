@@ -5,11 +5,11 @@ PYTEST_DONT_REWRITE, since it is imported before pytest starts in a rank.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mpj._context import comment, context
-    from mpj._run import JobError, run
+    from mpj.api.context import comment, context
+    from mpj.api.run import JobError, run
 
 __all__ = ["JobError", "comment", "context", "run"]
-_HOMES = {"comment": "mpj._context", "context": "mpj._context", "JobError": "mpj._run", "run": "mpj._run"}
+_HOMES = {"comment": "mpj.api.context", "context": "mpj.api.context", "JobError": "mpj.api.run", "run": "mpj.api.run"}
 
 
 def __getattr__(name: str) -> object:

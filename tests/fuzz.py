@@ -15,10 +15,12 @@ with atheris.instrument_imports(include=["mpj"]), contextlib.redirect_stderr(io.
     from mpj.core import conf, hosts, messages
     from mpj.core.errors import Refusal
     from mpj.core.spec import World
-    from mpj.daemon import pmi, python_command
+    from mpj.daemon.plan import python_command
+    from mpj.daemon.pmi import pmi_server
     from mpj.drmaa import DrmaaException, _times
-    from mpj.launcher import allocations, sources
-    from mpj.launcher.command import command_line
+    from mpj.launcher.options import command_line
+    from mpj.launcher.staging import sources
+    from mpj.launcher.transport import allocations
     from mpj.net import frames
     from mpj.scheduler import settings
 
@@ -42,11 +44,13 @@ def stream(data):
 
 
 def requests(data):
-    server = pmi.PmiServer(World(name="w", ranks=[0, 1, 2], nodes=[0, 0, 1], appnums=[0] * 3, universe=3), 0, {})
+    server = pmi_server.PmiServer(World(name="w", ranks=[0, 1, 2], nodes=[0, 0, 1], appnums=[0] * 3, universe=3), 0, {})
     for turn, piece in enumerate(data.split(b"|")):
         for action in server.receive(turn % 2, piece):
-            if not isinstance(action, pmi.Reply):
-                frames.encode(messages.Question(0, 0, action.about) if isinstance(action, pmi.Asking) else action)
+            if not isinstance(action, pmi_server.Reply):
+                frames.encode(
+                    messages.Question(0, 0, action.about) if isinstance(action, pmi_server.Asking) else action
+                )
 
 
 def python(data):

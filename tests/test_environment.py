@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mpj.rank.linux import usable_cores
+from mpj.host.linux import usable_cores
 
 CORES = usable_cores()
 

@@ -11,9 +11,9 @@ from mpj.core import conf, hosts, messages
 from mpj.core.errors import Refusal
 from mpj.core.placement import Host, Placement, place
 from mpj.core.spec import World
-from mpj.daemon import pmi_wire
-from mpj.daemon.pmi import PmiServer, Reply
-from mpj.launcher.lines import Merger, Source
+from mpj.daemon.pmi import pmi_protocol
+from mpj.daemon.pmi.pmi_server import PmiServer, Reply
+from mpj.launcher.stdio.line_merging import Merger, Source
 from mpj.net import frames
 
 NAMES = st.sampled_from(["a", "node-1.lab.example", "10.0.0.7", "::1", "fe80::1%eth0"])
@@ -151,7 +151,7 @@ def test_pmi_answers_or_reports_anything(words):
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=12), st.integers(1, 3))
 def test_the_process_mapping_puts_the_same_ranks_together(nodes, repeats):
     nodes = nodes * repeats
-    blocks = [map(int, block) for block in re.findall(rb"\((\d+),(\d+),(\d+)\)", pmi_wire.process_mapping(nodes))]
+    blocks = [map(int, block) for block in re.findall(rb"\((\d+),(\d+),(\d+)\)", pmi_protocol.process_mapping(nodes))]
     vector = [first + step for first, count, each in blocks for step in range(count) for _ in range(each)]
     read = (vector * len(nodes))[: len(nodes)]
     assert list(map(read.index, read)) == list(map(nodes.index, nodes))

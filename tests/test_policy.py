@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mpj.scheduler.allocation import Ending, Grant, Ledger, Need, Offer
-from mpj.scheduler.model import Job, Node
-from mpj.scheduler.policy import Policy
+from mpj.scheduler.policy.fair_share import Account, divide
+from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.policy import Policy
 from mpj.scheduler.settings import Settings, with_pools
-from mpj.scheduler.shares import Account, divide
 
 
 class Cluster:

@@ -79,7 +79,9 @@ def test_a_hang_a_crash_and_a_bad_mark_fail_only_their_own_tests(here):
 def test_it_works_under_xdist_and_costs_unmarked_suites_one_module(here):
     source = """
         import sys, mpj, pytest
-        def test_unmarked(): assert [name for name in sys.modules if name.startswith("mpj.")] == ["mpj._pytest"]
+        def test_unmarked(): assert {name for name in sys.modules if name.startswith("mpj.")} == {
+            "mpj.pytest_plugin", "mpj.pytest_plugin.hooks"
+        }
         @pytest.mark.mpj(n=2)
         def test_marked(): assert mpj.context().size == 2
         """

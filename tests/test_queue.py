@@ -197,7 +197,7 @@ def test_a_launcher_that_dies_or_falls_silent_frees_its_cpus(here, shared_daemon
 def test_fields_from_a_newer_peer_are_ignored(here):
     source = """
         import json
-        from mpj.scheduler.client import Address, Client
+        from mpj.scheduler.connection import Address, Client
         with Client(Address.default()) as client:
             request = {"type": "Request", "token": "t", "need": {"ranks": 1, "colour": "red"}, "shape": 1}
             client.send(json.dumps(request).encode() + b"\\n")

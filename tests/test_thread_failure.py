@@ -106,7 +106,7 @@ def test_a_failure_ends_ranks_that_wait_or_are_stuck_in_c(anywhere, source, stat
     assert result.status == status
     assert result.verdict.startswith("mpjrun: rank 3 on ")
     assert result.verdict.endswith(f"{words}; stopped 3 other ranks")
-    assert "_mpj_rank" not in result.err and "mpj/rank" not in result.err
+    assert "_mpj." not in result.err and "mpj/rank" not in result.err
 
 
 def test_a_failure_is_reported_though_another_rank_then_keeps_the_gil(here):

@@ -17,8 +17,8 @@ from scheduling import Scheduler
 from terminal import Terminal
 
 from mpj.core.errors import Refusal
-from mpj.launcher.command import command_line
-from mpj.launcher.command.flags import BY_SPELLING
+from mpj.launcher.options import command_line
+from mpj.launcher.options.flags import BY_SPELLING
 from mpj.warm import choice
 
 SUM = "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(1))"

@@ -6,7 +6,7 @@ import click
 from click.shell_completion import shell_complete
 
 from mpj.core.errors import Refusal
-from mpj.launcher.command.flags import FLAGS, TOPICS, Flag
+from mpj.launcher.options.flags import FLAGS, TOPICS, Flag
 
 _INTRODUCTION = """\
 Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...

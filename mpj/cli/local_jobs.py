@@ -4,8 +4,8 @@ import time
 
 from mpj.core.errors import BROKEN, Refusal
 from mpj.core.views import JobView, Order, Reply
+from mpj.host import linux
 from mpj.net import local, records
-from mpj.rank import linux
 
 _GLANCE_SECONDS = 2
 _ANSWER_SECONDS = 15

@@ -15,11 +15,11 @@ from mpj.cli.queued_jobs import QueuedJob
 from mpj.core.errors import Refusal, printable
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
-from mpj.launcher.command import values
+from mpj.launcher.options import values
 from mpj.net import local
 from mpj.scheduler import protocol as p
-from mpj.scheduler import submission
-from mpj.scheduler.client import Address, Client
+from mpj.scheduler.client import submission
+from mpj.scheduler.connection import Address, Client
 
 _HISTORY = 10_000
 
@@ -125,7 +125,7 @@ def show(job: str | None, as_json: bool) -> None:
 @_json
 def stacks(job: str | None, as_json: bool) -> None:
     """Show where every rank is. The job goes on."""
-    from mpj.launcher.stacks import rows, table
+    from mpj.launcher.job.stack_table import rows, table
 
     view = _find(job).view(with_stacks=True)
     if as_json:
@@ -173,11 +173,11 @@ def wait(job: str | None) -> int:
 @click.option("--stop", is_flag=True, help="End the servers and their templates. Running jobs go on.")
 def warm(as_json: bool, stop: bool) -> None:
     """List what `mpjrun --warm` keeps on this machine."""
-    from mpj.warm import servers
+    from mpj.warm import admin
 
-    found = servers.survey()
+    found = admin.survey()
     if stop:
-        servers.stop(found)
+        admin.stop(found)
     if as_json:
         print(json.dumps(found, indent=2))  # a path may not be UTF-8, which msgspec would refuse
     elif stop:

@@ -16,13 +16,13 @@ from mpj.core.errors import Refusal, printable
 from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
-from mpj.launcher import sources
-from mpj.launcher.command import values
+from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
+from mpj.launcher.staging import sources
 from mpj.net import key
 
 if TYPE_CHECKING:
-    from mpj.launcher.admin import Outcome
+    from mpj.launcher.transport.daemon_admin import Outcome
 
 _ON_HOSTS = {
     "boot": "Install the key and start a daemon on each host, over ssh.",
@@ -125,7 +125,7 @@ def run(context: click.Context) -> None:
 
 
 def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, **settings: Any) -> int:
-    from mpj.launcher.admin import Admin
+    from mpj.launcher.transport.daemon_admin import Admin
 
     verb = click.get_current_context().info_name or ""
     hosts = _hosts(targets)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from mpj.core.errors import Refusal
 from mpj.core.version import VERSION
-from mpj.launcher import allocations, foreground
-from mpj.launcher.command import command_line, to_placement, to_request
+from mpj.launcher import run
+from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.launcher.transport import allocations
 
 if TYPE_CHECKING:
     from mpj.warm.templates import Templates
@@ -35,8 +36,8 @@ def main(words: list[str], as_node: bool = False, templates: "Templates | None" 
             raise Refusal("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
         request = to_request.build(line, layout)
         if not (flags.queue or flags.detach):
-            return foreground.Run(request, templates=templates).as_launcher().status
-        from mpj.scheduler import submission
+            return run.Run(request, templates=templates).as_launcher().status
+        from mpj.scheduler.client import submission
 
         if not flags.detach:
             return submission.run(flags, request).status
@@ -46,4 +47,4 @@ def main(words: list[str], as_node: bool = False, templates: "Templates | None" 
         raise Refusal("`mpjdaemon run` needs --conf FILE, and takes no --launcher")
     host, port = flags.listen or (None, None)
     flags.port = port or flags.port
-    return foreground.Run(to_request.build(line, layout)).as_node(host).status
+    return run.Run(to_request.build(line, layout)).as_node(host).status

@@ -8,7 +8,7 @@ from mpj.cli.local_jobs import Gone
 from mpj.core.errors import BROKEN, Refusal
 from mpj.core.views import JobView
 from mpj.scheduler import protocol as p
-from mpj.scheduler.client import Address, Client, persist
+from mpj.scheduler.connection import Address, Client, persist
 
 
 class QueuedJob:

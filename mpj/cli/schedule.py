@@ -5,11 +5,11 @@ import logging
 from mpj.core.errors import Refusal
 from mpj.net import key
 from mpj.net.tls import Listener
-from mpj.scheduler.config import Config
 from mpj.scheduler.folder import Folder
-from mpj.scheduler.page import Page
+from mpj.scheduler.page.app import Page
 from mpj.scheduler.protocol import PAGE_PORT, PORT
-from mpj.scheduler.service import Scheduler
+from mpj.scheduler.server.reload import Config
+from mpj.scheduler.server.service import Scheduler
 
 Place = tuple[str, int | None]
 log = logging.getLogger("mpjdaemon")

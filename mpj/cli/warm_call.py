@@ -16,10 +16,10 @@ from mpj.core.calls import PIECE, REPORT
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 from mpj.core.spec import Parcel
 from mpj.core.views import Report
-from mpj.launcher import allocations
-from mpj.launcher.command import command_line, to_placement, to_request
-from mpj.launcher.coordinator import Coordinator
-from mpj.launcher.foreground import Run
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.launcher.run import Run
+from mpj.launcher.transport import allocations
 from mpj.warm.handover import Order
 
 
@@ -57,7 +57,7 @@ def _run(order: Order) -> Report:
         display=replace(request.display, values=caller),
     )
     if line.flags.queue:
-        from mpj.scheduler import submission
+        from mpj.scheduler.client import submission
 
         return submission.run(line.flags, request, [end_with_caller], caller).report()
     return Run(request, [end_with_caller], order.templates).as_launcher().report()

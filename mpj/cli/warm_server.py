@@ -9,24 +9,24 @@ import signal
 import socket
 import sys
 
-import mpj.daemon.keeping
-import mpj.daemon.shepherd
-import mpj.launcher.control  # noqa: F401  (imported once here, not in each job)
+import mpj.daemon.shepherd.keeper_startup
+import mpj.daemon.shepherd.shepherd
+import mpj.launcher.job.control  # noqa: F401  (imported once here, not in each job)
 from mpj.cli import mpjrun, warm_call
 from mpj.cli.report import guarded
 from mpj.core.errors import Refusal
-from mpj.daemon import keeper_link
+from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.shepherd_start import blank
-from mpj.launcher import job_control
-from mpj.launcher.command import command_line, to_placement, to_request
-from mpj.launcher.nodes import Nodes
+from mpj.host import linux
+from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.launcher.stdio import terminal
+from mpj.launcher.transport.nodes import Nodes
 from mpj.net import frames
-from mpj.rank import linux
 from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
 # For several hosts, the queue and mpjctl. They make each fork dearer, so a server waits until a job has needed one.
-_LATER = ("mpj.launcher.reach", "mpj.scheduler.submission", "mpj.cli.mpjctl", "mpj.cli.listings")
+_LATER = ("mpj.launcher.transport.connect", "mpj.scheduler.client.submission", "mpj.cli.mpjctl", "mpj.cli.listings")
 _LOAD_MORE = signal.SIGURG  # from that job to the server
 
 
@@ -55,7 +55,7 @@ def _run(server: int, order: Order) -> None:
         return
     lacking = set(_LATER) - sys.modules.keys()
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))
-    job_control.command = client = Client(order)
+    terminal.command = client = Client(order)
     try:
         status = guarded(order.kind, lambda: _command(order))
     except Exception:
@@ -78,7 +78,7 @@ async def _serve(sock: socket.socket, listens: bool) -> None:
     # asyncio asks for each handler that it sets, and each answer takes half a millisecond.
     signal.valid_signals = functools.cache(signal.valid_signals)
     _rehearse()
-    server = Server(sock, keeper_link.spawn, functools.partial(_run, os.getpid()), _rehearse)
+    server = Server(sock, keeper_connection.spawn, functools.partial(_run, os.getpid()), _rehearse)
     asyncio.get_running_loop().add_signal_handler(_LOAD_MORE, _load_more, server)
     await (server.serve_user() if listens else server.serve_owner())
 

@@ -11,10 +11,10 @@ import platformdirs
 
 from mpj.core.errors import USAGE, Refusal
 from mpj.drmaa import errors
-from mpj.launcher import children
+from mpj.launcher.transport import subprocesses
 from mpj.scheduler import protocol as p
-from mpj.scheduler import submission
-from mpj.scheduler.client import Address, Client, Declined, Unreachable, persist
+from mpj.scheduler.client import submission
+from mpj.scheduler.connection import Address, Client, Declined, Unreachable, persist
 from mpj.scheduler.folder import Folder
 
 _START_SECONDS = 30
@@ -25,7 +25,7 @@ class Contact:
     def __init__(self, text: str) -> None:
         name, _, where = text.strip().rpartition("@")
         self.session = name or os.urandom(8).hex()
-        self._private: children.Child | None = None
+        self._private: subprocesses.Child | None = None
         where = where or os.environ.get("MPJ_SCHEDULER", "").strip() or "private"
         try:
             if not re.fullmatch("[0-9a-f]{16}", self.session):
@@ -84,6 +84,6 @@ class Contact:
             if self._private and (status := self._private.wait(0) or 0) > 0:
                 raise Refusal(f"the private scheduler ended with status {status}: {self._private.last_words()}")
             if not self._private or self._private.wait(0) is not None:
-                command = [*children.own_command("mpj.scheduler.private"), str(self._address.folder.path)]
-                self._private = children.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)
+                command = [*subprocesses.own_command("mpj.scheduler.server.private"), str(self._address.folder.path)]
+                self._private = subprocesses.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)
             time.sleep(0.02)

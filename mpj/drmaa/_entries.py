@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from mpj.core.errors import Refusal, printable
 from mpj.drmaa import _times, const, errors
 from mpj.drmaa._template import JobTemplate
-from mpj.launcher.command import command_line, to_placement, to_request
+from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.request import Request
-from mpj.scheduler import submission
-from mpj.scheduler.launch import Launch
+from mpj.scheduler.client import submission
 from mpj.scheduler.protocol import Entry
+from mpj.scheduler.stored_job import Launch
 
 _NOT_NATIVE = ("help", "version", "scheduler", "listen", "queue")
 

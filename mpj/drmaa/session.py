@@ -12,7 +12,7 @@ from mpj.drmaa._contact import Contact
 from mpj.drmaa._entries import Entries
 from mpj.drmaa._template import JobTemplate
 from mpj.scheduler import protocol as p
-from mpj.scheduler.client import Client, Declined
+from mpj.scheduler.connection import Client, Declined
 
 __all__ = ["JobInfo", "JobTemplate", "Session"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from mpj.core.errors import Refusal, reason
-from mpj.rank import linux
+from mpj.host import linux
 
 _HEADER = b"mpjrun cluster key, format 1\n"  # PEM ignores text outside its markers
 

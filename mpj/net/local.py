@@ -8,7 +8,7 @@ import os
 import socket
 import zlib
 
-from mpj.rank import linux
+from mpj.host import linux
 
 
 def _prefix() -> str:

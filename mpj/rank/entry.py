@@ -12,7 +12,7 @@ import builtins
 import os
 import sys
 
-from . import failure
+from .hooks import failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,9 +58,9 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
         elif kind == "code":
             exec(compile(target, "<string>", "exec", dont_inherit=True), namespace)
         elif kind == "call":
-            from . import calling
+            from . import function_call
 
-            calling.run()
+            function_call.run()
         elif kind != "script":
             raise SystemExit(_call(target))
         elif _is_application(target):

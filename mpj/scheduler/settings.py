@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from mpj.core import hosts as host_lists
 from mpj.core.errors import Refusal
 from mpj.launcher.request import DAEMON_PORT
-from mpj.launcher.sources import read_text
+from mpj.launcher.staging.sources import read_text
 
 Whole = Annotated[int, Meta(ge=0, le=10**9)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]

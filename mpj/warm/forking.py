@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable
 
 from mpj.core.errors import BROKEN
-from mpj.rank import linux
+from mpj.host import linux
 from mpj.warm.templates import Spawn, Templates
 
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from mpj.rank import linux
+from mpj.host import linux
 from mpj.warm import client
 from mpj.warm.templates import Templates
 

@@ -16,9 +16,9 @@ from collections.abc import Callable
 
 import psutil
 
+from mpj.host import linux
 from mpj.net import local
-from mpj.rank import linux
-from mpj.warm import client, handover, servers, templates
+from mpj.warm import admin, client, handover, templates
 from mpj.warm.forking import ForkingServer
 from mpj.warm.spare import Spare
 
@@ -67,8 +67,8 @@ class Server:
         self._io_priority = psutil.Process().ionice()
         self.note_code()
         self._leave_if_idle()
-        if servers.are_too_many():
-            self._forks.fork(servers.stop_surplus)
+        if admin.are_too_many():
+            self._forks.fork(admin.stop_surplus)
         await self._serve(accept)
 
     async def _serve(self, on_readable: Callable[[], None]) -> None:

@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpj.rank import linux, wire
+from mpj.host import linux
+from mpj.rank import protocol
 
 IDLE_SECONDS = 600
 _MOST = 12
@@ -26,7 +27,7 @@ _START_SECONDS = 2  # for a new template to read a long list of imports
 
 # Only "program" and "packages" are read here. Equal ones mean the same template.
 Imports = dict[str, Any]
-Spawn = Callable[[wire.Command, str, socket.socket, int], int]
+Spawn = Callable[[protocol.Command, str, socket.socket, int], int]
 
 
 @dataclass(eq=False)
@@ -38,13 +39,13 @@ class Template:
     used: float = 0  # on the monotonic clock
     expiry: asyncio.TimerHandle | None = None
 
-    def other_variables(self, command: wire.Command) -> list[str]:
+    def other_variables(self, command: protocol.Command) -> list[str]:
         """The names of those in which a keeper that is started by `command` would differ."""
         return sorted({name for name, _ in self.recipe["env"].items() ^ _recipe(command)["env"].items()})
 
 
-def _recipe(command: wire.Command) -> dict[str, Any]:
-    env = {name: value for name, value in command.env.items() if not wire.is_passing(name)}
+def _recipe(command: protocol.Command) -> dict[str, Any]:
+    env = {name: value for name, value in command.env.items() if not protocol.is_passing(name)}
     return vars(command) | {"env": env}
 
 
@@ -71,15 +72,15 @@ class Templates:
         for template in self.kept:
             template.socket = socket.socket(fileno=linux.move_aside(template.socket.detach(), slots))
 
-    def suiting(self, command: wire.Command, program: str) -> list[Template]:
+    def suiting(self, command: protocol.Command, program: str) -> list[Template]:
         """The one for this program that was started most nearly as this keeper would be. It may yet decline the job."""
         wanted = program, _recipe(command) | {"env": None}
         near = [each for each in self.kept[::-1] if (each.imports["program"], each.recipe | {"env": None}) == wanted]
         return sorted(near, key=lambda each: len(each.other_variables(command)))[:1]
 
-    def wish(self, command: wire.Command, imports: Imports) -> None:
+    def wish(self, command: protocol.Command, imports: Imports) -> None:
         """It travels in a file, because it may be too long for a datagram."""
-        with contextlib.suppress(OSError), linux.file_in_memory(wire.pack(_recipe(command), imports))[0] as file:
+        with contextlib.suppress(OSError), linux.file_in_memory(protocol.pack(_recipe(command), imports))[0] as file:
             socket.send_fds(self._wish_box, [b"!"], [file.fileno()])
 
     # In the server
@@ -91,7 +92,7 @@ class Templates:
                     with open(fd, "rb") as file:
                         file.seek(0)
                         wishes = bytearray(file.read())
-                    for recipe, imports in wire.unpack(wishes):
+                    for recipe, imports in protocol.unpack(wishes):
                         with contextlib.suppress(OSError):
                             self._grant(recipe, imports)
 
@@ -144,12 +145,12 @@ class Templates:
         unread, output = os.pipe()
         try:
             with theirs, contextlib.chdir("/"):
-                pid = self._spawn(wire.Command(**recipe), "template", theirs, output)
+                pid = self._spawn(protocol.Command(**recipe), "template", theirs, output)
         finally:
             os.close(unread)
             os.close(output)
         ours.settimeout(_START_SECONDS)
-        ours.sendall(wire.pack("imports", imports))
+        ours.sendall(protocol.pack("imports", imports))
         ours.setblocking(True)
         template = Template(recipe, imports, pid, ours)
         asyncio.get_running_loop().add_reader(ours, self._imported, template)

@@ -10,7 +10,8 @@ import gc
 import os
 import sys
 
-from .. import linux
+from ...host import linux
+from ..hooks import stacks
 from . import installation
 
 TYPE_CHECKING = False
@@ -33,7 +34,6 @@ EVENTS = {
 }
 # These only ask the system something, by a command or a file that they remove, or they cache compiled code.
 _ENQUIRIES = ("/platform.py", "/ctypes/util.py", "/uuid.py")
-_STACKS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "stacks.py")  # it opens a file in every rank
 _PROBES = ("_get_default_tempdir", "_write_atomic", "set_data")
 _SMALL = 128 << 10
 # In a small library, these show that its own code asks. A large one has them in the runtimes that it is linked with.
@@ -94,7 +94,7 @@ def of_event(event: str, args: Any) -> str | None:
     while frame and frame.f_code.co_name != "<module>":
         file = frame.f_code.co_filename
         is_enquiry = file.endswith(_ENQUIRIES) and "-packages/" not in file
-        if is_enquiry or frame.f_code.co_name in _PROBES or file == _STACKS:
+        if is_enquiry or frame.f_code.co_name in _PROBES or file == stacks.__file__:  # every rank opens that file
             return None
         frame = frame.f_back  # type: ignore[assignment]
     track(False)

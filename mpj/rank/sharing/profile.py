@@ -9,7 +9,7 @@ import marshal
 import os
 import sys
 
-from .. import wire
+from .. import protocol
 from . import installation
 from .scan import ASSIGNS, PROCESS, Course, summarise
 from .units import INSTALLED, Unit, renumbered, spread
@@ -173,7 +173,7 @@ class Profile:
         standard = set(getattr(sys, "stdlib_module_names", ())) - self._sources.keys()
         found = []
         for _, course in self._courses:
-            names = [text for text in course.strings if text.isidentifier() and not wire.is_passing(text)]
+            names = [text for text in course.strings if text.isidentifier() and not protocol.is_passing(text)]
             order = [
                 item for item in course.order if not isinstance(item, str) or item.partition(".")[0] not in standard
             ]
@@ -184,7 +184,7 @@ class Profile:
         """Why not even the unit's libraries can be loaded ahead."""
         for course in (course for start, course in self._courses if start <= position):
             for name in course.strings:
-                if name in self._rank_variables or wire.is_passing(name):
+                if name in self._rank_variables or protocol.is_passing(name):
                     return f"may come after a setting made from {name}"
             if (ASSIGNS, PROCESS) in course.before.get(self.units[position].asked or "", course.changed):
                 return "may come after a change to the variables, folder or CPUs"
@@ -222,7 +222,7 @@ def _add_new(units: list[Unit], others: list[Unit]) -> int:
 
 
 def _differs(old: list[Unit], new: list[Unit]) -> bool:
-    """Whether a run has shown something new. How modules fall into units may depend on the hash seed, and is no news."""
+    """Whether a run has shown something new. How modules fall into units does not count: it varies by chance."""
     known, seen = _outline(old), _outline(new)
     unused = {unit.name for unit in old} - {fact[0] for fact in seen}
     return not seen <= known or sum(unit.seconds for unit in old if unit.name in unused) > _WASTE

@@ -10,8 +10,8 @@ here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [folder for folder in sys.path if folder != here]
 
 if sys.version_info >= (3, 8):  # noqa: UP036
-    package = sys.modules["_mpj_rank"] = type(sys)("_mpj_rank")
-    package.__path__ = [os.path.dirname(here)]
+    package = sys.modules["_mpj"] = type(sys)("_mpj")
+    package.__path__ = [os.path.dirname(os.path.dirname(here))]
 
     ours = sys.modules.pop("sitecustomize")
     try:
@@ -21,4 +21,4 @@ if sys.version_info >= (3, 8):  # noqa: UP036
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
-        __import__("_mpj_rank.failure").failure.watch_behind_wrapper()
+        __import__("_mpj.rank.hooks.failure").rank.hooks.failure.watch_behind_wrapper()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .. import hooks
+from ..hooks import import_hooks
 from . import modules, ranks
 
 TYPE_CHECKING = False
@@ -17,11 +17,11 @@ _EACH_RANKS_OWN = ("PYTEST_CURRENT_TEST", "PYTEST_VERSION")  # pytest fails if a
 
 def install() -> None:
     os.environ.__class__ = _Environ
-    hooks.after_import("random", _split_random)
-    hooks.after_import("numpy.random", _split_numpy_random)
-    hooks.after_import("logging", _split_logging)
+    import_hooks.after_import("random", _split_random)
+    import_hooks.after_import("numpy.random", _split_numpy_random)
+    import_hooks.after_import("logging", _split_logging)
     for name in ("_pytest.config", "_pytest.pathlib"):  # they fetch test files and conftest.py from sys.modules
-        hooks.after_import(name, lambda module: setattr(module, "sys", _SysForPytest()))
+        import_hooks.after_import(name, lambda module: setattr(module, "sys", _SysForPytest()))
 
 
 class _SysForPytest:

@@ -12,7 +12,7 @@ import sys
 import threading
 from types import ModuleType
 
-from .. import failure
+from ..hooks import failure
 from . import ranks
 
 TYPE_CHECKING = False

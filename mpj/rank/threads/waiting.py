@@ -10,7 +10,7 @@ import _thread
 import sys
 import threading
 
-from .. import failure
+from ..hooks import failure
 from . import ranks
 
 TYPE_CHECKING = False

@@ -12,7 +12,7 @@ import pickle
 import threading
 import time
 
-from ... import failure
+from ...hooks import failure
 from .. import ranks, waiting
 from .library import real
 

@@ -7,8 +7,8 @@ import operator
 from .. import waiting
 from . import buffers
 from .buffers import Region, is_in_place
+from .collective_rounds import Meeting, enter
 from .library import error, real
-from .meetings import Meeting, enter
 from .operations import Buffers, Objects
 from .requests import Prequest, Request, persistent, request
 
@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, List
 
-    from .teams import Seat
+    from .membership import Seat
 
     Divide = Callable[[Any, bool, int], List[Region]]  # a specification into a region for each rank
 

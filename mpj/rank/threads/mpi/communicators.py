@@ -6,23 +6,23 @@ import math
 import operator
 import threading
 
-from ... import failure
+from ...hooks import failure
 from .. import ranks, waiting
 from ..ranks import running
-from . import groups, mail
+from . import groups, matching
+from .collective_rounds import enter
 from .collectives import Collectives
 from .handles import Handle
 from .library import error, real
-from .meetings import enter
+from .membership import Seat
 from .point_to_point import PointToPoint
 from .requests import Request, request
-from .teams import Seat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Sequence
 
-    from .meetings import Table
+    from .collective_rounds import Table
 
 WORLD, SELF = "MPI_COMM_WORLD", "MPI_COMM_SELF"  # as targets, these mean the running rank's
 
@@ -171,7 +171,7 @@ class Comm(Handle, PointToPoint, Collectives):
     def Free(self) -> None:
         if type(self._target) is str:
             raise error("COMM")
-        mail.forget(seat := self._seat())
+        matching.forget(seat := self._seat())
         seat.freed, self._target = True, None
 
     Disconnect = Free

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from .meetings import Table
+    from .collective_rounds import Table
 
 
 class _IncludingTheLibrarys(type):

@@ -8,14 +8,14 @@ from .. import waiting
 from . import buffers
 from .handles import Handle
 from .library import error, real
-from .mail import NO_LETTER, Letter, Receive, Send
+from .matching import NO_LETTER, Letter, Receive, Send
 from .requests import Prequest, Request, give_way, persistent, request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Collection
 
-    from .teams import Seat
+    from .membership import Seat
 
 _ANY_SOURCE, _ANY_TAG, _PROC_NULL = real.ANY_SOURCE, real.ANY_TAG, real.PROC_NULL
 

@@ -1,0 +1,51 @@
+"""What programs written for torchrun and for GPUs read from their variables."""
+
+import socket
+from typing import TYPE_CHECKING
+
+from mpj.core.errors import Refusal
+from mpj.core.ranges import counted
+from mpj.host import linux
+
+if TYPE_CHECKING:
+    from mpj.daemon.plan.plan import Plan
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def check(plan: "Plan") -> None:
+    each = plan.spec.gpus_per_rank
+    if each and plan.ranks and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
+        need = f"{counted(each * len(plan.ranks), 'GPU')} for {counted(len(plan.ranks), 'rank')}"
+        raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {VISIBLE}")
+
+
+def variables(plan: "Plan", local_rank: int) -> dict[str, str]:
+    env, rank = {}, plan.ranks[local_rank]
+    if each := plan.spec.gpus_per_rank:
+        env[VISIBLE] = ",".join(_gpus(plan, rank)[local_rank * each :][:each])
+    if plan.spec.torch_env:
+        numbers = {"RANK": rank, "WORLD_SIZE": len(plan.node_of_rank), "GROUP_RANK": plan.start.node}
+        numbers |= {"LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": len(plan.ranks)}
+        env |= {name: str(number) for name, number in numbers.items()}
+    return env
+
+
+def meeting_point(plan: "Plan") -> dict[str, str]:
+    """Where rank 0 is to listen for torch.distributed. Only its node can tell. A flag of the user's wins."""
+    if not (plan.spec.torch_env and 0 in plan.ranks):
+        return {}
+    from mpj.daemon.plan.network import own_address
+
+    address = own_address(plan.start) if len(plan.start.addresses) > 1 else None
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        chosen = {"MASTER_ADDR": address or "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    return {name: plan.spec.sections[0].env.get(name, value) for name, value in chosen.items()}
+
+
+def _gpus(plan: "Plan", rank: int) -> list[str]:
+    listed = plan.env(plan.appnums[rank]).get(VISIBLE, plan.spec.environ.get(VISIBLE))
+    if listed is None:
+        return [str(number) for number in range(linux.gpu_count())]
+    return list(filter(None, map(str.strip, listed.split(","))))

@@ -1,0 +1,271 @@
+"""This node's part of a world, worked out before anything starts: its ranks, their commands and variables."""
+
+import marshal
+import os
+import sys
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from mpj.core.errors import Refusal
+from mpj.core.messages import App, Offspring, Start
+from mpj.core.spec import JobSpec, Parcel, Section, World
+from mpj.daemon.plan import binding, devices, environment, mpi_variables, programs
+from mpj.host import linux
+from mpj.rank.protocol import DEBUG, RANK_FOLDER, TRIPWIRE, Command
+
+if TYPE_CHECKING:
+    from mpj.daemon.plan.network import Network
+    from mpj.daemon.staging.working_copy import WorkingCopy
+
+_BOOT = os.path.join(RANK_FOLDER, "boot.py")
+
+
+class Plan:
+    """Ranks are numbered as in their world. Their numbers in the job go on from `first`."""
+
+    def __init__(self, start: Start, spec: JobSpec | None = None, birth: Offspring | None = None) -> None:
+        self.start = start
+        self.spec = spec or start.unpack()
+        self.birth = birth
+        self.number, self.first = (birth.world, birth.first_rank) if birth else (0, 0)
+        self.node_of_rank = [start.node_of_host[index] for index in start.placement.host_index]
+        self.ranks = [rank for rank, node in enumerate(self.node_of_rank) if node == start.node]
+        self.processes = 1 if self.spec.threads else len(self.ranks)
+        self.appnums = self.spec.appnums()
+        self.sections = sorted({self.appnums[rank] for rank in self.ranks})
+        # MPICH names shared memory after the KVS, so the name must be new each time. Open MPI tells worlds apart
+        # by a 16-bit hash of it, and the number after an @.
+        self.kvs_name = f"mpj_{start.job_id}_{start.attempt}@{self.number + 1}"
+        self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
+        self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if birth else "mpjdev.conf")
+        self.roster = os.path.join(self.scratch, "roster")
+        self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
+        self.cores = linux.usable_cores()
+        self.share = self.spec.shares.get(start.name.lower())
+        self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
+        self.entry_points: dict[int, str] = {}  # by section
+        self.copy: WorkingCopy | None = None  # of the shipped folder
+        self._envs: dict[int, dict[str, str]] = {}
+
+    def spawned(self, birth: Offspring) -> "Plan":
+        """Of the job's first world. The new ranks get what its first section's do, as fresh processes."""
+        model = self.spec.sections[0]
+        wheels = [wheel for wheel in self._all_wheels if wheel.digest in self.code_folders]
+
+        def path(word: bytes) -> str:
+            return self.copy.inside(os.fsdecode(word)) if self.copy else os.fsdecode(word)
+
+        def section(app: App) -> Section:
+            env = dict(os.fsdecode(pair).partition("=")[::2] for pair in app.env)
+            return Section(
+                size=app.size,
+                argv=list(map(path, app.argv)),
+                wdir=os.path.normpath(os.path.join(model.wdir, path(app.wdir))),
+                search_path=[*filter(None, os.fsdecode(app.path).split(":")), *model.search_path],
+                inherit=model.inherit,
+                env=model.env | env,
+            )
+
+        spec = replace(
+            self.spec,
+            sections=list(map(section, birth.apps)),
+            python=model.python or self.spec.python,
+            wheels=wheels,
+            universe=self.world.universe,
+            fork=False,
+            mpj_args=False,
+            stdin_rank=None,
+            bind_to="none",
+            gpus_per_rank=None,
+            call=None,
+        )
+        start = replace(
+            self.start, placement=birth.placement, node_of_host=birth.node_of_host, addresses=birth.addresses
+        )
+        plan = Plan(start, spec, birth)
+        plan.code_folders = self.code_folders
+        return plan
+
+    @cached_property
+    def world(self) -> World:
+        ranks = list(range(len(self.node_of_rank)))
+        firsts = {node: rank for rank, node in reversed(list(enumerate(self.node_of_rank)))}
+        if self.spec.threads:
+            ranks = [firsts[node] for node in sorted(firsts)]
+        return World(
+            name=self.kvs_name,
+            ranks=[self.first + rank for rank in ranks],
+            nodes=[self.node_of_rank[rank] for rank in ranks],
+            appnums=[self.appnums[rank] for rank in ranks],
+            universe=self.spec.universe or len(self.node_of_rank),
+            names={node: self.start.placement.host(rank) for node, rank in firsts.items()},
+            is_whole_job=not (self.spec.threads or self.birth),
+            parent=self.birth.parent if self.birth else None,
+        )
+
+    @cached_property
+    def programs(self) -> dict[int, programs.Program]:
+        found = {}
+        for number in self.sections:
+            section = self.spec.sections[number]
+            if not (os.path.isdir(section.wdir) and os.access(section.wdir, os.X_OK)):
+                problem = "cannot be entered" if os.path.exists(section.wdir) else "does not exist"
+                advice = "; bring it with --ship, or choose another with -wdir" if self.start.lease else ""
+                raise Refusal(f"the working folder {section.wdir} {problem}{advice}")
+            found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
+        return found
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        wheels = [wheel for number in self.sections for wheel in self.wheels(number)]
+        parcels = [self.spec.shipped, *(wheels if self.ranks else self._all_wheels)]
+        return list({parcel.digest: parcel for parcel in parcels if parcel}.values())
+
+    @property
+    def _all_wheels(self) -> list[Parcel]:
+        return [*filter(None, (section.wheel for section in self.spec.sections)), *self.spec.wheels]
+
+    def wheels(self, number: int) -> list[Parcel]:
+        return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
+
+    def env(self, number: int) -> dict[str, str]:
+        """A section's variables. Ask only once the job's code is here."""
+        if number not in self._envs:
+            self._envs[number] = self._make_env(number)
+        return dict(self._envs[number])
+
+    def _make_env(self, number: int) -> dict[str, str]:
+        section = self.spec.sections[number]
+        threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
+        if (len(self.ranks) > 1 or self.birth or self.share) and not self.spec.cpus_per_rank:
+            cores = min(self.cores, self.share.cpus) if self.share else self.cores
+            share = max(cores // len(self.ranks), 1)
+            threads = min(threads or share, share)
+        size, local_size = str(len(self.node_of_rank)), str(len(self.ranks))
+        folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
+        env = environment.for_section(self.spec, section, folders, threads)
+        env |= mpi_variables.without_memory_hooks(env, section.wdir, section.python or self.spec.python)
+        if self.processes > self.cores:
+            env |= mpi_variables.yielding(env)
+        env |= self.unless_set(number, self._network.interface_variables if self._network else {})
+        if self.share and self.share.gpus is not None:
+            env[devices.VISIBLE] = ",".join(self.share.gpus)
+        if self.spec.debug_rank is not None:
+            env[DEBUG] = str(self.spec.debug_rank)
+        if self.birth:
+            env["PMI_SPAWNED"] = "1"
+        if self.birth or len(self.world.ranks) > 1:
+            env |= TRIPWIRE
+        return env | {
+            "MPJ_SIZE": size,
+            "MPJ_LOCAL_SIZE": local_size,
+            "MPJ_JOB_ID": self.start.label or self.start.job_id,
+            "MPJ_CONF": self.conf,
+            "MPJ_DEVICE": self.spec.device,
+            "MPJ_ATTEMPT": str(self.start.attempt),
+            "PMI_SIZE": str(len(self.world.ranks)),
+            "MPI_LOCALNRANKS": str(self.processes),
+        }
+
+    def rank_env(self, local_rank: int) -> dict[str, str]:
+        rank = self.ranks[local_rank]
+        return {
+            "MPJ_RANK": str(rank),
+            "MPJ_LOCAL_RANK": str(local_rank),
+            "MPJ_HOST": self.start.placement.host(rank),
+            "MPJ_PORT": str(self.start.placement.ports[rank]),
+        }
+
+    def process_env(self, local_rank: int) -> dict[str, str]:
+        rank = self.ranks[local_rank]
+        env = self.rank_env(local_rank) | {"PMI_RANK": str(rank), "MPI_LOCALRANKID": str(local_rank)}
+        if self.spec.threads:
+            env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
+        env |= devices.variables(self, local_rank)
+        return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
+
+    def write_files(self) -> None:
+        if not self.birth:
+            os.mkdir(self.scratch, 0o700)
+        with open(self.conf, "w", encoding="utf-8") as conf:
+            conf.write(self.start.placement.as_conf())
+        if self.spec.threads:
+            with open(self.roster, "wb") as roster:
+                marshal.dump(self._roster(), roster, 4)
+
+    def _roster(self) -> Any:
+        """What `mpj/rank/threads/main.py` needs to know."""
+        fields = []
+        for local_rank, rank in enumerate(self.ranks):
+            python = self.programs[number := self.appnums[rank]].python
+            assert python
+            program = [python.kind, python.target, *self.leading_args(rank), *python.args]
+            reads = rank == self.spec.stdin_rank
+            fields.append((rank, number, program, self.rank_env(local_rank), self.cpus[local_rank], reads))
+        wheels = filter(None, (self.spec.sections[number].wheel for number in self.sections))
+        return self.node_of_rank, [self.code_folders[wheel.digest] for wheel in wheels], fields
+
+    @property
+    def on_one_node(self) -> bool:
+        return len(self.ranks) == len(self.node_of_rank) and len(self.start.addresses) < 2 and not self.start.may_grow
+
+    @cached_property
+    def _network(self) -> "Network | None":
+        if self.on_one_node:
+            return None
+        from mpj.daemon.plan.network import Network
+
+        return Network(self.spec, self.start, self.ranks)
+
+    def unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
+        given = self.spec.environ.keys() | self.spec.sections[number].env.keys() if variables else set()
+        if "OMPI_MCA_btl_tcp_if_exclude" in given:  # Open MPI refuses to have both
+            given.add("OMPI_MCA_btl_tcp_if_include")
+        return {name: value for name, value in variables.items() if name not in given}
+
+    def leading_args(self, rank: int) -> list[str]:
+        return [str(rank), self.conf, self.spec.device] if self.spec.mpj_args else []
+
+    def commands(self, watch_python: bool) -> tuple[Command, dict[int, Command]]:
+        """How to start the keeper, and each section's ranks.
+
+        The keeper is started as the first Python program would be, and forks the ranks that are started alike.
+        """
+        keeper = None
+        commands = {}
+        for number, (executable, argv, python) in self.programs.items():
+            env, wdir = self.env(number), self.spec.sections[number].wdir
+            if python and (watch_python or python.kind in ("function", "console", "call")):
+                boot = [executable, *python.options, _BOOT]
+                program = [python.kind, python.target, *python.args]
+                if keeper is None and watch_python and self.spec.fork:
+                    keeper = Command(executable, boot, env, wdir)
+                fork = keeper is not None and (boot, env, wdir) == (keeper.argv, keeper.env, keeper.wdir)
+                command = Command(executable, boot + program, env, wdir, program, fork)
+            else:
+                command = Command(executable, argv, environment.with_failure_hook(env), wdir)
+            command.arg_count = len(python.args if python else argv[1:])
+            commands[number] = command
+        if self.spec.threads:
+            self._check_one_process(commands, watch_python)
+        own = [sys.executable, "-I", "-S", _BOOT]
+        return keeper or Command(sys.executable, own, dict(os.environ), "/"), commands
+
+    def _check_one_process(self, commands: dict[int, Command], watch_python: bool) -> None:
+        settings = []
+        for number, (_, argv, python) in self.programs.items():
+            if not (python and watch_python):
+                what = f"{argv[0]} does not start as Python 3.8 or later" if python else f"{argv[0]} is not one"
+                raise Refusal(f"--mode thread runs Python programs, and {what}; use --mode process")
+            settings.append((python.interpreter, python.options, commands[number].env, commands[number].wdir))
+        if any(setting != settings[0] for setting in settings):
+            raise Refusal("ranks that are threads share an interpreter, variables and a folder; use --mode process")
+
+
+def _temporary_folder() -> str:
+    """A job inside a rank keeps its files with the outer job's, which may have to kill it."""
+    folders = [os.path.dirname(os.environ.get("MPJ_CONF", "")), os.environ.get("TMPDIR", "")]
+    usable = (folder for folder in folders if os.path.isdir(folder) and os.access(folder, os.W_OK))
+    return os.path.abspath(next(usable, "/tmp"))

@@ -1,0 +1,113 @@
+"""Finding what a section's PROGRAM means on this node."""
+
+import os
+from typing import NamedTuple
+
+from mpj.core.errors import NOT_FOUND, NOT_RUNNABLE, Refusal
+from mpj.core.spec import JobSpec, Section
+from mpj.daemon.plan import python_command
+from mpj.daemon.plan.python_command import PythonCommand
+
+
+class Program(NamedTuple):
+    """`argv` always runs it. `python` is set if we can also run it ourselves, and so watch and fork it."""
+
+    executable: str
+    argv: list[str]
+    python: PythonCommand | None = None
+
+
+def resolve(spec: JobSpec, section: Section, entry_point: str | None) -> Program:
+    """`entry_point` is the function to call if the program is a wheel."""
+    search = _Search(spec, section)
+    word, *args = section.argv
+    chosen = section.python or spec.python
+
+    if spec.call:
+        return _python(search, PythonCommand(chosen, [], "call", word, args))
+    if entry_point:
+        return _python(search, PythonCommand(chosen, [], "console", entry_point, args))
+    if word == "-m":
+        return _python(search, PythonCommand(chosen, [], "module", args[0], args[1:]))
+    if python_command.is_function(word) and not search.file(word):
+        return _python(search, PythonCommand(chosen, [], "function", word, args))
+    if word.endswith((".py", ".pyz", ".pyc")):
+        return _python(search, PythonCommand(chosen, [], "script", search.script(word), args))
+
+    if python_command.is_interpreter(word):
+        argv = [section.python or word, *args]
+    else:
+        path = search.executable(word)
+        interpreter = python_command.shebang(_head(path))
+        if not interpreter:
+            return Program(path, section.argv)
+        argv = [section.python or interpreter[0], *interpreter[1:], path, *args]
+    if command := python_command.parse(argv):
+        if command.kind == "script":
+            command = command._replace(target=search.script(command.target, folders=True))
+        return _python(search, command)
+    path = search.executable(argv[0])
+    return Program(path, [path, *argv[1:]])
+
+
+def _python(search: "_Search", command: PythonCommand) -> Program:
+    path = search.executable(command.interpreter)
+    flag = {"module": ["-m"], "code": ["-c"]}.get(command.kind, [])
+    argv = [path, *command.options, *flag, command.target, *command.args]
+    return Program(path, argv, command._replace(interpreter=path))
+
+
+def _head(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return b""  # a binary may be executable and not readable
+    line = head.partition(b"\n")[0]
+    if line.startswith(b"#!") and not python_command.shebang(head):
+        if line.endswith(b"\r"):
+            raise Refusal(f"{path} has Windows line ends; convert it with dos2unix", NOT_RUNNABLE)
+        interpreter = os.fsdecode(b"".join(line[2:].split()[:1]))
+        if interpreter.startswith("/") and not os.path.exists(interpreter):
+            raise Refusal(f"{path} asks for the interpreter {interpreter}, which does not exist", NOT_FOUND)
+    return head
+
+
+class _Search:
+    """Looks in the ranks' working folder, then where the command was typed."""
+
+    def __init__(self, spec: JobSpec, section: Section) -> None:
+        self._wdir = section.wdir
+        self._nearby = [section.wdir, spec.cwd]
+        path = section.env.get("PATH", spec.environ.get("PATH", os.defpath))
+        self._path = [os.path.join(section.wdir, folder) for folder in section.search_path + path.split(":")]
+
+    def file(self, name: str) -> str | None:
+        return next(filter(os.path.exists, (os.path.join(folder, name) for folder in self._nearby)), None)
+
+    def script(self, name: str, folders: bool = False) -> str:
+        """The name as typed if that finds it, so that sys.argv[0] is what the user expects."""
+        path = self.file(name) or next(filter(os.path.isfile, self._on_path(name)), None)
+        if not path:
+            raise Refusal(f"{name}: no such file", NOT_FOUND)
+        if os.path.isdir(path) and not folders:
+            raise Refusal(f"{name} is a folder, not a program", NOT_RUNNABLE)
+        if not os.access(path, os.R_OK):
+            raise Refusal(f"{name}: no permission to read it", NOT_RUNNABLE)
+        return name if path == os.path.join(self._wdir, name) else path
+
+    def executable(self, name: str) -> str:
+        """As mpiexec does, this also finds a bare name in the working folder, after PATH."""
+        candidates = self._on_path(name) + [os.path.join(folder, name) for folder in self._nearby]
+        present = [path for path in candidates if name and os.path.exists(path)]
+        for path in present:
+            if os.path.isfile(path) and os.access(path, os.X_OK):
+                return path
+        if not present:
+            raise Refusal(f"{name or repr(name)}: {'no such file' if '/' in name else 'command not found'}", NOT_FOUND)
+        if os.path.isdir(present[0]):
+            raise Refusal(f"{name} is a folder, not a program", NOT_RUNNABLE)
+        raise Refusal(f"{name} is not executable; allow it with `chmod +x`", NOT_RUNNABLE)
+
+    def _on_path(self, name: str) -> list[str]:
+        return [] if "/" in name else [os.path.join(folder, name) for folder in self._path]

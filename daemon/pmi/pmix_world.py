@@ -1,0 +1,90 @@
+"""A world as PMIx and Open MPI want it described: keys for the server, and variables for each rank."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from mpj.daemon.plan.libraries import Site
+from mpj.daemon.plan.plan import Plan
+from mpj.daemon.pmi import libpmix as p
+from mpj.host import cleanup, linux
+
+# Open MPI 4 takes itself for a singleton unless it knows the launcher, and would bind ranks by itself.
+_FOREIGN_LAUNCHER = {"schizo": "ompi", "ess": "pmi", "orte_externally_bound": "1", "hwloc_base_binding_policy": "none"}
+_SEGMENT_OWNERS = ("btl_sm", "btl_vader", "osc_sm", "osc_rdma")
+
+
+def keys(plan: Plan, parent: p.Proc | None, earlier: Counter[int], crowded: bool) -> Iterator[p.Item]:
+    """`earlier` counts each node's processes so far, and is brought up to date."""
+    world = plan.world
+    peers: dict[int, list[int]] = {}
+    for index, node in enumerate(world.nodes):
+        peers.setdefault(node, []).append(index)
+    local = peers.get(plan.start.node, [])
+    lists = {node: ",".join(map(str, members)) for node, members in peers.items()}
+    sizes = Counter(world.appnums)
+    leaders = {number: world.appnums.index(number) for number in sizes}
+    universe = max(world.universe, len(world.ranks))
+    yield from [
+        ("pmix.jobid", p.STRING, world.name),
+        ("pmix.univ.size", p.UINT32, universe),
+        ("pmix.max.size", p.UINT32, universe),
+        ("pmix.job.size", p.UINT32, len(world.ranks)),
+        ("pmix.job.napps", p.UINT32, len(sizes)),
+        ("pmix.nmap", p.STRING, "raw:" + ",".join(world.names[node] for node in peers)),
+        ("pmix.pmap", p.STRING, "raw:" + ";".join(lists.values())),
+        ("pmix.tmpdir", p.STRING, plan.scratch),
+        ("pmix.nsdir", p.STRING, folder(plan)),
+        ("pmix.tdir.rmclean", p.BOOL, True),
+        ("OMPI_APP_SIZES", p.STRING, " ".join(map(str, sizes.values()))),
+        ("OMPI_FIRST_RANKS", p.STRING, " ".join(map(str, leaders.values()))),
+    ]
+    if local:
+        yield "pmix.local.size", p.UINT32, len(local)
+        yield "pmix.lpeers", p.STRING, lists[plan.start.node]
+    if crowded:
+        yield "pmix.ndosub", p.BOOL, True
+    for number, size in sizes.items():
+        app = [
+            ("pmix.appnum", p.UINT32, number),
+            ("pmix.app.size", p.UINT32, size),
+            ("pmix.aldr", p.RANK, leaders[number]),
+        ]
+        yield "pmix.app.arr", p.ARRAY, app
+    seen: Counter[int] = Counter()
+    for index, (node, number) in enumerate(zip(world.nodes, world.appnums, strict=True)):
+        own: list[p.Item] = [
+            ("pmix.rank", p.RANK, index),
+            ("pmix.grank", p.RANK, world.ranks[index]),
+            ("pmix.appnum", p.UINT32, number),
+            ("pmix.apprank", p.RANK, index - leaders[number]),
+            ("pmix.lrank", p.UINT16, seen[node]),
+            ("pmix.nrank", p.UINT16, earlier[node] % 65535),
+            ("pmix.hname", p.STRING, world.names[node]),
+        ]
+        if parent:
+            own += [("pmix.spawned", p.BOOL, True), ("pmix.parent", p.PROC, parent)]
+        seen[node] += 1
+        earlier[node] += 1
+        yield "pmix.pdata", p.ARRAY, own
+
+
+def folder(plan: Plan) -> str:
+    return os.path.join(plan.scratch, f"world-{plan.number}")
+
+
+def variables(plan: Plan, index: int, local_index: int, crowded: bool, site: Site) -> dict[str, str]:
+    """What Open MPI's own launcher would set, unless the user has."""
+    parameters = {f"{owner}_backing_directory": cleanup.segment_folder(plan.scratch) for owner in _SEGMENT_OWNERS}
+    parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(crowded))}
+    if plan.on_one_node and "btl_tcp_if_exclude" not in site.configured:
+        parameters["btl_tcp_if_include"] = "lo"  # worlds talk to each other by TCP, which leaves loopback out
+    if not linux.has_fabric():  # Open MPI 5 would load libfabric, find it useless, and sleep for a second
+        parameters |= {"btl": "^ofi", "mtl": "^ofi"}
+    numbers = {"RANK": index, "SIZE": len(plan.world.ranks), "LOCAL_SIZE": plan.processes}
+    numbers |= {"LOCAL_RANK": local_index, "NODE_RANK": local_index}
+    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in site.configured}
+    if site.moved_to:
+        mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], site.moved_to)
+    identity = {f"OMPI_COMM_WORLD_{name}": str(number) for name, number in numbers.items()}
+    return plan.unless_set(plan.world.appnums[index], mca) | identity

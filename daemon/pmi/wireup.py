@@ -1,0 +1,152 @@
+"""How a node's ranks find their peers: a PMI server for each world, and PMIx once a rank needs it."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from mpj.core import messages as m
+from mpj.daemon.plan import libraries
+from mpj.daemon.plan.plan import Plan
+from mpj.daemon.pmi import pmi_server, topology
+from mpj.daemon.shepherd.rank_connection import RankLink
+
+if TYPE_CHECKING:
+    from mpj.daemon.pmi.pmix_server import PmixServer
+
+About = m.NameRequest | m.Spawn | m.Fetch
+
+
+class Wireup:
+    def __init__(
+        self,
+        plan: Plan,
+        links: dict[int, RankLink],
+        send: Callable[[m.Message], None],
+        fail: Callable[[BaseException], None],
+    ) -> None:
+        self.plan = plan
+        self.send = send
+        self.fail = fail
+        self.plans: list[Plan] = []  # by world
+        self.running: dict[int, Plan] = {}  # by rank
+        self._links = links
+        self._values: dict[bytes, bytes] = {}
+        self._servers: dict[str, pmi_server.PmiServer] = {}  # by world
+        self._pmix: PmixServer | None = None
+        self._foreseen: dict[tuple[int, int], list[str]] = {}  # libraries that speak PMIx, by world and section
+        self._fetches: list[m.Question] = []  # that came before any rank here had joined
+        self._tickets = itertools.count()
+        self._asked: dict[int, Callable[[bytes | None], None]] = {}
+
+    def foresee(self, plan: Plan) -> None:
+        """Look into the programs that are not Python. A Python rank says by itself which MPI it has loaded."""
+        for number, program in plan.programs.items() if plan.spec.mpi != "mpich" else ():
+            env, wdir = plan.env(number), plan.spec.sections[number].wdir
+            found = [] if program.python else libraries.needing_pmix(program, env, wdir)
+            if not found and plan.spec.mpi == "openmpi":
+                found = libraries.nearest_open_mpi(
+                    program.python.interpreter if program.python else plan.spec.python, env
+                )
+            self._foreseen[plan.number, number] = found
+            if found:
+                self._serve_pmix(found)
+
+    def add(self, plan: Plan) -> None:
+        self.plans.append(plan)
+        server = self._servers[plan.kvs_name] = pmi_server.PmiServer(plan.world, plan.start.node, self._values)
+        server.preset(plan.birth.values if plan.birth else [])
+        self.running |= dict.fromkeys(server.states, plan)
+        if self._pmix:
+            self._pmix.add(plan)
+
+    def foreseen_variables(self, rank: int) -> dict[str, str | None]:
+        plan = self.running[rank]
+        found = self._foreseen.get((plan.number, plan.appnums[rank - plan.first]))
+        return self.pmix_variables(rank, found) if found else {}
+
+    def pmix_variables(self, rank: int, found: list[str]) -> dict[str, str | None]:
+        return self._serve_pmix(found).variables(self.running[rank], rank)
+
+    def state(self, rank: int) -> pmi_server.State:
+        by_pmix = self._pmix.states.get(rank) if self._pmix else None
+        return by_pmix or self._server(rank).states[rank]
+
+    def rank_ended(self, rank: int, excused: bool) -> None:
+        self._act(self._server(rank).rank_ended(rank, excused))
+        del self.running[rank]
+
+    def on_pmi(self, rank: int, data: bytes) -> None:
+        if rank in self.running:
+            self._act(self._server(rank).receive(rank, data))
+
+    def failing(self, news: m.Failing) -> None:
+        self.send(self._links[news.rank].explained(news))
+
+    def print_for(self, rank: int | None, text: bytes) -> None:
+        if text and rank is not None:
+            self._links[rank].on_stderr(text)
+
+    def ask(self, about: About, then: Callable[[bytes | None], None]) -> None:
+        if isinstance(about, m.Spawn) and (copy := self.plan.copy):
+
+            def moved(word: bytes) -> bytes:
+                return os.fsencode(copy.outside(os.fsdecode(word)))
+
+            apps = [replace(app, argv=list(map(moved, app.argv)), wdir=moved(app.wdir)) for app in about.apps]
+            about = replace(about, apps=apps)
+        self._asked[ticket := next(self._tickets)] = then
+        self.send(m.Question(self.plan.start.node, ticket, about))
+
+    def hear(self, message: m.Message) -> None:
+        """From the coordinator."""
+        match message:
+            case m.Values(pairs):
+                self._values.update(pairs)
+            case m.BarrierOut(name) if server := self._servers.get(name.partition(" ")[0]):
+                self._act(server.barrier_out(name))
+            case m.Answer(_, ticket, data):
+                self._asked.pop(ticket)(data)
+            case m.Question() if not self._pmix:
+                self._fetches.append(message)
+            case m.BarrierOut() | m.Gathered() | m.Question() if self._pmix:
+                self._pmix.hear(message)
+
+    def _server(self, rank: int) -> pmi_server.PmiServer:
+        return self._servers[self.running[rank].kvs_name]
+
+    def _serve_pmix(self, found: list[str]) -> "PmixServer":
+        if not self._pmix:
+            from mpj.daemon.pmi.pmix_server import PmixServer
+
+            self._pmix = PmixServer(libraries.libpmix(found), libraries.site(found), self)
+            for plan in self.plans:
+                self._pmix.add(plan)
+            while self._fetches:
+                self._pmix.hear(self._fetches.pop())
+        return self._pmix
+
+    def _act(self, actions: Iterable[pmi_server.Action]) -> None:
+        for action in actions:
+            if isinstance(action, pmi_server.Reply):
+                self._links[action.rank].answer(action.data)
+            elif isinstance(action, pmi_server.Asking):
+                self._relay(action)
+            elif isinstance(action, m.Failing):
+                self.failing(action)
+            else:
+                self.send(action)
+                if isinstance(action, m.Joined):
+                    self._offer_topology(action.rank)
+
+    def _offer_topology(self, rank: int) -> None:
+        """To a world whose first rank here has just loaded its MPI library."""
+        plan = self.running[rank]
+        path = os.path.join(plan.scratch, f"topology-{plan.number}.xml")
+        if topology.write_for(self._links[rank].pid, plan.env(plan.appnums[rank - plan.first]), path):
+            self._server(rank).preset([(topology.PMI_KEY, path.encode())])
+
+    def _relay(self, asking: pmi_server.Asking) -> None:
+        self.ask(asking.about, lambda data: self._act([asking.then(data)]))

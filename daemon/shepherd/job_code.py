@@ -1,0 +1,119 @@
+"""Getting a job's code onto this node, and checking that it can run here."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import packaging
+
+from mpj.core.errors import BROKEN, USAGE, Refusal, reason
+from mpj.core.messages import Message
+from mpj.core.spec import Parcel, Section
+from mpj.daemon.plan import python_command
+from mpj.daemon.plan.plan import Plan
+from mpj.daemon.staging import transfer
+from mpj.daemon.staging.cache import Cache, Manifest
+from mpj.daemon.staging.working_copy import WorkingCopy
+from mpj.rank.protocol import RANK_FOLDER
+
+_T = TypeVar("_T")
+
+
+async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]") -> None:
+    cache = Cache()
+    manifests = {}
+    for parcel in plan.parcels:
+        with _explained(parcel, cache):
+            found = cache.use(parcel.digest) or await _fetch(cache, parcel, send, chunks)
+        plan.code_folders[parcel.digest] = str(found[0] / "site")
+        manifests[parcel.digest] = found[1]
+    if plan.spec.shipped:
+        with _explained(plan.spec.shipped, cache):
+            plan.copy = WorkingCopy(cache, plan.start.job_id)
+            await _in_thread(partial(plan.copy.fill, plan.code_folders[plan.spec.shipped.digest]))
+        plan.spec = plan.copy.relocated(plan.spec)
+    for number in plan.sections:
+        section = plan.spec.sections[number]
+        if section.wheel:
+            plan.entry_points[number] = _entry_point(section, section.wheel.name, manifests[section.wheel.digest])
+
+
+@contextlib.contextmanager
+def _explained(parcel: Parcel, cache: Cache) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"cannot unpack {parcel.name} in {cache.folder}: {reason(error)}", BROKEN) from None
+
+
+async def check(plan: Plan) -> None:
+    """Refuse a wheel that its interpreter cannot run. Only that interpreter knows its tags and packages."""
+    for number, program in plan.programs.items():
+        section = plan.spec.sections[number]
+        wheels = [word for wheel in plan.wheels(number) for word in (wheel.name, plan.code_folders[wheel.digest])]
+        if not (program.python and wheels):
+            continue
+        script = os.path.join(RANK_FOLDER, "wheel_check.py")
+        argv = [program.executable, *program.python.options, script, packaging.__file__, *wheels]
+        if problem := await _output_of(argv, plan.env(number), section.wdir):
+            raise Refusal(problem, USAGE)
+
+
+async def _output_of(argv: list[str], env: dict[str, str], wdir: str) -> str:
+    result = await asyncio.to_thread(
+        subprocess.run, argv, env=env, cwd=wdir, stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if result.returncode:
+        why = os.fsdecode(result.stderr).strip().rpartition("\n")[2]
+        return f"cannot check the wheel with {argv[0]}: {why}"
+    return os.fsdecode(result.stdout).partition("\0")[2]  # start-up hooks may print too
+
+
+async def _fetch(
+    cache: Cache, parcel: Parcel, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]"
+) -> tuple[Path, Manifest]:
+    with cache.building() as folder, tempfile.TemporaryFile(dir=folder) as file:
+        digest = hashlib.sha256()
+        await transfer.receive(parcel, send, chunks, digest.update, file.write)
+        if digest.hexdigest() != parcel.digest:
+            raise Refusal(f"{parcel.name} changed while it was being read; run the job again", BROKEN)
+        return cache.publish(folder, parcel.digest, await _unpack(parcel, file, folder))
+
+
+async def _unpack(parcel: Parcel, file: BinaryIO, folder: Path) -> Manifest:
+    from mpj.daemon.staging import archives
+
+    unpack = archives.unpack_wheel if parcel.name.endswith(".whl") else archives.unpack_folder
+    return await _in_thread(lambda stop: unpack(parcel.name, file, folder, stop))
+
+
+async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:
+    """`task` gives up soon after its event is set."""
+    stop = threading.Event()
+    work = asyncio.ensure_future(asyncio.to_thread(task, stop))
+    try:
+        return await asyncio.shield(work)
+    finally:  # if the job ends first, the folder is removed only after the last write to it
+        stop.set()
+        await asyncio.gather(work, return_exceptions=True)
+
+
+def _entry_point(section: Section, name: str, manifest: Manifest) -> str:
+    scripts = manifest.scripts
+    if section.entry and python_command.is_function(section.entry):
+        return section.entry
+    if section.entry in scripts:
+        return scripts[section.entry]
+    if len(scripts) == 1 and not section.entry:
+        return next(iter(scripts.values()))
+    wanted = f"no console script named {section.entry}" if section.entry else f"{len(scripts)} console scripts"
+    choices = " or ".join([*sorted(scripts), "module:function"])
+    raise Refusal(f"{name} has {wanted}; say what to run with --entry {choices}")

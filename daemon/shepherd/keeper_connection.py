@@ -1,0 +1,144 @@
+"""Starting a keeper, fresh or from a warm template, and the shepherd's end of its socket."""
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mpj.core.errors import NOT_RUNNABLE, Refusal, reason
+from mpj.daemon.plan.plan import Plan
+from mpj.rank import protocol
+
+if TYPE_CHECKING:
+    from mpj.warm.templates import Template
+
+_PARTING_SECONDS = 10
+
+
+def spawn(command: protocol.Command, role: str, sock: socket.socket, output: int) -> int:
+    """Start boot.py under the user's interpreter. This changes our own working folder."""
+    sock.set_inheritable(True)
+    os.chdir(command.wdir)
+    return os.posix_spawn(
+        command.executable,
+        [*command.argv, role, str(sock.fileno())],
+        command.env,
+        file_actions=[
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, output, 1),
+            (os.POSIX_SPAWN_DUP2, output, 2),
+        ],
+        setsigmask=(),
+        setsigdef=(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGQUIT),
+    )
+
+
+class KeeperLink:
+    def __init__(
+        self,
+        plan: Plan,
+        lifeline: int,
+        watch_python: bool = True,
+        template: "Template | None" = None,
+        inherited: Sequence[int] = (),
+    ) -> None:
+        """The keeper holds `lifeline` open, so the launcher sees it close only when both of us are done.
+
+        A template is sent the `inherited` descriptors, which a fresh keeper has anyway.
+        """
+        self.command, commands = plan.commands(watch_python)
+        self.is_users_python = any(command.fork for command in commands.values())
+        self.template = template
+        self.socket, theirs = socket.socketpair()
+        self.output, said = os.pipe()  # what it prints, such as warnings from preloaded packages
+        self._buffer = bytearray()
+        self._code = self._pid = 0
+        try:
+            os.umask(plan.spec.umask)
+            if template:
+                message: list[object] = ["fork", list(inherited), template.other_variables(self.command)]
+                _send(template.socket, message, [*inherited, theirs.fileno(), said])
+            else:
+                self._pid = spawn(self.command, "keeper", theirs, said)
+        except OSError as error:
+            raise Refusal(f"cannot run {self.command.executable}: {reason(error)}", NOT_RUNNABLE) from None
+        finally:
+            theirs.close()
+            os.close(said)
+        self.send(
+            "job",
+            fields(plan, commands),
+            _order(plan, commands),
+            plan.spec.umask,
+            plan.scratch,
+            plan.kvs_name,
+            fds=[lifeline],
+        )
+
+    def send(self, *message: object, fds: list[int] | None = None) -> None:
+        """This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
+        if self._pid and message[0] in ("signal", "finish"):
+            os.kill(self._pid, signal.SIGCONT)  # if somebody has stopped it, it must still end the job
+        _send(self.socket, list(message), fds)
+
+    def receive(self) -> Iterator[Any]:
+        """The messages that have come; last of all, `ended` with an exit code. Call it when the socket is readable."""
+        try:
+            data = self.socket.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        self._buffer += data
+        for message in protocol.unpack(self._buffer):
+            if message[0] == "ended":  # a guardian's word, which counts once it has gone too
+                self._code = message[1]
+            else:
+                yield message
+        if not data:
+            pid, self._pid = self._pid, 0
+            yield "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else self._code
+
+    def dismiss(self) -> None:
+        """A template's keeper is out of the shepherd's reach, so it is told to end the job, and waited for."""
+        if self.template:
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_WR)
+                self.socket.settimeout(_PARTING_SECONDS)
+                while self.socket.recv(1 << 16):
+                    pass
+
+
+def _order(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] | None:
+    """What decides which imports the ranks can share; see mpj/rank/sharing/shared_imports.py."""
+    forked = [local for local, rank in enumerate(plan.ranks) if commands[plan.appnums[rank]].fork]
+    if not forked:
+        return None
+    cache = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser("~/.cache")
+    differing = {*plan.process_env(forked[0]), *(("MASTER_ADDR", "MASTER_PORT") if plan.spec.torch_env else ())}
+    cpus = [] if plan.spec.threads else [tuple(plan.cpus[local]) for local in forked]
+    return {
+        "programs": [command.program[:2] for command in commands.values() if command.fork],
+        "named": plan.spec.preload,
+        "cache": os.path.join(cache, "mpj", "imports-1") if os.path.isabs(cache) else "",
+        "rank_variables": sorted({*differing, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMIX_RANK"}),
+        "cpus": [list(each) for each in dict.fromkeys(cpus) if each],
+        "many": len(forked) > 1,
+        "leads": 0 in plan.ranks,
+        "threads": plan.spec.threads,
+        "observers": [plan.ranks[forked[0]], plan.ranks[forked[-1]]],
+        "suggests": plan.start.suggests_warm,
+    }
+
+
+def fields(plan: Plan, commands: dict[int, protocol.Command]) -> dict[tuple[int, int], dict[str, Any]]:
+    """A world's commands, as the keeper is sent them."""
+    return {(plan.number, section): vars(command) for section, command in commands.items()}
+
+
+def _send(sock: socket.socket, message: list[object], fds: list[int] | None) -> None:
+    data = protocol.pack(*message)
+    with contextlib.suppress(ConnectionError):  # the end of the socket reports it
+        sent = socket.send_fds(sock, [data[: 1 << 10]], fds) if fds else 0
+        if data[sent:]:
+            sock.sendall(data[sent:])

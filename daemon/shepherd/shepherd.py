@@ -1,0 +1,268 @@
+"""The shepherd: owns one job on one node, and joins the coordinator's stream to the keeper and the ranks."""
+
+import asyncio
+import os
+import resource
+import signal
+import socket
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.ranges import counted
+from mpj.daemon.plan import devices
+from mpj.daemon.plan.plan import Plan
+from mpj.daemon.pmi import pmi_server
+from mpj.daemon.pmi.wireup import Wireup
+from mpj.daemon.shepherd import keeper_connection
+from mpj.daemon.shepherd.keeper_startup import Keeping
+from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, Feeder, RankLink
+from mpj.daemon.shepherd_start import blank
+from mpj.host import cleanup, linux
+from mpj.net.stream import Stream
+from mpj.rank import protocol
+
+if TYPE_CHECKING:
+    from mpj.daemon.shepherd.sampling import Looker
+
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_VIEWS_AT_ONCE = 256
+_STARTS_AHEAD = 16  # how many ranks the keeper may have yet to start
+_SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
+
+
+class Shepherd:
+    def __init__(self, plan: Plan, stream: Stream, keeper: Keeping, pipes: socket.socket | None = None) -> None:
+        self._pipes = pipes
+        self._plan = plan
+        self._stream = stream
+        self._keeper = keeper
+        self._loop = asyncio.get_running_loop()
+        self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
+        self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
+        self._ranks: dict[int, RankLink] = {}
+        self._wireup = Wireup(plan, self._ranks, stream.send, self._fail)
+        self._prepared = {0: plan}  # the worlds that wait for their Go
+        self._kvs_names = [plan.kvs_name]
+        self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
+        self._starting = 0
+        self._suspended = False
+        self._looker: Looker | None = None
+        self._looks: set[asyncio.Task[None]] = set()
+        self._feeder: Feeder | None = None
+        self._oom_kills = linux.oom_kills()
+
+    async def run(self) -> None:
+        causes = {signum: f"the shepherd was sent {signum.name}" for signum in (signal.SIGTERM, signal.SIGHUP)}
+        for signum, cause in (causes | {signal.SIGUSR1: "the daemon was told to end its jobs"}).items():
+            self._loop.add_signal_handler(signum, self._end, m.Refused(cause, BROKEN))
+        self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
+        if self._plan.start.lease:
+            self._stream.keep_lease(self._plan.start.lease)
+        listening, preparing = asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())
+        for task in (listening, preparing):
+            task.add_done_callback(lambda task: self._fail(None if task.cancelled() else task.exception()))
+        last_word = await self._over
+        preparing.cancel()
+        if last_word:
+            self._stream.send(last_word)
+        self._keeper.dismiss()
+        cleanup.end_job(cleanup.reap, self._plan.scratch, self._kvs_names)
+        for link in dict.fromkeys(self._ranks.values()):
+            link.stop_serving()
+            link.drain_output()
+        await asyncio.wait([preparing])
+        if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.dissolve)):
+            self._stream.send(m.Notice(notice))
+        self._stream.send(m.Done())
+        await asyncio.wait([listening])
+
+    def _end(self, last_word: m.Message | None = None) -> None:
+        if not self._over.done():
+            self._over.set_result(last_word)
+
+    def _fail(self, error: BaseException | None) -> None:
+        if isinstance(error, Refusal):
+            self._end(m.Refused(error.message, error.status))
+        elif error:
+            what = (
+                f"{error.filename}: {reason(error)}" if isinstance(error, OSError) and error.filename else repr(error)
+            )
+            self._fail(Refusal(f"the shepherd failed: {what}", BROKEN))
+
+    # Before any rank starts
+
+    async def _prepare(self) -> None:
+        plan = self._plan
+        if plan.parcels:
+            from mpj.daemon.shepherd import job_code
+
+            await job_code.install(plan, self._stream.send, self._chunks)
+            _, how = await asyncio.gather(job_code.check(plan), self._keeper.start(self._hear_keeper))
+        else:
+            how = await self._keeper.start(self._hear_keeper)
+        if self._keeper.said:
+            self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.said))
+        _raise_descriptor_limit(len(plan.ranks), plan.processes)
+        devices.check(plan)
+        plan.write_files()
+        if plan.spec.call:
+            from mpj.daemon.staging import transfer
+
+            with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
+                await transfer.receive(plan.spec.call, self._stream.send, self._chunks, file.write)
+        self._wireup.foresee(plan)
+        self._stream.send(m.Ready(how, devices.meeting_point(plan)))
+
+    def _prepare_offspring(self, birth: m.Offspring) -> None:
+        try:
+            plan = self._prepared[birth.world] = self._plan.spawned(birth)
+            _raise_descriptor_limit(*[len(self._wireup.running) + plan.processes] * 2)
+            self._keeper.tell("commands", keeper_connection.fields(plan, plan.commands(True)[1]), plan.kvs_name)
+            self._kvs_names.append(plan.kvs_name)
+            plan.write_files()
+            self._wireup.foresee(plan)
+            problem = None
+        except Refusal as refusal:
+            problem = refusal.message
+        self._stream.send(m.Prepared(birth.world, problem))
+
+    # The coordinator's orders
+
+    async def _listen(self) -> None:
+        while (message := await self._stream.receive()) and not isinstance(message, m.Verdict):
+            match message:
+                case _ if self._over.done():
+                    continue
+                case m.Chunk(data):
+                    self._chunks.put_nowait(data)
+                case m.Offspring():
+                    self._prepare_offspring(message)
+                case m.Go(world, env):
+                    plan = self._prepared.pop(world)
+                    self._wireup.add(plan)
+                    self._unstarted += ((plan, local_rank, env) for local_rank in range(plan.processes))
+                    self._start_more()
+                case m.Signal(name):
+                    self._signal(signal.Signals[name])
+                case m.Look(m.LAST_LOOK):
+                    await self._look(message)
+                case m.Look():
+                    self._looks.add(task := asyncio.create_task(self._look(message)))
+                    task.add_done_callback(self._looks.discard)
+                case m.Finish():
+                    self._keeper.tell("finish")
+                case m.Credit(rank, stream, count) if rank in self._ranks:
+                    self._ranks[rank].outputs[rank, stream].allow(count)
+                case m.Input(data) if self._feeder:
+                    self._feeder.feed(data)
+                case _:
+                    self._wireup.hear(message)
+        self._end()
+
+    def _eyes(self) -> "Looker":
+        from mpj.daemon.shepherd.sampling import Looker
+
+        self._looker = self._looker or Looker(self._plan.scratch, self._ranks)
+        return self._looker
+
+    async def _look(self, order: m.Look) -> None:
+        views = await self._eyes().look(order.with_stacks)
+        for first in range(0, len(views) + 1, _VIEWS_AT_ONCE):
+            last = first + _VIEWS_AT_ONCE > len(views)
+            self._stream.send(m.Seen(order.ticket, views[first : first + _VIEWS_AT_ONCE], last))
+
+    def _signal(self, signum: signal.Signals) -> None:
+        if signum not in (signal.SIGUSR1, signal.SIGUSR2):
+            self._suspended = self._stream.patient = signum is signal.SIGSTOP  # the launcher may be stopping too
+        if signum in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+            if not self._ranks:
+                self._end()
+                return
+            while self._unstarted:
+                plan, local_rank, _ = self._unstarted.pop()
+                self._stream.send(m.Exited(plan.first + plan.ranks[local_rank], -signum, "unused", 0, False))
+        self._keeper.tell("signal", int(signum))
+        self._start_more()
+
+    def _start_more(self) -> None:
+        while self._unstarted and self._starting < _STARTS_AHEAD and not self._suspended:
+            self._starting += 1
+            self._start(*self._unstarted.popleft())
+
+    def _start(self, plan: Plan, local_rank: int, env: dict[str, str]) -> None:
+        rank = plan.first + (in_world := plan.ranks[local_rank])
+        ranks = [rank]
+        link: RankLink | None = None
+        if plan.spec.threads:
+            from mpj.daemon.shepherd.threads_connection import ThreadsLink
+
+            ranks = plan.ranks
+            link = ThreadsLink(ranks, plan.start.window, self._stream.send, self._wireup)
+        link = link or RankLink(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
+        self._ranks |= dict.fromkeys(ranks, link)
+        if plan.spec.stdin_rank not in ranks:
+            stdin = os.open(os.devnull, os.O_RDONLY)
+        elif plan.start.shares_stdin:
+            stdin = os.dup(0)
+            blank(0)
+        else:
+            stdin, ours = os.pipe()
+            self._feeder = Feeder(ours, self._stream.send)
+        fds = [stdin, *link.far_ends]
+        details = (
+            (plan.number, plan.appnums[in_world]),
+            {**env, **plan.process_env(local_rank), **self._wireup.foreseen_variables(rank)},
+            [] if plan.spec.threads else plan.cpus[local_rank],
+            plan.leading_args(in_world),
+        )
+        self._keeper.tell("start", rank, *details, fds=fds)
+        for fd in fds:
+            os.close(fd)
+
+    # The keeper's news
+
+    def _hear_keeper(self, message: Any) -> None:
+        match message:
+            case ("started", rank, pid):
+                self._ranks[rank].pid = pid
+                self._starting -= 1
+                self._start_more()
+            case ("unborn", rank, why):
+                raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
+            case ("exited", *details):
+                self._rank_exited(*details)
+            case ("slow",):
+                self._stream.send(m.Notice("this program's imports took over a second; --warm keeps them between runs"))
+            case ("finished",):
+                self._end()
+
+    def _rank_exited(self, rank: int, code: int, peak_memory: int, cpu_seconds: float, core_dumped: bool) -> None:
+        link = self._ranks[rank]
+        link.drain()
+        state = "finalized" if link.finalized else self._wireup.state(rank)
+        if state == "initialized" and (abort_code := link.abort_code()) is not None:
+            self._stream.send(link.explained(pmi_server.aborted(rank, abort_code)))
+        if code and link.tripped():
+            advice = "it uses Open MPI, which could not be told from outside; add --mpi openmpi"
+            self._stream.send(m.Failing(rank, "unstartable", BROKEN, advice))
+        out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
+        crash = self._eyes().crash(link) if -code in _CRASHES else b""
+        end = m.Exited(rank, code, state, peak_memory, out_of_memory, 0, cpu_seconds, core_dumped, traceback=crash)
+        # Its MPI_Finalize has failed half-way, as on a message that nobody received, and the others' must still end.
+        excused = code == 0 and link.finalized and self._wireup.state(rank) == "initialized"
+        for news in link.ends(replace(end, excused=excused)):
+            self._stream.send(news)
+        self._wireup.rank_ended(rank, excused)
+
+
+def _raise_descriptor_limit(ranks: int, processes: int) -> None:
+    """The keeper is already running, so the ranks keep the original limit."""
+    needed = processes * DESCRIPTORS + (ranks - processes) * 2 + min(_SPARE_DESCRIPTORS, 32 + processes * DESCRIPTORS)
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > hard:
+        raise Refusal(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

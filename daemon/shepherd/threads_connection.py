@@ -1,0 +1,73 @@
+"""The shepherd's end of a process whose threads are the node's ranks. To the coordinator they look like any ranks."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from mpj.core import messages as m
+from mpj.core.errors import printable
+from mpj.core.ranges import named
+from mpj.daemon.pmi.wireup import Wireup
+from mpj.daemon.shepherd.rank_connection import RankLink
+from mpj.host import linux
+
+_MAX_ROWS = 20
+
+
+class ThreadsLink(RankLink):
+    """The first rank stands for the process, so it is the last to end."""
+
+    def __init__(self, ranks: list[int], window: int, send: Callable[[m.Message], None], wireup: Wireup) -> None:
+        super().__init__(ranks[0], window, send, wireup)
+        self._running = set(ranks)
+        self._first_end: m.Exited | None = None
+
+    def runs(self, rank: int) -> bool:
+        return rank in self._running and super().runs(rank)
+
+    def _peak_memory(self) -> int:
+        return linux.peak_memory(self.pid)
+
+    def ends(self, exit: m.Exited) -> list[m.Message]:
+        self._ended = True
+        if (first := self._first_end) and not self._running:
+            return [replace(first, code=exit.code or first.code, mpi=exit.mpi, peak_memory=exit.peak_memory)]
+        ranks = sorted({self._rank, *self._running})
+        news: list[m.Message] = [
+            self._completed(replace(exit, rank=rank, cpu_seconds=exit.cpu_seconds / len(ranks))) for rank in ranks
+        ]
+        if exit.code >= 0:
+            cause = f"the process of {named('rank', ranks)} exited with status {exit.code} while they ran"
+            news.insert(0, m.Stuck(f"{cause}; os._exit and C's exit need --mode process", [], True, exit.code or 1))
+        return news
+
+    def _hear(self, rank: int, note: object) -> None:
+        match note:
+            case ("thread", int(rank), "began", int(ident), int(task)):
+                self.threads[rank] = ident, task
+            case ("thread", int(rank), "returned", int(status), float(cpu_seconds)):
+                self._running.discard(rank)
+                end = m.Exited(rank, status, "finalized", self._peak_memory(), False, cpu_seconds=cpu_seconds)
+                if rank == self._rank:
+                    self._first_end = self._completed(end)
+                else:
+                    self._drain_rank(rank)
+                    self._send(self._completed(end))
+            case ("thread", _, "stuck", str(cause), list(rows), list(gone), bool(hopeless)):
+                self.drain_output()
+                self._send(m.Stuck(printable(cause), _table(rows, gone), hopeless))
+            case ("thread", int(rank), *rest):
+                super()._hear(rank, tuple(rest))
+
+
+def _table(rows: list[tuple[list[int], str, str, tuple[int, ...]]], gone: list[int]) -> list[tuple[str, str]]:
+    """Who waits where and for whom, with the ranks that agree in all of it on one row."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for ranks, place, words, awaited in sorted(rows):
+        groups.setdefault((place, words.replace("{}", named("rank", awaited))), []).extend(ranks)
+    table = []
+    for (place, words), ranks in list(groups.items())[:_MAX_ROWS]:
+        table += [(named("rank", ranks), printable(place)), ("", printable(words))]
+    if others := [rank for ranks in list(groups.values())[_MAX_ROWS:] for rank in ranks]:
+        table.append((named("rank", others), "blocked too"))
+    return [*table, (named("rank", gone), "returned")] if gone else table

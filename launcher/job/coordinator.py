@@ -1,0 +1,301 @@
+"""The coordinator: carries messages between a job's nodes, its state and the user."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable
+from mpj.core.ranges import named
+from mpj.core.views import RankView
+from mpj.launcher.job import stack_table, verdict
+from mpj.launcher.job.exchange import Exchange
+from mpj.launcher.job.snapshots import Watcher
+from mpj.launcher.job.state import SETTLE, Failure, Job, Phase
+from mpj.launcher.request import Request
+from mpj.launcher.stdio.progress import Progress
+from mpj.launcher.stdio.routing import Output
+from mpj.launcher.stdio.stdin import StdinRelay
+from mpj.launcher.transport.nodes import Link, Nodes
+
+if TYPE_CHECKING:
+    from mpj.launcher.job.spawn import Spawner
+
+_LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
+
+
+class Coordinator:
+    """Installs no signal handler, so it can run in any thread."""
+
+    def __init__(
+        self, request: Request, nodes: Nodes, began: float, reach: Callable[[str], Awaitable[Link]] | None
+    ) -> None:
+        """`began` is on the monotonic clock. `reach` gets the way to one more host."""
+        self._request = request
+        self._nodes = nodes
+        self._links = links = nodes.links
+        self._reach = reach
+        self._spawner: Spawner | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._env: dict[str, str] = {}
+        self.before_stop: Callable[[], None] = lambda: None  # for Ctrl-Z
+        self.again = False  # another attempt is to follow
+        self._loop = asyncio.get_running_loop()
+        self._job = Job(request.spec, len(links), began)
+        self.watcher = Watcher(request, nodes, self._job, began)
+        self._exchange = Exchange(nodes.of_rank)
+        self._output = Output(request, nodes, self._credit, self.end)
+        self._unready = set(range(len(links)))
+        self._busy = set(range(len(links)))
+        self._over = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._stdin: StdinRelay | None = None
+        self._tracebacks_shown = 0
+        self._progress = Progress(self._output.show if os.isatty(2) and not request.display.quiet else lambda _: None)
+
+    async def run(self) -> int:
+        """See the job through, and return its exit status."""
+        if self._job.deadline:
+            self._loop.call_at(self._job.deadline, self._hurry.set)
+        self._advance()
+        async with asyncio.TaskGroup() as self._group:
+            for node in self._busy:
+                self._begin(self._listen(node))
+            await self._over.wait()
+            for task in self._tasks:
+                task.cancel()
+        if self._stdin:
+            self._stdin.close()
+        self.again = self._job.worth_repeating and self._request.attempt < self._request.restarts
+        for node in sorted(self._busy):
+            what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
+            self._job.failures.append(Failure(BROKEN, what))
+        self._progress.finish()
+        if (ranks := self.watcher.last_look()) and self._job.status == TIME_LIMIT:
+            self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
+        cause = verdict.lines(self._job, self._nodes)[-1:]
+        for link in self._links:
+            link.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
+        if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
+            self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
+        self._give_verdict()
+        await self._unless_hurried(self._output.flush())
+        self._output.close()
+        return self._job.status
+
+    def interrupt(self, signum: signal.Signals) -> None:
+        self._hurry.set()
+        self._job.interrupt(signum, self._loop.time())
+        self._advance()
+
+    def forward(self, signum: signal.Signals) -> None:
+        self._broadcast(m.Signal(signum.name))
+
+    def cancel(self, why: Failure) -> None:
+        """Too late, if the last rank has ended."""
+        if self._job.running:
+            self.end(why)
+
+    def suspend(self, stop: bool) -> None:
+        self._job.suspend(stop)
+        self._advance()
+
+    async def look(self, with_stacks: bool) -> list[RankView]:
+        return await self.watcher.look(self._busy if self._job.started else (), with_stacks)
+
+    def show_stacks(self) -> None:
+        async def show() -> None:
+            rows = stack_table.rows(await self.look(with_stacks=True))
+            self._output.show(f"mpjrun: where the ranks are; the job goes on\n{stack_table.table(rows)}".encode())
+
+        if not self._over.is_set():
+            self._begin(show())
+
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := self._group.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _send(self, node: int, message: m.Message) -> None:
+        self._links[node].stream.send(message)
+
+    async def _listen(self, node: int) -> None:
+        try:
+            while (message := await self._links[node].stream.receive()) and not isinstance(message, m.Done):
+                self._hear(node, message)
+            problem = None if message else self._links[node].explain_loss()
+        except Refusal as refusal:
+            problem = refusal.message
+        self._busy.remove(node)
+        if problem and self._job.running:
+            self.end(Failure(BROKEN, f"lost {self._nodes.names[node]}: {problem}"), gone=self._nodes.ranks[node])
+        self._job.ranks_gone(self._nodes.ranks[node], self._loop.time())
+        self._advance()
+
+    def _hear(self, node: int, message: m.Message) -> None:
+        job, now = self._job, self._loop.time()
+        match message:
+            case m.Output(rank, stream, data):
+                self._output.add(rank, stream, data)
+                return
+            case m.Handover(rank) if pipes := self._links[node].pipes:
+                self._output.take_over(rank, pipes)
+            case m.Want(digest, offset, count):
+                self._send(node, self._request.chunk(message))
+                size = os.fstat(self._request.parcels[digest].fileno()).st_size
+                self._progress.update(node, digest, offset + count, size, now)
+            case m.Notice(text):
+                self._output.say(self._locate(node, text))
+            case m.Ready() if self._spawner and node not in self._unready:
+                self._spawner.replied(node, 0, None)
+            case m.Prepared(world, problem) if self._spawner:
+                self._spawner.replied(node, world, problem)
+            case m.Ready(how, env):
+                self._env |= env
+                self._on_ready(node, how)
+            case m.Refused(text, status) if job.started or not job.failures:
+                self.end(Failure(status, self._locate(node, text)))
+            case m.InputTaken():
+                self._stdin = self._stdin or StdinRelay(lambda data: self._send(node, m.Input(data)))
+                self._stdin.ask()
+            case m.Values():
+                self._exchange.put(message)
+            case m.Gathered():
+                self._exchange.gather(node, message)
+            case m.BarrierIn():
+                for member, reply in self._exchange.enter(node, message):
+                    self._send(member, reply)
+                self._check_barriers(job.exits.values())
+            case m.Joined(rank) if not self._nodes.world_of(rank):
+                self._exchange.joined = True
+                self._check_barriers(job.exits.values())
+            case m.Question(_, _, m.Spawn() as spawn):
+                self._begin(self._spawn(message, spawn))
+            case m.Question(_, _, m.Fetch(rank)):
+                self._send(self._nodes.of_rank[rank], message)
+            case m.Question():
+                for answer in self._exchange.answer(message):
+                    self._send(answer.node, answer)
+            case m.Answer(asker):
+                self._send(asker, message)
+            case m.Failing():
+                self._output.catch_up(message.rank)
+                self._on_failing(message)
+            case m.Seen():
+                self.watcher.hear(node, message)
+            case m.Debugging(at_prompt):
+                job.debugging(at_prompt, now)
+            case m.Stuck():
+                job.ranks_stuck(message, now)
+            case m.Exited():
+                self._output.catch_up(message.rank)
+                job.rank_exited(message, now)
+                if message.traceback:
+                    self._output.file_traceback(message.rank, message.traceback)
+                for member, reply in self._exchange.excuse(message.rank) if message.excused else ():
+                    self._send(member, reply)
+                self._check_barriers([message])
+        self._advance()
+
+    def _locate(self, node: int, text: str) -> str:
+        return text if self._request.route.launcher == "here" else f"on {self._nodes.names[node]}: {text}"
+
+    def _on_ready(self, node: int, how: str) -> None:
+        if self._request.display.verbose:
+            for line in how.split("\n"):
+                self._output.say(f"{named('rank', self._nodes.ranks[node])} on {self._nodes.names[node]}: {line}")
+        self._unready.remove(node)
+        if not self._unready and not self._job.failures:
+            self._progress.finish()
+            try:
+                self._output.open_files(range(len(self._nodes.of_rank)))
+            except Refusal as refusal:
+                self.end(Failure(refusal.status, refusal.message))
+            self._job.start(self._env)
+
+    async def _spawn(self, question: m.Question, spawn: m.Spawn) -> None:
+        from mpj.launcher.job.spawn import Spawner
+
+        def listen(node: int) -> None:
+            self._busy.add(node)
+            self._begin(self._listen(node))
+
+        def admit(ranks: range) -> None:
+            self._output.open_files(ranks)
+            self._job.running.update(ranks)
+
+        self._spawner = self._spawner or Spawner(self._nodes, self._job, self._reach)
+        try:
+            world = str(await self._spawner.spawn(spawn, listen, admit)).encode()
+        except Refusal as refusal:
+            world = None
+            self._output.say(f"rank {spawn.parent} could not spawn: {refusal.message}")
+        self._send(question.node, m.Answer(question.node, question.ticket, world))
+
+    def _on_failing(self, news: m.Failing) -> None:
+        self._job.rank_failing(news, self._loop.time())
+        if news.traceback:
+            self._output.file_traceback(news.rank, news.traceback)
+            if self._job.phase is Phase.RUNNING:  # the end may be hours away
+                self._loop.call_later(SETTLE, self._show_tracebacks)
+
+    def _check_barriers(self, ended: Iterable[m.Exited]) -> None:
+        if self._job.phase is Phase.RUNNING:
+            for news in filter(self._exchange.awaits, ended):
+                self._job.rank_missed_barrier(news.rank, self._loop.time())
+
+    def end(self, failure: Failure, gone: Iterable[int] = ()) -> None:
+        self._job.ranks_gone(gone, self._loop.time())
+        self._job.end(failure, self._loop.time())
+        self._advance()
+
+    def _advance(self) -> None:
+        job = self._job
+        job.tick(self._loop.time())
+        for order in job.take_orders():
+            self._broadcast(order)
+        if self._timer:
+            self._timer.cancel()
+        if not self._busy or job.phase is Phase.ABANDONED:
+            self._over.set()
+        elif job.deadline is not None:
+            self._timer = self._loop.call_at(job.deadline, self._advance)
+
+    def _broadcast(self, message: m.Message) -> None:
+        for node in self._busy:
+            self._send(node, message)
+
+    def _credit(self, credit: m.Credit) -> None:
+        self._send(self._nodes.of_rank[credit.rank], credit)
+
+    def _show_tracebacks(self) -> None:
+        if self._request.display.values is None:
+            self._output.show(verdict.tracebacks(self._job.failures[self._tracebacks_shown :]))
+        self._tracebacks_shown = len(self._job.failures)
+
+    def _give_verdict(self) -> None:
+        display = self._request.display
+        if display.values is not None:
+            return
+        self._show_tracebacks()
+        lines = verdict.exit_codes(self._job) if display.exit_codes else []
+        if not (display.quiet and self._job.started and self._job.status != BROKEN):
+            lines += verdict.lines(self._job, self._nodes)
+        for line in lines:
+            self._output.say(line)
+        if self._job.failures and not display.quiet:
+            self._output.show(stack_table.table(self._job.failures[0].rows).encode())
+        if self.again:
+            self._output.say(f"starting again: restart {self._request.attempt + 1} of {self._request.restarts}")
+
+    async def _unless_hurried(self, writing: Coroutine[None, None, None]) -> bool:
+        """Wait for the reader of our output as long as it takes, unless the user or the clock says to end."""
+        task, hurry = asyncio.create_task(writing), asyncio.create_task(self._hurry.wait())
+        await asyncio.wait([task, hurry], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([task], timeout=_LAST_WRITES)
+        hurry.cancel()
+        return not task.cancel()

@@ -1,0 +1,117 @@
+"""What a job looks like now, and at its end. The nodes are asked only when somebody wants to know."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Collection
+
+from msgspec.structs import replace
+
+from mpj.core import messages as m
+from mpj.core.errors import printable
+from mpj.core.views import JobView, RankReport, RankView, Report
+from mpj.launcher.job import stack_table, verdict
+from mpj.launcher.job.state import Job, Phase, signal_name
+from mpj.launcher.request import Request
+from mpj.launcher.stdio import terminal
+from mpj.launcher.transport.nodes import Nodes
+
+_PATIENCE = 3  # for a node's answer
+
+
+class Watcher:
+    def __init__(self, request: Request, nodes: Nodes, job: Job, began: float) -> None:
+        self._request = request
+        self._nodes = nodes
+        self._job = job
+        self._began = began
+        self._tickets = itertools.count(m.LAST_LOOK + 1)
+        self._seen: dict[int, dict[int, RankView]] = {m.LAST_LOOK: {}}  # by ticket and rank
+        self._answered: dict[int, Callable[[int], None]] = {}
+
+    def hear(self, node: int, news: m.Seen) -> None:
+        self._seen.get(news.ticket, {}).update((view.rank, view) for view in news.ranks)
+        if news.last and news.ticket in self._answered:
+            self._answered[news.ticket](node)
+
+    def view(self, ranks: list[RankView]) -> JobView:
+        job = self._job
+        state = "suspended" if job.suspended else "running" if job.started else "starting"
+        return JobView(
+            id=self._request.label,
+            state=state if job.phase is Phase.RUNNING else "ending",
+            command=self._request.command,
+            size=len(self._nodes.of_rank),
+            hosts=self._nodes.names,
+            seconds=round(time.monotonic() - self._began, 3),
+            pid=terminal.command.pid(),
+            ranks=ranks,
+        )
+
+    async def look(self, nodes: Collection[int], with_stacks: bool) -> list[RankView]:
+        ticket, missing, complete = next(self._tickets), set(nodes), asyncio.Event()
+
+        def answered(node: int) -> None:
+            missing.discard(node)
+            if not missing:
+                complete.set()
+
+        self._seen[ticket], self._answered[ticket] = {}, answered
+        for node in nodes:
+            self._nodes.links[node].stream.send(m.Look(ticket, with_stacks))
+        timer = asyncio.get_running_loop().call_later(_PATIENCE if nodes else 0, complete.set)
+        try:
+            await complete.wait()
+            return self._all(self._seen[ticket], missing)
+        finally:
+            timer.cancel()
+            del self._seen[ticket], self._answered[ticket]
+
+    def last_look(self) -> list[RankView]:
+        """The ranks that still ran when the time was up."""
+        return [view for _, view in sorted(self._seen[m.LAST_LOOK].items())]
+
+    def report(self) -> Report:
+        job = self._job
+        failures = {failure.rank: failure for failure in job.failures}
+
+        def of(rank: int) -> RankReport:
+            report = RankReport(rank=rank, host=self._nodes.placement.host(rank), stopped=rank in job.stopped)
+            if failure := failures.get(rank):
+                traceback = failure.traceback.decode(errors="replace") or None
+                report = replace(report, failure=printable(failure.what), traceback=traceback)
+            if not (end := job.exits.get(rank)):
+                return report
+            return replace(
+                report,
+                status=end.code if end.code >= 0 else 128 - end.code,
+                signal=signal_name(-end.code) if end.code < 0 else None,
+                core_dumped=end.core_dumped,
+                wall_seconds=round(end.wall_seconds, 3),
+                cpu_seconds=round(end.cpu_seconds, 3),
+                peak_memory=end.peak_memory,
+                comment=end.comment,
+            )
+
+        cause = job.failures[0] if job.failures else None
+        return Report(
+            job_id=self._request.label,
+            command=self._request.command,
+            status=job.status,
+            cause=printable(verdict.lines(job, self._nodes)[-1]) if cause else None,
+            failed_rank=cause.rank if cause else None,
+            details=stack_table.table(cause.rows) if cause else "",
+            attempt=self._request.attempt,
+            wall_seconds=round(time.monotonic() - self._began, 3),
+            ranks=list(map(of, range(len(self._nodes.of_rank)))),
+        )
+
+    def _all(self, seen: dict[int, RankView], silent: set[int]) -> list[RankView]:
+        def of(rank: int) -> RankView:
+            if end := self._job.exits.get(rank):
+                state = f"exited with status {end.code}" if end.code >= 0 else f"killed by {signal_name(-end.code)}"
+                return RankView(rank, state, cpu_seconds=round(end.cpu_seconds, 2), comment=end.comment)
+            unseen = "its node does not answer" if self._nodes.of_rank[rank] in silent else "starting"
+            return seen.get(rank) or RankView(rank, unseen)
+
+        return [replace(of(rank), host=self._nodes.placement.host(rank)) for rank in range(len(self._nodes.of_rank))]

@@ -1,0 +1,53 @@
+"""Putting a job's failures into words."""
+
+from mpj.core.ranges import counted, named
+from mpj.launcher.job.state import Failure, Job, signal_name
+from mpj.launcher.transport.nodes import Nodes
+
+_MAX_SHOWN = 10  # different tracebacks in full, and different further failures
+
+
+def tracebacks(failures: list[Failure]) -> bytes:
+    """Each different traceback once, under the ranks that had it."""
+    groups: dict[bytes, list[int]] = {}
+    for failure in failures:
+        if failure.traceback and failure.rank is not None:
+            groups.setdefault(failure.traceback, []).append(failure.rank)
+    parts = []
+    for index, (traceback, ranks) in enumerate(groups.items()):
+        body = b"\n" + traceback if index < _MAX_SHOWN else b" " + traceback.splitlines()[-1] + b"\n"
+        parts.append(f"mpjrun: {named('rank', ranks)}:".encode() + body)
+    return b"".join(parts)
+
+
+def lines(job: Job, nodes: Nodes) -> list[str]:
+    """What else went wrong, and last of all the cause."""
+    if not job.failures:
+        return []
+    cause, *later = job.failures
+    groups: dict[str, list[int]] = {}
+    for failure in later:
+        groups.setdefault(failure.what, []).extend([] if failure.rank is None else [failure.rank])
+    alike = groups.pop(cause.what, [])
+
+    text = cause.what
+    if cause.rank is not None:
+        text = f"{nodes.describe(cause.rank)} {text}"
+    if cause.traceback:
+        text += " (traceback above)"
+    if alike:
+        text += f"; the same for {named('rank', alike)}"
+    if job.stopped and not cause.rows:
+        text += "; stopped " + counted(len(job.stopped), "rank" if cause.rank is None else "other rank")
+    others = [f"later, {named('rank', ranks)} {what}" if ranks else what for what, ranks in groups.items()]
+    return [*others[:_MAX_SHOWN], text]
+
+
+def exit_codes(job: Job) -> list[str]:
+    groups: dict[int, list[int]] = {}
+    for rank, news in sorted(job.exits.items()):
+        groups.setdefault(news.code, []).append(rank)
+    return [
+        f"{named('rank', ranks)}: " + (f"exit status {code}" if code >= 0 else signal_name(-code))
+        for code, ranks in groups.items()
+    ]

@@ -1,0 +1,140 @@
+"""mpjrun's flags: their spellings, values and help."""
+
+from typing import NamedTuple
+
+from mpj.launcher.options import values
+from mpj.launcher.options.values import Value, one_of
+
+
+class Flag(NamedTuple):
+    name: str
+    spellings: str  # each takes one dash or two
+    value: Value | None  # None for a switch
+    help: str
+    section: bool = False  # it belongs to one `:` section, not to the whole job
+    multiple: bool = False
+
+    @property
+    def words(self) -> int:
+        return len(self.value.name.split()) if self.value else 0
+
+
+_COUNT = Value("N", values.count)
+_SECONDS = Value("S", values.seconds)
+_NAMES = Value("A,B", values.names)
+_PATTERN = Value("PATTERN", values.pattern)
+_PAIR = Value("K V", values.pair)
+
+# fmt: off
+TOPICS = {
+    "Size": [
+        Flag("size", "-n -np", _COUNT, "Ranks to start. Default: the slots given, else usable cores.", True),
+        Flag("nodes", "-nn", _COUNT, "Use only the first N hosts."),
+        Flag("per_host", "-ppn -N --npernode", _COUNT, "Ranks for each host in turn."),
+        Flag("cpus_per_rank", "-nt --cpus-per-rank", _COUNT, "Cores, and so OpenMP threads, for each rank."),
+        Flag("universe", "-usize", Value("N|system|infinite", values.universe), "MPI_UNIVERSE_SIZE."),
+    ],
+    "Hosts": [
+        Flag("host_file", "-f -hostfile -machinefile -machinesfile", Value("FILE"), "A file of hosts.", True),
+        Flag("hosts", "-hosts -host -H", Value("A,B:4"), "A list of hosts, with slots if wanted.", True, multiple=True),
+        Flag("conf", "--conf", Value("FILE|URL"), "An mpjdev.conf, with a host@port@rank line for each rank."),
+        Flag("mapping", "--map-by", Value("HOW", values.mapping),
+             "slot, core, socket, node or ppr:N:node; add :PE=N for cores per rank."),
+        Flag("dry_run", "--dry-run", None, "Print the placement as an mpjdev.conf, and start nothing."),
+    ],
+    "Reaching them": [
+        Flag("launcher", "--launcher", one_of("auto", "daemon", "ssh", "slurm", "fork"),
+             "auto tries a host's daemon, then this machine, then ssh."),
+        Flag("ssh", "-launcher-exec", Value("PROGRAM"), "What to run in place of ssh."),
+        Flag("port", "-dport", Value("PORT", values.port), "The daemons' port. Default: 10055."),
+        Flag("interface", "-iface", Value("NAME"), "MPI's interface. Default: the one that reached the node."),
+        Flag("port_range", "--port-range", Value("LOW-HIGH", values.port_range),
+             "MPI's ports, for ranks that the conf gives none."),
+        Flag("listen", "--listen", Value("HOST[:PORT]", values.address),
+             "For `mpjdaemon run`: which address this node is."),
+    ],
+    "Ranks": [
+        Flag("mpi", "--mpi", one_of("mpich", "openmpi"), "The MPI library, for a wrapper that hides it."),
+        Flag("mode", "--mode", one_of("process", "thread"), "What a rank is. Default: process."),
+        Flag("device", "-dev", one_of("niodev", "native", "multicore", "hybdev"),
+             "MPJ Express's name for the mode: the last two are threads."),
+        Flag("bind_to", "--bind-to", one_of("none", "hwthread", "core", "socket", "numa"),
+             "Bind each rank to CPUs. Default: none."),
+        Flag("gpus_per_rank", "-gpus-per-proc", _COUNT, "Give each rank this many of CUDA_VISIBLE_DEVICES."),
+        Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
+    ],
+    "Code": [
+        Flag("python", "--python", Value("PATH"), "The interpreter. Default: the one that runs mpjrun.", True),
+        Flag("entry", "--entry", Value("NAME|MOD:FUNC"), "What to run from a wheel.", True),
+        Flag("wheels", "--with", Value("WHEEL"), "Another wheel to import from.", multiple=True),
+        Flag("ship", "-src --ship", Value("[DIR]"), "Send a folder to the nodes, and run in it. Default: this one."),
+        Flag("preload", "--preload", Value("A,B", values.modules),
+             "More modules to import once, before the ranks are forked.", multiple=True),
+        Flag("no_preload", "--no-preload", None, "Start a fresh interpreter for each rank."),
+        Flag("warm", "--warm", None, "Keep the imports in a server, for the next run. Default: MPJ_WARM=1."),
+        Flag("no_warm", "--no-warm", None, "Use no server, whatever MPJ_WARM says."),
+        Flag("path", "-path", Value("DIR:DIR"), "Where to look for the program, ahead of PATH.", True),
+        Flag("wdir", "-wdir -wd", Value("DIR"), "The ranks' working folder.", True),
+        Flag("config_file", "-configfile --app", Value("FILE"), "Read the sections from a file, one on each line."),
+    ],
+    "Environment": [
+        Flag("exports", "-x", Value("K[=V]", values.export),
+             "Set a variable, or pass on mpjrun's own.", True, multiple=True),
+        Flag("genv", "-genv", _PAIR, "Set a variable for every section.", multiple=True),
+        Flag("env", "-env", _PAIR, "Set a variable for this section.", True, multiple=True),
+        Flag("genvlist", "-genvlist", _NAMES, "Pass on only these variables.", multiple=True),
+        Flag("envlist", "-envlist", _NAMES, "The same, for this section.", True, multiple=True),
+        Flag("genvnone", "-genvnone", None, "Pass on no variables."),
+        Flag("envnone", "-envnone", None, "The same, for this section.", True),
+        Flag("genvall", "-genvall", None, "Pass on all variables, which is the default."),
+        Flag("envall", "-envall", None, "The same, for this section.", True),
+        Flag("mca", "--mca", _PAIR, "Set an Open MPI parameter.", multiple=True),
+        Flag("torch_env", "--torch-env", None, "Set RANK, WORLD_SIZE, MASTER_ADDR and the rest, as torchrun does."),
+    ],
+    "Streams": [
+        Flag("tag", "-l -prepend-rank --tag-output", None, "Start each line with its rank."),
+        Flag("prefix", "-prepend-pattern", _PATTERN, "Start each line with this; %r is the rank, %h the host."),
+        Flag("timestamps", "--timestamp-output", None, "Start each line with the time."),
+        Flag("out_pattern", "-outfile-pattern", _PATTERN, "Send standard output to files."),
+        Flag("err_pattern", "-errfile-pattern", _PATTERN, "Send standard error to files."),
+        Flag("output_dir", "--output-dir", Value("DIR"), "Also keep output, as rank-N.out and rank-N.err."),
+        Flag("only_ranks", "--only-ranks", Value("0,2-3", values.rank_set), "Show only these ranks' output."),
+        Flag("stdin", "--stdin", Value("RANK|none", values.rank_or_none), "Who reads input. Default: 0."),
+    ],
+    "Ending": [
+        Flag("timeout", "--timeout", _SECONDS, "End the job after this long. Default: MPIEXEC_TIMEOUT."),
+        Flag("grace", "--grace", _SECONDS, "Time between asking ranks to stop and killing them. Default: 3."),
+        Flag("lease", "--lease", Value("S", values.lease), "End the job if a node is silent so long. Default: 60."),
+        Flag("keep_going", "--keep-going -disable-auto-cleanup", None, "Let the others run when a rank fails."),
+        Flag("restarts", "--restarts", Value("N", values.whole), "Run a failed job again, up to N times."),
+        Flag("report", "--report", Value("FILE"), "Write the cause, and each rank's status and usage, as JSON."),
+        Flag("debug_rank", "--debug-rank", Value("R", values.whole),
+             "Give this rank the terminal, for breakpoint() and for pdb after an exception."),
+        Flag("exit_codes", "-print-all-exitcodes", None, "List how every rank ended."),
+    ],
+    "Queue": [
+        Flag("queue", "--queue", None, "Ask the scheduler for nodes, wait for them, and run here."),
+        Flag("detach", "--detach", None, "Leave the job with the scheduler, and print its id."),
+        Flag("scheduler", "--scheduler", Value("HOST[:PORT]"),
+             "Or slurm:[PARTITION], or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
+        Flag("pool", "--pool", Value("GROUP.POOL"), "Default: default.USER."),
+        Flag("prefer", "--prefer", Value("HOSTS"), "Wait a little for these nodes, and then for their racks."),
+        Flag("priority", "--priority", Value("N", values.priority), "Higher goes first in its pool. Default: 0."),
+        Flag("deadline", "--deadline", Value("S|TIME", values.moment), "Earlier goes first in a deadline pool."),
+        Flag("name", "--name", Value("NAME"), "What listings call the job. Default: its program."),
+        Flag("hold", "--hold", None, "Do not start until `mpjctl release`."),
+    ],
+    "General": [
+        Flag("help", "-h --help", None, "Show a summary. After it, a topic or `all` explains each flag."),
+        Flag("version", "--version", None, "Show the version."),
+        Flag("verbose", "-v -verbose", None, "Say how the ranks are started."),
+        Flag("quiet", "-q", None, "Leave out the verdict on a job's ranks."),
+        Flag("oversubscribe", "--oversubscribe", None, "The default, except beyond an allocation's CPUs."),
+        Flag("default", "--allow-run-as-root --use-hwthread-cpus", None, "Accepted: these are the default."),
+        Flag("switch_limit", "-psl", Value("BYTES"), "Accepted: the MPI library decides."),
+    ],
+}
+# fmt: on
+
+FLAGS = [flag for flags in TOPICS.values() for flag in flags]
+BY_SPELLING = {spelling.lstrip("-"): flag for flag in FLAGS for spelling in flag.spellings.split()}

@@ -1,0 +1,194 @@
+"""From a parsed command line to the request that the launcher runs."""
+
+import os
+import sys
+from types import SimpleNamespace
+from typing import Any, BinaryIO
+
+from mpj.core.errors import Refusal, printable
+from mpj.core.messages import STDERR, STDOUT
+from mpj.core.ranges import counted
+from mpj.core.spec import JobSpec, Parcel, Section
+from mpj.launcher.options import to_placement, values
+from mpj.launcher.options.command_line import CommandLine, Part
+from mpj.launcher.request import Display, Request, Route
+from mpj.launcher.staging import sources
+
+
+def build(line: CommandLine, layout: to_placement.Layout) -> Request:
+    flags = line.flags
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise Refusal("the current folder has been removed; change to one that exists") from None
+    files: dict[str, BinaryIO] = {}
+    size = len(layout.placement)
+    if flags.debug_rank is not None and flags.stdin not in (None, flags.debug_rank):
+        raise Refusal("--debug-rank takes the input, so --stdin cannot give it to another rank")
+    flag, reader = ("--stdin", flags.stdin or 0) if flags.debug_rank is None else ("--debug-rank", flags.debug_rank)
+    if reader >= size:
+        raise Refusal(f"{flag} names rank {reader}, but the job has {counted(size, 'rank')}")
+    if flags.no_preload and flags.preload:
+        raise Refusal("--preload and --no-preload contradict each other")
+    os.umask(umask := os.umask(0o077))
+    spec = JobSpec(
+        sections=[
+            _section(line, part, count, cwd, files) for part, count in zip(line.parts, layout.sizes, strict=True)
+        ],
+        environ=dict(os.environ),
+        cwd=cwd,
+        python=sys.executable,
+        umask=umask,
+        wheels=[_wheel(path, False, files) for path in flags.wheels],
+        shipped=_shipped(flags.ship, files) if flags.ship else None,
+        shipped_from=os.path.abspath(flags.ship or cwd),
+        preload=[name for names in flags.preload for name in names],
+        fork=not flags.no_preload,
+        universe=flags.universe or max(layout.slots, size),
+        cpus_per_rank=layout.cpus_per_rank,
+        spread_sockets=bool(flags.mapping and flags.mapping.by == "socket"),
+        mpj_args=flags.mpj_args,
+        stdin_rank=None if reader == -1 else reader,
+        timeout=_timeout(flags),
+        shares={share.host.lower(): share for share in layout.allocation.shares} if layout.allocation else {},
+        keep_going=flags.keep_going,
+        **_mode(flags),
+        **_given(
+            flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"
+        ),
+    )
+    return Request(
+        spec=spec,
+        placement=layout.placement,
+        hosts=layout.hosts,
+        report=flags.report and _writable(flags.report),
+        restarts=flags.restarts or 0,
+        display=_display(flags, size),
+        parcels=files,
+        route=_route(flags, layout),
+        conf=flags.conf,
+        conf_lines=layout.conf_lines or [],
+    )
+
+
+def _mode(flags: SimpleNamespace) -> dict[str, Any]:
+    threads = flags.mode == "thread" if flags.mode else flags.device in ("multicore", "hybdev")
+    if flags.device and threads != (flags.device in ("multicore", "hybdev")):
+        raise Refusal(f"--mode {flags.mode} and -dev {flags.device} contradict each other")
+    if threads and (flags.torch_env or flags.gpus_per_rank):
+        raise Refusal(
+            "ranks that are threads share their variables, so --torch-env and -gpus-per-proc need --mode process"
+        )
+    return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
+
+
+def _route(flags: SimpleNamespace, layout: to_placement.Layout) -> Route:
+    launcher, hosts = flags.launcher or "auto", layout.hosts
+    if launcher == "auto" and layout.allocation:
+        launcher = layout.allocation.launcher
+    if (launcher == "auto" and not hosts) or (launcher == "fork" and len(hosts) <= 1):
+        launcher = "here"
+    users = {host.name.lower(): host.user for host in hosts if host.user}
+    return Route(launcher=launcher, users=users, **_given(flags, "ssh", "port", "lease"))
+
+
+def _writable(path: str) -> str:
+    """Found out now, and not after hours of work."""
+    folder = os.path.dirname(path) or "."
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        why = (
+            "it is a folder" if os.path.isdir(path) else "no permission" if os.path.isdir(folder) else "no such folder"
+        )
+        raise Refusal(f"cannot write {path}: {why}")
+    return path
+
+
+def _shipped(folder: str, files: dict[str, BinaryIO]) -> Parcel:
+    from mpj.launcher.staging import folders
+
+    parcel, file = folders.pack(os.path.abspath(folder))
+    files[parcel.digest] = file
+    return parcel
+
+
+def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(flags, name)) is not None}
+
+
+def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str, BinaryIO]) -> Section:
+    job, own, first = line.flags, part.flags, line.parts[0].flags
+    if not part.argv or part.argv == ["-m"]:
+        where = "after -m" if part.argv else "to run" if len(line.parts) == 1 else "on one side of a `:`"
+        raise Refusal(f"no program {where}; try `mpjrun -n 4 app.py`, or `mpjrun --help`")
+    is_wheel = sources.base_name(part.argv[0]).endswith(".whl")
+    if own.entry is not None and not is_wheel:
+        raise Refusal(f"--entry chooses what to run from a wheel, and {part.argv[0]} is not one")
+    python, path = own.python or first.python, own.path
+    env = {f"OMPI_MCA_{name}": value for name, value in job.mca} | dict(job.genv)
+    env |= _exported(own.exports or first.exports) | dict(own.env)
+    return Section(
+        size=size,
+        argv=part.argv,
+        wdir=os.path.abspath(own.wdir or cwd),
+        python=os.path.abspath(python) if python and "/" in python else python,
+        wheel=_wheel(part.argv[0], True, files) if is_wheel else None,
+        entry=own.entry,
+        search_path=[os.path.abspath(folder) for folder in path.split(":")] if path else [],
+        inherit=_inherited(job, own),
+        env=env,
+    )
+
+
+def _exported(exports: list[str]) -> dict[str, str]:
+    env = {}
+    for name, equals, value in (export.partition("=") for export in exports):
+        if equals or name in os.environ:
+            env[name] = value if equals else os.environ[name]
+        elif name.endswith("*"):
+            env |= {key: value for key, value in os.environ.items() if key.startswith(name[:-1])}
+        else:
+            print(f"mpjrun: -x {printable(name)}: no such variable is set here", file=sys.stderr, flush=True)
+    return env
+
+
+def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
+    for g, everything, nothing, lists in [
+        ("", own.envall, own.envnone, own.envlist),
+        ("g", job.genvall, job.genvnone, job.genvlist),
+    ]:
+        if everything and (nothing or lists):
+            raise Refusal(f"-{g}envall contradicts -{g}env{'none' if nothing else 'list'}")
+        if everything or nothing or lists:
+            return None if everything else [name for names in lists for name in names]
+    return None
+
+
+def _wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Parcel:
+    from mpj.launcher.staging import wheels
+
+    parcel, file = wheels.open_wheel(where, is_program)
+    files[parcel.digest] = file
+    return parcel
+
+
+def _timeout(flags: SimpleNamespace) -> float | None:
+    if flags.timeout is not None:
+        return flags.timeout or None
+    text = os.environ.get("MPIEXEC_TIMEOUT", "").strip()
+    try:
+        return values.seconds(text) or None if text not in ("", "-1") else None  # Hydra's word for no limit
+    except ValueError as error:
+        raise Refusal(f"MPIEXEC_TIMEOUT: {error}") from None
+
+
+def _display(flags: SimpleNamespace, size: int) -> Display:
+    for first, _ in flags.only_ranks or ():
+        if first >= size:
+            raise Refusal(f"--only-ranks names rank {first}, but the job has {counted(size, 'rank')}")
+    patterns = {STDOUT: flags.out_pattern, STDERR: flags.err_pattern}
+    return Display(
+        prefix=flags.prefix or ("[%r] " if flags.tag else ""),
+        patterns={stream: pattern for stream, pattern in patterns.items() if pattern},
+        folder=flags.output_dir,
+        **_given(flags, "timestamps", "only_ranks", "exit_codes", "verbose", "quiet"),
+    )

@@ -1,0 +1,191 @@
+"""Running a job as a command: with the terminal's signals, job control and standard input.
+
+asyncio is imported late, so that a local job's keeper starts meanwhile.
+"""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal
+from mpj.core.imports import without
+from mpj.core.views import Report
+from mpj.daemon import shepherd_start
+from mpj.host import linux
+from mpj.launcher.job import signals
+from mpj.launcher.request import Request
+from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.net.frames import Decoder
+
+if TYPE_CHECKING:
+    from mpj.launcher.job.coordinator import Coordinator
+    from mpj.launcher.transport.connect import Reach
+    from mpj.warm.templates import Templates
+
+Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
+_PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves
+
+
+class Outcome(NamedTuple):
+    status: int
+    again: bool  # another attempt is to follow
+    report: Callable[[], Report]
+
+
+class Run:
+    """A job's attempts. One time limit covers them, and each reads a file of input from where the first began."""
+
+    def __init__(
+        self, request: Request, attendants: Sequence[Attendant] = (), templates: "Templates | None" = None
+    ) -> None:
+        self._request = request
+        self._attendants = attendants
+        self._templates = templates
+        self._began = time.monotonic()
+
+    def as_launcher(self) -> Outcome:
+        outcome = self._with_restarts(self._attempt)
+        if outcome.status == BROKEN and self._request.parcels:
+            from mpj.daemon.staging.cache import Cache
+
+            with contextlib.suppress(OSError):
+                Cache().trim()  # a shepherd that was killed may have been unpacking
+        return outcome
+
+    def as_node(self, listen: str | None) -> Outcome:
+        """Take this node's part in a job that has no launcher."""
+        import asyncio
+
+        from mpj.launcher.transport.rendezvous import Rendezvous
+
+        async def attempt() -> Outcome:
+            meeting = Rendezvous(self._request, listen)
+            if await meeting.find_own_lines():
+                return await self._on_hosts(meeting)
+            try:
+                verdict = await meeting.join()
+            finally:
+                await meeting.close(_PARTING_SECONDS)
+            if verdict.text and not verdict.again:
+                raise Refusal(verdict.text, verdict.status)
+            return Outcome(verdict.status, verdict.again, lambda: self._request.bare_report(verdict.status, None))
+
+        self._request = replace(self._request, hosts=[])
+        return self._with_restarts(lambda: asyncio.new_event_loop().run_until_complete(attempt()))
+
+    def _with_restarts(self, attempt: Callable[[], Outcome]) -> Outcome:
+        offset = input_offset()
+        while True:
+            try:
+                outcome = attempt()
+            except Refusal as refusal:
+                self._write(self._request.bare_report(refusal.status, refusal.message))
+                raise
+            if not outcome.again:
+                if self._request.report:
+                    self._write(outcome.report())
+                return outcome
+            start_over(offset)
+            self._request = replace(self._request, attempt=self._request.attempt + 1)
+
+    def _write(self, report: Report) -> None:
+        if self._request.report:
+            with open(self._request.report, "wb") as file:
+                file.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+
+    def _attempt(self) -> Outcome:
+        if self._request.route.launcher == "here" and not self._request.attempt:  # later, threads forbid a fork
+            return self._here()
+        import asyncio
+
+        if self._request.route.launcher == "slurm":
+            from mpj.launcher.transport.srun import Srun as Way
+        else:
+            from mpj.launcher.transport.connect import Reach as Way  # type: ignore[assignment]
+
+        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Way(self._request)))
+
+    def _here(self) -> Outcome:
+        nodes = Nodes(self._request, [0] * len(self._request.placement.hosts))
+        pipes, theirs = socket.socketpair()
+        with theirs:
+            theirs.setblocking(False)
+            local = shepherd_start.Local(self._request.spec, theirs)
+            pid, sock = shepherd_start.fork(nodes.start(0), self._templates, local)
+
+        with without("ssl"):
+            import asyncio
+
+        from mpj.net.stream import Stream
+
+        async def main() -> Outcome:
+            nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True)), pipes=pipes))
+            return await self._coordinate(nodes, None)
+
+        try:
+            return asyncio.new_event_loop().run_until_complete(main())
+        finally:
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+            pipes.close()
+            shepherd_start.collect(pid)
+
+    async def _on_hosts(self, reach: "Reach") -> Outcome:
+        import asyncio
+
+        patience, limit = 0, self._request.spec.timeout
+        try:
+            try:
+                nodes, links = await asyncio.wait_for(reach.connect(), limit)
+            except TimeoutError:
+                raise Refusal(f"time limit of {limit:g} s reached before every host was", TIME_LIMIT) from None
+            nodes.start_all(links)
+            patience = _PARTING_SECONDS
+            return await self._coordinate(nodes, reach)
+        finally:
+            await reach.close(patience)
+
+    async def _coordinate(self, nodes: Nodes, reach: "Reach | None") -> Outcome:
+        import asyncio
+
+        from mpj.launcher.job import control
+        from mpj.launcher.job.coordinator import Coordinator
+
+        linux.keep_freed_memory()
+        gc.freeze()
+        gc.enable()
+        coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)
+        signals.pass_to(coordinator)
+        beside = [asyncio.create_task(attend(coordinator)) for attend in self._attendants]
+        if self._request.number is None:  # the queue's jobs are reached through the scheduler
+            beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
+        try:
+            return Outcome(await coordinator.run(), coordinator.again, coordinator.watcher.report)
+        finally:
+            for task in beside:
+                task.cancel()
+            await asyncio.wait(beside)
+
+
+def input_offset() -> int | None:
+    try:
+        return os.lseek(0, 0, os.SEEK_CUR)
+    except OSError:
+        return None
+
+
+def start_over(offset: int | None) -> None:
+    """Between one coordinator and the next, a signal simply ends mpjrun."""
+    for signum in signals.ENDING:
+        if signal.getsignal(signum) is not signal.SIG_IGN:
+            signal.signal(signum, lambda signum, _: os._exit(128 + signum))
+    if offset is not None:
+        os.lseek(0, offset, os.SEEK_SET)

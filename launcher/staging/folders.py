@@ -1,0 +1,91 @@
+"""Packing a folder for the nodes. The same files give the same bytes, so that the nodes' caches know them."""
+
+import hashlib
+import os
+import stat
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from pathspec import GitIgnoreSpec
+
+from mpj.core.errors import Refusal, reason
+from mpj.core.limits import MAX_CODE
+from mpj.core.spec import Parcel
+from mpj.launcher.staging.sources import read_text
+
+_NEVER = {".git", ".hg", ".svn", "__pycache__"}
+_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+_Rules = list[tuple[Path, GitIgnoreSpec]]  # each with the folder that it speaks for, outermost first
+
+
+def pack(folder: str) -> tuple[Parcel, BinaryIO]:
+    root = Path(folder)
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        members, size = [], 0
+        for path, status in _walk(root, _inherited_rules(root), {root.resolve()}):
+            members.append((path, status))
+            if (size := size + status.st_size * stat.S_ISREG(status.st_mode)) > MAX_CODE:
+                advice = "list what the job does not need in .gitignore"
+                raise Refusal(f"{folder} is past the limit of {MAX_CODE >> 30} GiB for shipped code; {advice}")
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for path, status in members:
+                member = tarfile.TarInfo(str(path.relative_to(root)))
+                member.mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+                if stat.S_ISDIR(status.st_mode):
+                    member.type = tarfile.DIRTYPE
+                    archive.addfile(member)
+                    continue
+                member.size = status.st_size
+                with path.open("rb") as content:
+                    archive.addfile(member, content)
+    except OSError as error:
+        raise Refusal(f"cannot ship {error.filename or folder}: {reason(error)}") from None
+    file.seek(0)
+    return Parcel("the shipped folder", hashlib.file_digest(file, "sha256").hexdigest(), file.tell()), file
+
+
+def _walk(folder: Path, rules: _Rules, above: set[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+    """Links are followed, unless they are broken or lead back."""
+    rules = rules + _read_rules(folder, folder / ".gitignore")
+    for path in sorted(folder.iterdir()):
+        if path.name in _NEVER or _is_ignored(path, rules):
+            continue
+        if path.is_file():
+            yield path, path.stat()
+        elif path.is_dir() and not any((path / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT):
+            real = path.resolve()
+            if not any(outer.is_relative_to(real) for outer in above):
+                yield path, path.stat()
+                yield from _walk(path, rules, above | {real})
+
+
+def _is_ignored(path: Path, rules: _Rules) -> bool:
+    for base, spec in reversed(rules):
+        verdict = spec.check_file(str(path.relative_to(base)) + "/" * path.is_dir()).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _inherited_rules(root: Path) -> _Rules:
+    """The rules of the repository around the folder. A folder that they ignore whole was asked for by name."""
+    top = next((folder for folder in [root, *root.parents] if (folder / ".git").exists()), None)
+    if not top:
+        return []
+    rules = _read_rules(top, top / ".git/info/exclude")
+    for folder in reversed(root.parents):
+        if folder.is_relative_to(top):
+            rules += _read_rules(folder, folder / ".gitignore")
+    return [] if root != top and _is_ignored(root, rules) else rules
+
+
+def _read_rules(base: Path, file: Path) -> _Rules:
+    try:
+        return [(base, GitIgnoreSpec.from_lines(read_text(str(file)).splitlines()))] if file.is_file() else []
+    except ValueError as error:
+        raise Refusal(f"{file}: {error}") from None

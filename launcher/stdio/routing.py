@@ -1,0 +1,223 @@
+"""Where each rank's output goes, and the credit that lets the rank send more."""
+
+import asyncio
+import errno
+import os
+import re
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from mpj.core.calls import PIECE
+from mpj.core.errors import BROKEN, Refusal, printable, reason
+from mpj.core.messages import STDERR, STDOUT, VALUE, Credit
+from mpj.launcher.job.state import Failure
+from mpj.launcher.request import Request, window_for
+from mpj.launcher.stdio.line_merging import Source
+from mpj.launcher.stdio.sink import Outlet, Writer
+from mpj.launcher.transport.nodes import Nodes
+
+if TYPE_CHECKING:
+    from mpj.daemon.shepherd.rank_connection import Reader
+
+_NAMES = {STDOUT: "standard output", STDERR: "standard error"}
+
+
+class _Channel(Struct):
+    """One stream of one rank, on its way to any number of outlets."""
+
+    rank: int
+    stream: int
+    routes: list[tuple[Outlet, Source]] = []
+    received: int = 0
+    credited: int = 0
+
+
+class Output:
+    def __init__(
+        self,
+        request: Request,
+        nodes: Nodes,
+        credit: Callable[[Credit], None],
+        fail: Callable[[Failure], None],
+    ) -> None:
+        self._display = request.display
+        self._attempt = request.attempt
+        self._nodes = nodes
+        self._credit = credit
+        self._fail = fail
+        self._window = window_for(len(nodes.of_rank))
+        self._writers = [Writer() for _ in range(4)]  # for files, then by stream
+        self._values_under_way = 0
+        self._value_written = asyncio.Event()
+        self._files: dict[str, Outlet] = {}
+        self._channels: dict[tuple[int, int], _Channel] = {}
+        self._channel_of: dict[Source, _Channel] = {}
+        self._pipes: dict[int, Reader] = {}  # the stdout of the ranks that we read ourselves
+        self._own = Source(None)
+        self._screen = {fd: self._outlet(fd, _NAMES[fd], self._writers[fd]) for fd in (STDOUT, STDERR)}
+        if os.path.sameopenfile(STDOUT, STDERR):
+            self._screen[STDERR] = self._screen[STDOUT]
+
+    def open_files(self, ranks: range) -> None:
+        """The first attempt empties earlier files, so this waits until the ranks are sure to start."""
+        wanted = (path for rank in ranks for stream in (STDOUT, STDERR) for path in self._paths(rank, stream))
+        paths = dict.fromkeys(path for path in wanted if path not in self._files)
+        if paths:
+            _allow_more_files()
+        for path in paths:
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            except OSError as error:
+                raise Refusal(f"cannot write {path}: {reason(error)}") from None
+            self._files[path] = self._outlet(fd, path, self._writers[0])
+        for path in filter(os.path.isfile, () if self._attempt else paths):
+            os.ftruncate(self._files[path].fd, 0)
+
+    def add(self, rank: int, stream: int, data: bytes) -> None:
+        if stream == VALUE:
+            self._pass_value(rank, data)
+            return
+        channel = self._channels.get((rank, stream)) or (data and self._open_channel(rank, stream))
+        if channel:
+            channel.received += len(data)
+            for outlet, source in channel.routes:
+                outlet.add(source, data)
+            if not channel.routes:
+                self._give_credit(channel)
+
+    def take_over(self, rank: int, pipes: socket.socket) -> None:
+        """Read a rank's stdout from its pipe, with the credit that its shepherd had."""
+        from mpj.daemon.shepherd.rank_connection import Reader
+
+        _allow_more_files()
+        if not (fds := socket.recv_fds(pipes, 1, 1)[1]):
+            self._fail(Failure(BROKEN, f"cannot read the output of rank {rank}: too many open files", lasting=True))
+            return
+        os.set_inheritable(fds[0], False)
+        channel = self._channels[rank, STDOUT]
+        credit = self._window - (channel.received - channel.credited)
+        self._pipes[rank] = Reader(fds[0], lambda data: self.add(rank, STDOUT, data), credit)
+
+    def catch_up(self, rank: int) -> None:
+        """Take what the rank has written to such a pipe, so that it comes ahead of any news of the rank."""
+        if pipe := self._pipes.get(rank):
+            pipe.drain()
+
+    def file_traceback(self, rank: int, traceback: bytes) -> None:
+        """The screen shows equal tracebacks once; a rank's file has its own."""
+        for path in self._paths(rank, STDERR):
+            self._files[path].add(Source(None), traceback)
+
+    def show(self, text: bytes) -> None:
+        if text:
+            self._screen[STDERR].add(self._own, text)
+
+    def say(self, line: str) -> None:
+        self.show(f"mpjrun: {printable(line)}\n".encode())
+
+    async def flush(self) -> None:
+        while self._pipes:
+            pipe = self._pipes.popitem()[1]
+            pipe.drain()
+            pipe.close()
+        for channel in self._channels.values():
+            self.add(channel.rank, channel.stream, b"")
+        for outlet in [*self._screen.values(), *self._files.values()]:
+            await outlet.idle.wait()
+        while self._values_under_way:
+            self._value_written.clear()
+            await self._value_written.wait()
+
+    def close(self) -> None:
+        for writer in self._writers:
+            writer.close()
+        for outlet in self._files.values():
+            if outlet.idle.is_set():
+                os.close(outlet.fd)
+
+    def _pass_value(self, rank: int, data: bytes) -> None:
+        def written(_: object) -> None:
+            self._values_under_way -= 1
+            self._credit(Credit(rank, VALUE, len(data)))
+            self._value_written.set()
+
+        if self._display.values is not None:
+            self._values_under_way += 1
+            self._writers[VALUE].write(self._display.values, PIECE.pack(self._attempt, rank, len(data)) + data, written)
+
+    def _outlet(self, fd: int, name: str, writer: Writer) -> Outlet:
+        def on_error(error: OSError) -> None:
+            if error.errno == errno.EPIPE:
+                self._fail(Failure(128 + signal.SIGPIPE, f"the reader of {name} has gone", lasting=True))
+            else:
+                self._fail(Failure(BROKEN, f"cannot write {name}: {reason(error)}", lasting=True))
+
+        return Outlet(fd, writer, self._window, self._on_written, on_error)
+
+    def _open_channel(self, rank: int, stream: int) -> _Channel:
+        display = self._display
+        channel = self._channels[rank, stream] = _Channel(rank, stream)
+        tag = self._tagger(rank)
+        for path in self._paths(rank, stream):
+            if path in self._files:
+                channel.routes.append((self._files[path], Source(rank, tag)))
+        if stream not in display.patterns and any(first <= rank <= last for first, last in display.only_ranks):
+            channel.routes.append((self._screen[stream], Source(rank, tag)))
+        self._channel_of.update((source, channel) for _, source in channel.routes)
+        return channel
+
+    def _paths(self, rank: int, stream: int) -> list[str]:
+        paths = []
+        if pattern := self._display.patterns.get(stream):
+            paths.append(self._expand(pattern, rank))
+        if folder := self._display.folder:
+            paths.append(os.path.join(folder, f"rank-{rank}.{'out' if stream == STDOUT else 'err'}"))
+        return list(dict.fromkeys(map(os.path.abspath, paths)))
+
+    def _tagger(self, rank: int) -> Callable[[], bytes] | None:
+        prefix = os.fsencode(self._expand(self._display.prefix, rank))
+        if self._display.timestamps:
+            return lambda: _timestamp() + prefix
+        return (lambda: prefix) if prefix else None
+
+    def _expand(self, pattern: str, rank: int) -> str:
+        nodes = self._nodes
+        values = {
+            "r": rank,
+            "h": nodes.placement.host(rank),
+            "p": nodes.of_rank[rank],
+            "g": nodes.world_of(rank),
+            "%": "%",
+        }
+        return re.sub("%(.)", lambda found: str(values[found[1]]), pattern)
+
+    def _on_written(self, sources: list[Source]) -> None:
+        for source in sources:
+            if channel := self._channel_of.get(source):
+                self._give_credit(channel)
+
+    def _give_credit(self, channel: _Channel) -> None:
+        passed = min((source.passed for _, source in channel.routes), default=channel.received)
+        if passed - channel.credited >= self._window // 4:
+            if channel.stream == STDOUT and channel.rank in self._pipes:
+                self._pipes[channel.rank].allow(passed - channel.credited)
+            else:
+                self._credit(Credit(channel.rank, channel.stream, passed - channel.credited))
+            channel.credited = passed
+
+
+def _allow_more_files() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _timestamp() -> bytes:
+    now = time.time()
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.localtime(now))}.{int(now % 1 * 1000):03} ".encode()

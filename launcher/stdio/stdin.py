@@ -1,0 +1,60 @@
+"""Relaying the user's input to a rank that cannot be given the descriptor itself."""
+
+import asyncio
+import contextlib
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+
+from mpj.launcher.stdio import terminal
+
+_CHUNK = 256 << 10
+
+
+class StdinRelay:
+    """Reads one chunk each time the rank's node asks. A thread reads, so descriptor 0 can stay blocking."""
+
+    def __init__(self, deliver: Callable[[bytes], None]) -> None:
+        self._deliver = deliver
+        self._loop = asyncio.get_running_loop()
+        self._asked = threading.Semaphore(0)
+        self._closed, self._closer = os.pipe()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def close(self) -> None:
+        """Take no more input, since it may be the next attempt's."""
+        os.close(self._closer)
+        self._asked.release()
+
+    def ask(self) -> None:
+        self._asked.release()
+
+    def _work(self) -> None:
+        while self._asked.acquire():
+            data = _read(self._closed)
+            with contextlib.suppress(RuntimeError):  # the job is over
+                self._loop.call_soon_threadsafe(self._deliver, data)
+            if not data:
+                break
+        os.close(self._closed)
+
+
+def _read(closed: int) -> bytes:
+    while True:
+        try:
+            poller = select.poll()
+            for fd in (0, closed):
+                poller.register(fd, select.POLLIN)
+            if closed in dict(poller.poll()):
+                return b""
+            if not terminal.command.in_background():
+                return os.read(0, _CHUNK)
+        except BlockingIOError:
+            continue
+        except OSError:
+            if not terminal.command.in_background():
+                return b""
+        # What is being typed is the shell's. No signal tells a running job of `fg`, so look again soon.
+        time.sleep(0.1)

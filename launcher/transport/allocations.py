@@ -1,0 +1,90 @@
+"""The allocation that a resource manager has given to the job that we are in, from its variables."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mpj.core import hosts as host_lists
+from mpj.core.errors import Refusal
+from mpj.core.limits import MAX_RANKS
+from mpj.core.spec import Share
+from mpj.launcher.staging.sources import read_text
+
+
+class Allocation(NamedTuple):
+    manager: str
+    shares: list[Share]  # whose `ranks` are slots
+    launcher: str = "auto"
+
+
+def find(env: Mapping[str, str]) -> Allocation | None:
+    """A job inside a rank has that rank's node, and not the allocation."""
+    if "MPJ_RANK" in env:
+        return None
+    if env.get("SLURM_JOB_ID") and env.get("SLURM_JOB_NODELIST"):
+        return _slurm(env)
+    if path := env.get("PE_HOSTFILE"):
+        lines = [line.split() for line in read_text(path).splitlines() if line.strip()]
+        return _counted("Grid Engine", path, [(words[0], "".join(words[1:2])) for words in lines], "qrsh")
+    if env.get("SGE_JOB_SPOOL_DIR") and env.get("NSLOTS"):
+        return _counted("Grid Engine", "NSLOTS", [(os.uname().nodename, env["NSLOTS"])], "fork")
+    if path := env.get("PBS_NODEFILE"):
+        found = _counted("PBS", path, [(host, "1") for host in read_text(path).split()])
+        chunk = env.get("NCPUS", "")  # PBS Pro lists a chunk of several CPUs once
+        cores = int(chunk) if re.fullmatch("[0-9]{1,6}", chunk) else 0
+        return found._replace(shares=[Share(one.host, one.ranks, max(one.cpus, cores)) for one in found.shares])
+    if words := env.get("LSB_MCPU_HOSTS", "").split():
+        return _counted("LSF", "LSB_MCPU_HOSTS", list(zip(words[::2], [*words[1::2], ""], strict=False)))
+    if words := env.get("LSB_HOSTS", "").split():
+        return _counted("LSF", "LSB_HOSTS", [(host, "1") for host in words])
+    return None
+
+
+def refuse_many_copies(env: Mapping[str, str]) -> None:
+    tasks = env.get("SLURM_STEP_NUM_TASKS", "1")
+    if tasks != "1" and "MPJ_RANK" not in env and _in_step(env):
+        if env.get("SLURM_PROCID", "0") != "0":
+            raise SystemExit(2)
+        raise Refusal(f"srun has started {tasks} copies of mpjrun; run mpjrun without srun, in sbatch or salloc")
+
+
+def _in_step(env: Mapping[str, str]) -> bool:
+    """The shell that salloc opens does not count. It is a step with a number from the top of the range."""
+    return "SLURM_STEP_NUM_TASKS" in env and len(env.get("SLURM_STEP_ID", "")) < 10
+
+
+def _slurm(env: Mapping[str, str]) -> Allocation:
+    hosts = [host.name for host in host_lists.parse_list(env["SLURM_JOB_NODELIST"], "SLURM_JOB_NODELIST")]
+    cpus = _repeated(env, "SLURM_JOB_CPUS_PER_NODE", len(hosts))
+    tasks = None if _in_step(env) else _repeated(env, "SLURM_TASKS_PER_NODE", len(hosts))  # or they are the step's
+    slots = tasks or cpus or [1] * len(hosts)
+    return Allocation("Slurm", list(map(Share, hosts, slots, map(max, slots, cpus or slots))), "slurm")
+
+
+def _repeated(env: Mapping[str, str], name: str, hosts: int) -> list[int] | None:
+    """Slurm writes 2,2,2,1 as `2(x3),1`."""
+    if not env.get(name):
+        return None
+    counts: list[int] = []
+    for part in env[name].split(","):
+        if found := re.fullmatch(r"([0-9]{1,6})(?:\(x([0-9]{1,6})\))?", part.strip()):
+            counts += [int(found[1])] * int(found[2] or 1)
+        if not found or len(counts) > hosts:
+            break
+    if not found or len(counts) != hosts:
+        raise Refusal(f"{name}={env[name][:60]} does not give a count for each host of SLURM_JOB_NODELIST")
+    return counts
+
+
+def _counted(manager: str, where: str, entries: list[tuple[str, str]], launcher: str = "auto") -> Allocation:
+    slots: Counter[str] = Counter()
+    try:
+        for host, count in entries:
+            slots[host_lists.host_name(host)] += host_lists.number(count, f"the slots of {host}", 1, MAX_RANKS)
+    except ValueError as error:
+        raise Refusal(f"{where}: {error}") from None
+    if not slots:
+        raise Refusal(f"{where} names no host")
+    return Allocation(manager, [Share(host, count, count) for host, count in slots.items()], launcher)

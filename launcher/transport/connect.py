@@ -1,0 +1,184 @@
+"""Reaching a job's hosts, and settling which node owns each of them."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import Coroutine, Iterable
+from typing import NamedTuple, TypeVar
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, Refusal
+from mpj.daemon.matching import is_own_name
+from mpj.launcher.request import Request
+from mpj.launcher.transport import ssh, subprocesses
+from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.net import addresses, key, tls
+from mpj.net.stream import Stream
+
+SHEPHERD = "mpj.daemon.shepherd_start"
+_PROBE_SECONDS = 3  # for a daemon that may not be there
+_DIAL_SECONDS = 10
+_ANSWER_SECONDS = 60
+_T = TypeVar("_T")
+
+
+class Owner(NamedTuple):
+    link: Link
+    name: str
+    hosts: set[str]
+
+
+class Reach:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._route = request.route
+        self._opened: list[Link] = []
+        self._owners: dict[str, Owner] = {}  # by identity
+
+    async def connect(self) -> tuple[Nodes, list[Link]]:
+        await self._find_owners(self._request.placement.hosts)
+        return settle(self._request, self._owners.values())
+
+    async def add(self, host: str) -> Link:
+        """The way to one more host, which may be that to a node that the job has."""
+        await self._find_owners([host])
+        for owner in self._owners.values():
+            if host in owner.hosts:
+                return owner.link
+        raise Refusal(f"{host}: no daemon takes it as its own")
+
+    async def _find_owners(self, hosts: list[str]) -> None:
+        launcher = self._route.launcher
+        if launcher in ("fork", "here"):
+            for host in hosts:
+                await self._own_here(host if launcher == "fork" else "here", [host])
+            return
+        known = {} if launcher == "ssh" else await addresses.resolve_all(hosts)
+        if launcher == "qrsh":
+            await _all(self._try_qrsh(host, known[host]) for host in hosts if not is_here(host, known[host]))
+            hosts = [host for host in hosts if not any(host in owner.hosts for owner in self._owners.values())]
+        if launcher == "daemon" or (launcher == "auto" and key.exists()):
+            context = key.context(server=False)
+            answered = await _all(self._try_daemon(host, m.Survey(known), context) for host in hosts)
+            claimed = {host for owner in self._owners.values() for host in owner.hosts}
+            hosts = [host for host, found in zip(hosts, answered, strict=True) if not found and host not in claimed]
+        if here := [host for host in hosts if launcher in ("auto", "qrsh") and is_here(host, known[host])]:
+            await self._own_here("here", here)
+        await _all(self._try_ssh(host) for host in hosts if host not in here)
+        for stream in {link.stream for link in self._opened} - {owner.link.stream for owner in self._owners.values()}:
+            stream.abort()
+
+    async def _own_here(self, identity: str, hosts: list[str]) -> None:
+        if identity not in self._owners:
+            self._owners[identity] = Owner(await self.start_here(), hosts[0], set())
+        self._owners[identity].hosts.update(hosts)
+
+    async def close(self, patience: float) -> None:
+        """Hang up, and wait for ssh and local shepherds to go."""
+        for link in self._opened:
+            link.stream.abort()
+        await asyncio.sleep(0)  # the sockets close on the loop's next turn
+        deadline = time.monotonic() + patience
+        for link in self._opened:
+            if link.child:
+                link.child.end(deadline)
+
+    async def start_here(self) -> Link:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [*subprocesses.own_command(SHEPHERD), str(theirs.fileno())]
+            child = subprocesses.Child(command, None, subprocess.DEVNULL, keep=theirs.fileno(), outlives_us=True)
+        return self._keep(Link(await Stream.over(ours), child=child))
+
+    def _keep(self, link: Link) -> Link:
+        self._opened.append(link)
+        return link
+
+    async def _try_daemon(self, host: str, survey: m.Survey, context: ssl.SSLContext) -> bool:
+        insist = self._route.launcher == "daemon"
+        seconds = _DIAL_SECONDS if insist else _PROBE_SECONDS
+        try:
+            stream = await tls.dial(host, survey.hosts[host], self._route.port, context, seconds)
+        except tls.NoAnswer as silence:
+            if insist:
+                advice = "start one with `mpjboot machines`, or name its port with -dport"
+                raise Refusal(f"{silence.message}; {advice}", BROKEN) from None
+            return False
+        link = self._keep(Link(stream, remote=True))
+        claim = await ask(link, host, survey, self._route.lease)
+        owner = Owner(link._replace(address=claim.address), host, set())
+        self._owners.setdefault(claim.identity, owner).hosts.update(claim.hosts)
+        return True
+
+    async def _try_qrsh(self, host: str, found: list[str]) -> None:
+        """A parallel environment without control_slaves refuses it, and leaves ssh."""
+        with contextlib.suppress(Refusal):
+            await self._through(ssh.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
+
+    async def _try_ssh(self, host: str) -> None:
+        await self._through(ssh.over_ssh(SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh), host)
+
+    async def _through(self, command: list[str], host: str, address: str = "") -> None:
+        """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            child = subprocesses.Child(command, theirs.fileno(), theirs.fileno())
+        link = self._keep(Link(await Stream.over(ours), remote=True, child=child))
+        claim = await ask(link, host, m.Survey({}), self._route.lease)
+        # Loopback addresses stand for several nodes on one machine, as they do for daemons.
+        apart = claim.address if addresses.is_loopback(claim.address) else "" if claim.address else host
+        owner = Owner(link._replace(address=claim.address or address), host, set())
+        self._owners.setdefault(f"{claim.identity} {apart}", owner).hosts.add(host)
+
+
+def is_here(host: str, found: list[str]) -> bool:
+    return any(map(addresses.is_mine, found)) if found else is_own_name(host)
+
+
+async def ask(link: Link, host: str, survey: m.Survey, lease: float) -> m.Claim:
+    link.stream.send(survey)
+    seconds = min(max(lease, _DIAL_SECONDS), _ANSWER_SECONDS)
+    try:
+        async with asyncio.timeout(seconds):
+            answer = await link.stream.receive()
+    except TimeoutError:
+        answer = m.Refused(f"no answer in {seconds:g} s", BROKEN)
+    except Refusal as refusal:
+        answer = m.Refused(refusal.message, BROKEN)
+    if isinstance(answer, m.Claim):
+        return answer
+    why = answer.message if isinstance(answer, m.Refused) else link.explain_loss()
+    raise Refusal(f"cannot start on {host}{' over ssh' if link.child else ''}: {why}", BROKEN)
+
+
+def settle(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list[Link]]:
+    """Number the nodes in the order of their first ranks. Refuses a host with no owner, or with several."""
+    claims: dict[str, list[Owner]] = {host: [] for host in request.placement.hosts}
+    for owner in owners:
+        for host in owner.hosts & claims.keys():
+            claims[host].append(owner)
+    problems = [_dispute(request, host, claimants) for host, claimants in claims.items() if len(claimants) != 1]
+    if problems:
+        raise Refusal("; ".join(problems[:5]))
+    numbers: dict[Link, int] = {}
+    of_host = [numbers.setdefault(owner.link, len(numbers)) for (owner,) in claims.values()]
+    return Nodes(request, of_host), list(numbers)
+
+
+def _dispute(request: Request, host: str, claimants: list[Owner]) -> str:
+    names = " and ".join(sorted(owner.name for owner in claimants))
+    problem = f"the daemons at {names} each take it as their own" if names else "no daemon takes it as its own"
+    return f"{request.origin(host)}: {problem}"
+
+
+async def _all(tasks: Iterable[Coroutine[None, None, _T]]) -> list[_T]:
+    """Side by side, until the first refusal."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            started = [group.create_task(task) for task in tasks]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in started]

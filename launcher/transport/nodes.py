@@ -1,0 +1,124 @@
+"""A job's nodes, and the Start message of each."""
+
+import bisect
+import os
+import socket
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import astuple
+
+from mpj.core.messages import Offspring, Spawn, Start
+from mpj.core.placement import Host, Placement
+from mpj.launcher.request import Request, window_for
+
+if TYPE_CHECKING:
+    from mpj.launcher.transport.subprocesses import Child
+    from mpj.net.stream import Stream
+
+
+class Link(NamedTuple):
+    """The way to one node."""
+
+    stream: "Stream"
+    remote: bool = False
+    address: str = ""  # where it was reached
+    child: "Child | None" = None
+    pipes: socket.socket | None = None  # on which a forked shepherd hands over busy output pipes
+
+    def explain_loss(self) -> str:
+        if said := self.child and self.child.last_words():
+            return said
+        return "its daemon, shepherd or connection has gone" if self.remote else "the job's shepherd there has gone"
+
+
+class Nodes:
+    """Spawned ranks, and the nodes that are reached for them, are added at the end of each list."""
+
+    def __init__(self, request: Request, of_host: list[int]) -> None:
+        """`of_host` numbers the node of each host in the placement."""
+        self._request = request
+        self._of_host = of_host
+        self._spec = Start.pack(request.spec)
+        self.of_rank = [of_host[index] for index in request.placement.host_index]
+        self.ranks: list[list[int]] = [[] for _ in set(of_host)]
+        for rank, node in enumerate(self.of_rank):
+            self.ranks[node].append(rank)
+        self.placement = Placement(*map(list, astuple(request.placement)))
+        self.names = [request.placement.host(ranks[0]) for ranks in self.ranks]
+        self.of_name = {host.lower(): node for host, node in zip(request.placement.hosts, of_host, strict=True)}
+        self.hosts = request.hosts or [Host(name) for name in request.placement.hosts]
+        self.links: list[Link] = []
+        self.births: list[Offspring] = []
+
+    def start(self, node: int, remote: bool = False) -> Start:
+        request = self._request
+        reads = request.spec.stdin_rank is not None and self.of_rank[request.spec.stdin_rank] == node
+        return Start(
+            job_id=request.job_id,
+            spec_json=self._spec,
+            placement=request.placement,
+            node_of_host=self._of_host,
+            node=node,
+            # A rank outside the terminal's session could take what is typed to the shell, so that is relayed.
+            shares_stdin=reads and not remote and not os.isatty(0),
+            window=window_for(len(request.placement)),
+            lease=request.route.lease if remote else None,
+            addresses=[link.address for link in self.links],
+            name=self.names[node],
+            may_grow=len(self.hosts) > len(self.of_name),
+            attempt=request.attempt,
+            label=request.label,
+            suggests_warm=request.route.launcher == "here" and os.isatty(2) and not request.display.quiet,
+        )
+
+    def start_all(self, links: list[Link]) -> None:
+        self.links += links
+        for node in range(len(links)):
+            self._send_start(node)
+
+    def add(self, host: str, link: Link) -> int | None:
+        """Start a node with no ranks yet, and return its number. None if the host is another name for a known one."""
+        node = None
+        if link not in self.links:
+            self.links.append(link)
+            self.names.append(host)
+            self.ranks.append([])
+            self._send_start(node := len(self.links) - 1)
+        self.of_name[host.lower()] = self.links.index(link)
+        return node
+
+    def offspring(self, spawn: Spawn, placement: Placement) -> Offspring:
+        return Offspring(
+            world=len(self.births) + 1,
+            first_rank=len(self.of_rank),
+            parent=spawn.parent,
+            apps=spawn.apps,
+            values=spawn.values,
+            placement=placement,
+            node_of_host=[self.of_name[host.lower()] for host in placement.hosts],
+            addresses=[link.address for link in self.links],
+        )
+
+    def adopt(self, birth: Offspring) -> range:
+        self.births.append(birth)
+        for index in birth.placement.host_index:
+            self.ranks[node := birth.node_of_host[index]].append(len(self.of_rank))
+            self.of_rank.append(node)
+            self.placement.add(birth.placement.hosts[index], 0)
+        return range(birth.first_rank, len(self.of_rank))
+
+    def world_of(self, rank: int) -> int:
+        return bisect.bisect(self.births, rank, key=lambda birth: birth.first_rank)
+
+    def describe(self, rank: int) -> str:
+        text = f"rank {rank} on {self.placement.host(rank)}"
+        if world := self.world_of(rank):
+            birth = self.births[world - 1]
+            text += f" (rank {rank - birth.first_rank} of those that rank {birth.parent} spawned)"
+        return text
+
+    def _send_start(self, node: int) -> None:
+        link = self.links[node]
+        link.stream.send(self.start(node, link.remote))
+        if link.remote:
+            link.stream.keep_lease(self._request.route.lease)

@@ -1,0 +1,90 @@
+"""Reaching a Slurm allocation's nodes with a single srun, whose tasks are shepherds that call back.
+
+They prove themselves with a key that is made for this job, and reaches them on srun's input.
+"""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import time
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, Refusal
+from mpj.launcher.request import Request
+from mpj.launcher.transport import connect, subprocesses
+from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.net import key, tls
+from mpj.net.stream import Stream
+
+# srun would take these, which describe the user's tasks, for options of its own.
+_ABOUT_TASKS = (
+    *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_CPUS_PER_", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
+    *("SRUN_", "SLURM_CPU_BIND", "SLURM_DISTRIBUTION", "SLURM_EXACT", "SLURM_EXCLUSIVE", "SLURM_LABELIO", "SLURM_STD"),
+)
+
+
+class Srun(connect.Reach):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._steps: list[subprocesses.Child] = []
+
+    async def connect(self) -> tuple[Nodes, list[Link]]:
+        if not os.environ.get("SLURM_JOB_ID"):
+            raise Refusal(
+                "--launcher slurm works inside sbatch or salloc; from outside, use --queue --scheduler slurm:"
+            )
+        return await super().connect()
+
+    async def close(self, patience: float) -> None:
+        await super().close(patience)
+        for srun in self._steps:
+            srun.end(time.monotonic() + patience * 2)
+
+    async def _find_owners(self, hosts: list[str]) -> None:
+        """Ranks that are spawned onto a further host take a further srun."""
+        secret, missing = key.generate(), {host.lower(): host for host in hosts}
+        listener = tls.Listener("::", 0, key.passing_context(secret, server=True))
+
+        async def welcome(stream: Stream) -> None:
+            link = self._keep(Link(stream, remote=True))
+            with contextlib.suppress(Refusal):
+                claim = await connect.ask(link, "a node", m.Survey({}), self._route.lease)
+                if host := missing.pop(claim.identity.lower(), None):
+                    self._owners[host] = connect.Owner(link._replace(address=claim.address), host, {host})
+
+        serving = asyncio.create_task(listener.serve(welcome, lambda _: None))
+        try:
+            srun = self._start(hosts, {"key": secret.decode(), "host": os.uname().nodename, "port": listener.port})
+            deadline = time.monotonic() + self._route.lease
+            while missing:
+                if srun.wait(0) is not None:
+                    raise Refusal(f"srun could not start the job: {srun.last_words()}", BROKEN)
+                if time.monotonic() > deadline:
+                    late = f"{', '.join(missing.values())} did not call back within {self._route.lease:g} s (--lease)"
+                    raise Refusal(": ".join(filter(None, [late, srun.last_words()])), BROKEN)
+                await asyncio.sleep(0.005)
+        finally:
+            serving.cancel()
+
+    def _start(self, hosts: list[str], order: dict[str, object]) -> subprocesses.Child:
+        size = [
+            f"--nodes={len(hosts)}",
+            f"--ntasks={len(hosts)}",
+            "--ntasks-per-node=1",
+            f"--nodelist={','.join(hosts)}",
+        ]
+        manner = ["--whole", "--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
+        streams = ["--input=all", "--export=ALL", "--chdir=/", "--job-name=mpjrun"]
+        command = [
+            self._route.ssh or "srun",
+            *size,
+            *manner,
+            *streams,
+            *subprocesses.own_command(connect.SHEPHERD),
+            "call-back",
+        ]
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_ABOUT_TASKS)}
+        # Sent TERM, srun would kill shepherd and keeper together. They end by themselves when we do.
+        self._steps.append(subprocesses.Child(command, order, subprocess.DEVNULL, env=env, outlives_us=True))
+        return self._steps[-1]

@@ -1,0 +1,40 @@
+"""The pytest plugin: a test marked `mpj` runs as a job. Every pytest loads this file, so it imports next to nothing."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+IN_RANK = pytest.StashKey[bool]()
+_VARIED = ("n", "mode")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "mpj(n=4, mode='process', timeout=None, ...): run the test on n MPI ranks; n and mode may be lists"
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    for name, values in _marked(metafunc.definition).items():
+        if name in _VARIED and isinstance(values, list | tuple | range):
+            metafunc.fixturenames.append(f"_mpj_{name}")
+            metafunc.parametrize(f"_mpj_{name}", values, ids=[f"{name}={value}" for value in values])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """The fixtures and the test run in the ranks alone."""
+    if (options := _marked(item)) and IN_RANK not in item.config.stash:
+        from mpj.pytest_plugin import as_job
+
+        chosen = getattr(getattr(item, "callspec", None), "params", {})
+        options |= {name: chosen[f"_mpj_{name}"] for name in _VARIED if f"_mpj_{name}" in chosen}
+        vars(item).update(setup=lambda: None, teardown=lambda: None, runtest=lambda: as_job.run(item, options))
+    return (yield)
+
+
+def _marked(node: pytest.Item) -> dict[str, Any]:
+    if not (marker := node.get_closest_marker("mpj")):
+        return {}
+    return {"n": marker.args[0] if marker.args else 4, **marker.kwargs}

@@ -1,0 +1,93 @@
+"""Turning a child of the keeper into a rank: by exec, or by making it look like a fresh interpreter."""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import errno
+import os
+import sys
+
+from ...host import linux
+from .. import protocol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Iterable, Mapping, NoReturn
+
+    Changes = dict[str, str | None]
+
+_PYTHONS_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT)  # which it sets up for itself
+
+
+def spawn_rank(command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]) -> int:
+    """Start a rank that is a program of its own without copying the keeper first. 0 if it takes `become_rank`."""
+    if cpus or command.fork:
+        return 0
+    try:
+        os.chdir(command.wdir)
+        return os.posix_spawn(
+            command.executable,
+            command.argv,
+            protocol.merged(dict(command.env), _with_descriptors(env, *fds[1:])),
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds[:3])],
+            setpgroup=0,
+            setsigmask=mask,
+            setsigdef=_PYTHONS_SIGNALS,
+        )
+    except OSError:  # which `become_rank` meets again, and reports
+        return 0
+
+
+def become_rank(
+    command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]
+) -> list[str]:
+    """Returns, with the program to run, only if the rank is a forked one."""
+    *standard, notes, _ = fds
+    try:
+        env = _with_descriptors(env, *fds[1:])
+        for number, fd in enumerate(standard):
+            os.dup2(fd, number)
+            os.close(fd)
+        if cpus:
+            linux.bind(cpus)
+        if not command.fork:
+            _execute(command, protocol.merged(command.env, env), mask)
+    except OSError as error:
+        status = 127 if error.errno == errno.ENOENT else 126
+        protocol.send(notes, "failing", "unstartable", status, f"{command.argv[0]}: {error.strerror}", b"", False)
+        os._exit(status)
+    from ..sharing import fast_exit
+
+    fast_exit.prepare()
+    protocol.merged(os.environ, env)
+    _renew_stdin()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return command.program
+
+
+def fresh_start(command: protocol.Command) -> Callable[[], NoReturn]:
+    """In a rank that has just been forked: a function that replaces it with a fresh interpreter."""
+    env, mask = dict(os.environ), signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    return lambda: _execute(command, env, mask)
+
+
+def _with_descriptors(env: Changes, stdout: int, stderr: int, notes: int, pmi: int) -> Changes:
+    os.set_inheritable(notes, True)
+    os.set_inheritable(pmi, True)
+    return {"PMI_FD": str(pmi), **env, protocol.NOTES: protocol.identify({notes: notes, 1: stdout, 2: stderr})}
+
+
+def _execute(command: protocol.Command, env: Mapping[str, str], mask: Iterable[int]) -> NoReturn:
+    os.chdir(command.wdir)
+    for signum in _PYTHONS_SIGNALS:
+        signal.signal(signum, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    os.execve(command.executable, command.argv, env)
+
+
+def _renew_stdin() -> None:
+    """The keeper's object remembers whether its own input could seek, and where it stood."""
+    stdin: Any = sys.stdin  # which stays the same object, since an imported module may hold it
+    buffer: Any = open(0, "rb", closefd=False)  # noqa: SIM115
+    buffer.raw.name = "<stdin>"
+    stdin.__init__(buffer, stdin.encoding, stdin.errors, "\n")

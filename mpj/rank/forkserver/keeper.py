@@ -1,0 +1,235 @@
+"""The keeper: the parent of a job's ranks on one node, and the fork server of its Python ranks.
+
+It starts and signals ranks as the shepherd says, and reports how they end. If the shepherd goes, it ends
+the job alone.
+"""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import os
+import resource  # noqa: F401  (os.wait4 would import it later, when it may be a hidden module)
+import select
+
+from ...host import cleanup, linux
+from .. import protocol
+from . import fork_setup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Collection
+
+    from ..sharing.shared_imports import Share
+
+_SLOW = 1.0  # seconds of imports, past which a warm start is worth a hint
+_HANDLED = (signal.SIGCHLD, signal.SIGTERM)
+
+
+def serve(fd: int, share: Share | None = None, other_variables: Collection[str] = ()) -> list[str]:
+    """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run.
+
+    `share` has the imports of the template that this process was forked from, and `other_variables` are those in which
+    the job differs from it.
+    """
+    linux.adopt_orphans()
+    linux.signal_when_orphaned(signal.SIGTERM)
+    cleanup.remove_openmp_mark(os.getpid())
+    keeper = _Keeper(fd, share, other_variables)
+    try:
+        program = keeper.run()
+    except (EOFError, ConnectionError):
+        program = None
+    if program is None:
+        keeper.clean_up()
+        keeper.hang_up()
+        keeper.wake_parent()
+        os._exit(0)
+    return program
+
+
+class _Keeper:
+    def __init__(self, fd: int, share: Share | None, other_variables: Collection[str]) -> None:
+        self._share = share
+        self._others = other_variables
+        self._parent = linux.Process(os.getppid())
+        self._observers: list[int] = []  # the ranks that record their imports
+        self._succeeded = True
+        self._finished = False
+        self._suggests = False  # the user would see a hint
+        self._socket = _socket.socket(fileno=fd)
+        os.set_inheritable(fd, False)
+        self._private: list[int] = []
+        self._commands: dict[object, protocol.Command] = {}
+        self._ranks: dict[int, tuple[int, protocol.Command]] = {}
+        self._scratch = ""
+        self._kvs_names: list[str] = []
+
+    def run(self) -> list[str] | None:
+        (_, commands, order, umask, self._scratch, kvs_name), self._private = protocol.receive(self._socket)
+        lifeline = self._private[0]
+        self._learn(commands, kvs_name)
+        os.umask(umask)
+        how = self._share_imports(order) if order else "each rank is a fresh process"
+
+        woken, wake = os.pipe()
+        self._private += [woken, wake]
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for signum in _HANDLED:
+            signal.signal(signum, lambda *_: None)
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        poller.register(woken, select.POLLIN)
+        poller.register(lifeline, select.POLLRDHUP)
+        self._say("ready", how)
+
+        finishing = False
+        while self._reap() or not finishing:
+            for ready, _ in poller.poll():
+                if ready == woken:
+                    if signal.SIGTERM in os.read(woken, 4096):
+                        return None
+                    continue
+                if ready == lifeline:
+                    poller.unregister(lifeline)
+                    self.wake_parent()
+                    continue
+                (verb, *details), fds = protocol.receive(self._socket)
+                if verb == "signal":
+                    self._signal(*details)
+                elif verb == "commands":
+                    self._learn(*details)
+                elif verb == "finish":
+                    finishing = True
+                elif program := self._start(fds, *details):
+                    return program
+        if self._share:
+            seconds = self._share.learn(self._scratch, self._succeeded)
+            self._say("learned", self._share.wish(), self._suggests and seconds > _SLOW and self._share.take_hint())
+        self._finished = True
+        return None
+
+    def wake_parent(self) -> None:
+        """If somebody has stopped it, it must still see the job's end."""
+        self._parent.send(signal.SIGCONT)
+
+    def _share_imports(self, order: dict[str, Any]) -> str:
+        """Import what the forked ranks will share, or decide against forking. Says which."""
+        from ..sharing.preload import UnsafeToFork
+        from ..sharing.shared_imports import Share
+
+        forked, is_warm = [command for command in self._commands.values() if command.fork], bool(self._share)
+        self._observers, self._suggests = order.pop("observers"), order.pop("suggests")
+        try:
+            if self._share:  # a template has the job's variables, apart from some that no import has read
+                protocol.merged(os.environ, {**dict.fromkeys(self._others), **forked[0].env})
+                os.chdir(forked[0].wdir)
+                if not self._share.suits(order):
+                    os._exit(1)  # the shepherd tries another keeper
+            else:
+                self._share = Share(order)
+                self._share.load(retry=True)
+                linux.adopt_orphans()  # again, if this is now a child
+        except UnsafeToFork as doubt:
+            if is_warm:
+                os._exit(1)
+            self._share = None
+            for command in forked:
+                command.fork = False
+            return f"each rank is a fresh interpreter, because {doubt}"
+        return self._share.description
+
+    def clean_up(self) -> None:
+        self._ranks.clear()
+        cleanup.end_job(self._reap, self._scratch, self._kvs_names)
+
+    def hang_up(self) -> None:
+        """A large process takes a while to end, and nobody need wait for that to know that the job has."""
+        if self._finished:
+            self._socket.shutdown(_socket.SHUT_RDWR)
+
+    def _learn(self, commands: dict[object, dict[str, Any]], kvs_name: str) -> None:
+        self._commands.update({section: protocol.Command(**fields) for section, fields in commands.items()})
+        self._kvs_names.append(kvs_name)
+
+    def _say(self, *message: object) -> None:
+        try:
+            protocol.send(self._socket.fileno(), *message)
+        except ConnectionError:
+            return  # the next read finds that the shepherd has gone
+
+    def _start(
+        self, fds: list[int], rank: int, section: object, env: dict[str, str | None], cpus: list[int], args: list[str]
+    ) -> list[str] | None:
+        command = self._commands[section].with_first(args)
+        # A signal must not find the child with the keeper's handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_HANDLED, signal.SIGINT))
+        try:
+            pid = fork_setup.spawn_rank(command, fds, env, cpus, mask) or os.fork()
+        except OSError as error:
+            pid = 0
+            self._say("unborn", rank, error.strerror)
+        else:
+            if pid == 0:
+                self._abdicate()
+                program = fork_setup.become_rank(command, fds, env, cpus, mask)
+                if self._share:
+                    self._share.begin_rank(self._scratch, rank in self._observers, fork_setup.fresh_start(command))
+                return program
+            self._ranks[pid] = rank, command
+            _make_group(pid)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for fd in fds:
+            os.close(fd)
+        self._say("started", rank, pid)
+        return None
+
+    def _abdicate(self) -> None:
+        _make_group(0)
+        signal.set_wakeup_fd(-1)
+        for signum in _HANDLED:
+            signal.signal(signum, signal.SIG_DFL)
+        self._socket.close()
+        for fd in self._private:
+            os.close(fd)
+
+    def _signal(self, signum: int) -> None:
+        if signum == signal.SIGKILL:
+            cleanup.kill(self._reap)
+        elif signum == signal.SIGTERM:
+            cleanup.terminate()
+        elif signum in (signal.SIGSTOP, signal.SIGCONT):
+            for process in linux.descendants():
+                process.send(signum)
+        else:
+            for pid, (_, command) in self._ranks.items():
+                # A user's signal would kill a Python rank's workers, but a wrapper's program needs it.
+                alone = command.program and signum != signal.SIGINT
+                try:
+                    os.kill(pid if alone or os.getpgid(pid) != pid else -pid, signum)
+                except OSError:
+                    continue
+
+    def _reap(self) -> bool:
+        """Report the ranks that have ended. True while any child is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            cleanup.remove_openmp_mark(pid)
+            if pid in self._ranks:
+                self._succeeded = self._succeeded and status == 0
+                used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
+                self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
+
+
+def _make_group(pid: int) -> None:
+    """Parent and child both do this, so it is done whichever runs first."""
+    try:
+        os.setpgid(pid, 0)
+    except OSError:
+        return

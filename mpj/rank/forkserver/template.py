@@ -1,0 +1,96 @@
+"""A warm template: an interpreter that has made a job's imports, and forks keepers for later jobs.
+
+It never sees a job. Such a keeper is not its shepherd's descendant, so a *guardian* is forked first, to be
+its parent: it adopts the ranks and ends them if the keeper dies, and says how the keeper ended.
+"""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import os
+import sys
+
+from ...host import cleanup, linux
+from .. import protocol
+from ..sharing import installation, preload
+from ..sharing.shared_imports import Share
+from ..sharing.unread_variables import UnreadVariables
+from . import keeper
+
+
+def serve(fd: int) -> list[str]:
+    """Returns only in a forked rank, with the program that it is to run."""
+    linux.signal_when_orphaned(signal.SIGTERM)
+    requests = _socket.socket(fileno=fd)
+    try:
+        (_, wish), _ = protocol.receive(requests)
+        if share := wish["order"] and Share(wish["order"]):
+            share.load(retry=False)
+            if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
+                os._exit(0)
+        versions = {**_versions_of_interpreter(), **(share.versions if share else {})}
+        unread = share.unread_variables(versions) if share else UnreadVariables(versions, (), ())
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        requests.send(b"!")
+        while True:
+            pairs = [_socket.socketpair() for _ in ("guardian", "keeper")]
+            if os.fork() == 0:  # ahead of the job, which then waits for neither fork
+                for sock in (requests, *(ours for ours, _ in pairs)):
+                    sock.close()
+                return _guard(share, *(theirs for _, theirs in pairs))
+            for _, theirs in pairs:
+                theirs.close()
+            (_, slots, other_variables), fds = protocol.receive(requests)
+            if not all(map(installation.is_current, versions, versions.values())):
+                os._exit(0)  # a package has been installed, upgraded or edited
+            for ours, _ in pairs:
+                if unread.include(other_variables):  # if not, the job's socket closes, and it tries another keeper
+                    protocol.send(ours.fileno(), slots, other_variables, fds=fds)
+                ours.close()
+            for fd in fds:
+                os.close(fd)
+    except (EOFError, OSError, preload.UnsafeToFork):
+        os._exit(0)
+
+
+def _versions_of_interpreter() -> dict[str, object]:
+    """Of what no watched import has looked at: the search path, what was imported at the start, and libraries."""
+    paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in list(sys.modules.values())))]
+    paths += [
+        os.path.join(entry, name)
+        for entry in sys.path
+        for name in installation.names_in(entry)
+        if name.endswith(".pth")
+    ]
+    paths += linux.Process(os.getpid()).files()
+    return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
+
+
+def _guard(share: Share | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
+    cleanup.remove_openmp_mark(os.getpid())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    linux.adopt_orphans()
+    if not (pid := os.fork()):
+        cleanup.remove_openmp_mark(os.getpid())
+        guardians.close()
+        job, other_variables = _wait_for_job(keepers)
+        return keeper.serve(job, share, other_variables)
+    keepers.close()
+    job, _ = _wait_for_job(guardians)
+    status = linux.wait_waking(pid)
+    cleanup.end_processes(cleanup.reap)
+    protocol.send(job, "ended", linux.exit_code(status))
+    os._exit(0)
+
+
+def _wait_for_job(sock: _socket.socket) -> tuple[int, list[str]]:
+    """Returns the socket to the job's shepherd, and the variables in which the job differs from the template."""
+    (slots, other_variables), fds = protocol.receive(sock)
+    sock.close()
+    os.setsid()
+    job, output = linux.renumber(fds, slots)
+    for fd in (1, 2):
+        os.dup2(output, fd)
+    os.close(output)
+    return job, other_variables

@@ -1,0 +1,118 @@
+"""What a Python rank does around the import of mpi4py.MPI, which is where it joins its world."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+import time
+
+from ...host import cleanup, linux
+from .. import protocol
+from ..sharing import mpi as mpi_options
+from . import failure, mpi_settings, stacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_expected_size = 0
+
+
+def before_mpi_import(extension: Any) -> None:
+    """Only now is it sure which MPI the program uses. One that speaks PMIx needs a server, and its address."""
+    global _expected_size
+    if "PMI_FD" in os.environ:
+        _expected_size = int(os.environ.get("PMI_SIZE", 0))
+    library = ctypes.CDLL(extension.__spec__.origin)
+    speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
+    if speaks_pmix and "PMI_FD" in os.environ:
+        given = failure.ask("pmix", _mpi_libraries()) or {}
+        protocol.passing_names.update(given)
+        protocol.merged(os.environ, given)
+    elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
+        _gather_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
+
+
+def after_mpi_import(mpi: Any) -> None:
+    for name in ("TMPDIR", "UCX_POSIX_DIR", "UCX_TLS"):
+        os.unsetenv(name)
+        if name in os.environ:
+            os.putenv(name, os.environ[name])
+    if mpi.Is_initialized():
+        _check_world(mpi)
+        _pace_old_mpich(mpi)
+        mpi_settings.send_pmix_at_once()
+        _keep_children_apart()
+    stacks.watch_crashes()
+    # mpi4py calls MPI_Finalize after Python has ended. If that call fails, MPICH tells the launcher nothing.
+    if mpi_options.finalizes(mpi_options.options()):
+        atexit.register(failure.note_at_exit, "finalized")
+    finalize = mpi.Finalize
+
+    # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.
+    def Finalize() -> None:
+        try:
+            finalize()
+        finally:  # it was called, even if it has found a message that nobody received
+            failure.note("finalized")
+
+    for name in ("__doc__", "__module__", "__qualname__"):
+        setattr(Finalize, name, getattr(finalize, name))
+    mpi.Finalize = Finalize
+
+
+def _gather_files(scratch: str, speaks_pmix: bool) -> None:
+    """Steer into the job's folders what MPI_Init makes and a kill would leave. The variables last for the import."""
+    if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
+        os.putenv("TMPDIR", scratch)
+    elif mpi_settings.skip_posix_transport():
+        return
+    # Without links through /proc, UCX opens a peer's segments by name, and a C rank would not find ours.
+    elif os.environ.keys().isdisjoint(["UCX_POSIX_DIR", "UCX_POSIX_USE_PROC_LINK", "UCX_USE_PROC_LINK"]):
+        folder = cleanup.segment_folder(scratch)
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError:
+            return
+        if os.lstat(folder).st_uid == os.geteuid():
+            os.putenv("UCX_POSIX_DIR", folder)
+
+
+def _mpi_libraries() -> list[str]:
+    files = linux.Process(os.getpid()).files()
+    return sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
+
+
+def _check_world(mpi: Any) -> None:
+    if _expected_size > 1 and mpi.COMM_WORLD.Get_size() == 1:
+        name = mpi.Get_library_version().splitlines()[0].strip("\0")
+        problem = f"its MPI library speaks neither PMI-1 nor PMIx, and made it a world of one: {name}"
+        sys.exit(125 if failure.report("unstartable", 125, problem, b"") else problem)
+
+
+def _pace_old_mpich(mpi: Any) -> None:
+    """Before 4.2, MPICH on UCX hangs if a rank starts MPI_Finalize while another node's is still receiving from it.
+
+    Python's slow exit mostly hides that, and ours is quick.
+    """
+    if _expected_size > int(os.environ.get("MPJ_LOCAL_SIZE", _expected_size)):
+        words = mpi.Get_library_version().split()
+        if words[:2] == ["MPICH", "Version:"] and words[2] < "4.2" and "ch4:ucx" in words:
+            atexit.register(time.sleep, 0.5)
+
+
+def _keep_children_apart() -> None:
+    """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
+    pmix = os.environ.pop(protocol.PMIX_NAMES, "").split()
+    if os.environ.pop("PMI_FD", None) is None and not pmix:
+        # This is such a worker. It will end without MPI_Finalize, and nobody else needs its segment.
+        segment = f"{linux.SHARED_MEMORY}/mpich_shm_{os.getpid():x}_0"
+        if os.path.exists(segment):
+            os.unlink(segment)
+    for name in [*protocol.TRIPWIRE, *pmix]:
+        if not (name.startswith("OMPI_COMM_WORLD_") or name.endswith(("_directory", "_PREFIX"))):
+            os.environ.pop(name, None)
+    os.putenv(protocol.NOTES, "")
+    os.putenv("PYTHONPATH", ":".join(filter(None, [protocol.SITE_FOLDER, os.environ.get("PYTHONPATH")])))

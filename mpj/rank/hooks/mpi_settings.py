@@ -1,0 +1,61 @@
+"""Settings that shorten a Python rank's MPI_Init and MPI_Finalize, and change nothing else."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterable
+
+# What daemon/plan/mpi_variables.py gives a node's ranks. The second marks the first as our choice, not the user's.
+_EVENTS, _OURS = "UCX_MEM_EVENTS", "_MPJ_UCX"
+NO_MEMORY_HOOKS = {_EVENTS: "n", _OURS: "1"}
+_ABOUT_TRANSPORTS = ("UCX_TLS", "UCX_POSIX_", "UCX_SYSV_", "UCX_MM_", "UCX_USE_PROC_LINK", "UCX_ALLOC_PRIO")
+
+
+def wants_memory_hooks(names: Iterable[str]) -> bool:
+    """Whether any of these settings is about UCX's memory hooks, or about a cache that needs them."""
+    return any(
+        name.startswith("UCX_MEM_") or (name.startswith("UCX_") and name.endswith("RCACHE_ENABLE")) for name in names
+    )
+
+
+def _we_chose() -> bool:
+    return NO_MEMORY_HOOKS.items() <= os.environ.items()
+
+
+def yield_to_program(_: object) -> None:
+    """Before UCX is loaded. It would refuse to start if the program has asked for a cache, and we for no hooks."""
+    if _we_chose() and wants_memory_hooks(os.environ.keys() - {_EVENTS}):
+        del os.environ[_EVENTS], os.environ[_OURS]
+
+
+def skip_posix_transport() -> bool:
+    """UCX sets up two equal transports through shared memory, and uses the System V one. The other fills 4 MB first.
+
+    The caller takes UCX_TLS back after MPI_Init.
+    """
+    if not _we_chose() or any(name.startswith(_ABOUT_TRANSPORTS) for name in os.environ):
+        return False
+    os.putenv("UCX_TLS", "^posix")
+    return True
+
+
+def send_pmix_at_once() -> None:
+    """After MPI_Init. libpmix leaves Nagle's algorithm on, so MPI_Finalize would wait 40 ms for a delayed ACK."""
+    uri = next((value for name, value in os.environ.items() if name.startswith("PMIX_SERVER_URI")), "")
+    # A default time-out would make each socket that is looked at non-blocking.
+    for fd in os.listdir("/proc/self/fd") if uri and _socket.getdefaulttimeout() is None else ():
+        try:
+            sock = _socket.socket(fileno=int(fd))
+        except OSError:
+            continue
+        try:
+            if sock.family == _socket.AF_INET and uri.endswith("//{}:{}".format(*sock.getpeername())):
+                sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        except OSError:
+            continue
+        finally:
+            sock.detach()

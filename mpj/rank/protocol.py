@@ -1,0 +1,154 @@
+"""What the keeper and the ranks say to the shepherd, and hear from it.
+
+A message is a tuple whose first item names it, marshalled behind a 4-byte length. marshal needs no import,
+is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
+
+    to the keeper     job commands order umask scratch kvs_name   (with the job's stream, to hold until it exits)
+                      commands commands kvs_name              (of a spawned world)
+                      start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
+                      signal number
+                      finish
+    from the keeper   ready how
+                      learned wish suggests_warm             (once the ranks have ended)
+                      started rank pid
+                      unborn rank reason
+                      exited rank code peak_memory cpu_seconds core_dumped
+    from a guardian   ended code
+    to a template     imports wish
+                      fork numbers other_variables            (with what ranks inherit, the keeper's socket, its output)
+    from a rank       failing how status detail traceback finalized
+                      finalized
+                      comment text
+                      debugging yes
+                      stream number                           (with a pipe's far end)
+                      pmix libraries                          (answered with variables, unless the job is ended)
+    from threads      thread rank, and then: a rank's note
+                                             began ident task
+                                             returned status cpu_seconds
+                                             stuck cause rows gone hopeless
+"""
+
+from __future__ import annotations
+
+import _socket
+import marshal
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator, Mapping, MutableMapping, Sequence
+
+RANK_FOLDER = os.path.dirname(__file__)
+SITE_FOLDER = os.path.join(RANK_FOLDER, "site")  # on PYTHONPATH, it installs our hooks behind a wrapper
+# Frames from these folders are left out of what users are shown.
+OWN_CODE = (RANK_FOLDER + os.sep, os.path.join(os.path.dirname(RANK_FOLDER), "host", ""))
+NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
+PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that joining by PMIx took
+# With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.
+TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
+DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
+CALL_FILE = "call"  # in the scratch folder, for mpj.run
+VALUE = 3  # the stream on which such a rank returns its value
+_MAX_FDS = 253  # Linux's limit for one message
+# These differ from job to job or from rank to rank. A template lacks them, and an import that reads one is not shared.
+_PASSING = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
+passing_names = {"_", "OLDPWD", "SHLVL", *TRIPWIRE}  # a rank adds those that change as it joins MPI
+
+
+class Command:
+    """How to start the ranks of one section."""
+
+    def __init__(
+        self,
+        executable: str,
+        argv: list[str],
+        env: dict[str, str],
+        wdir: str,
+        program: list[str] | None = None,
+        fork: bool = False,
+        arg_count: int = 0,
+    ) -> None:
+        self.executable = executable
+        self.argv = argv
+        self.env = env
+        self.wdir = wdir
+        self.program = program or []  # for Python: the kind of entry point, its target and its arguments
+        self.fork = fork  # the keeper's own interpreter, options, variables and folder suit it
+        self.arg_count = arg_count  # how many of the last words of both lists are the program's arguments
+
+    def with_first(self, args: list[str]) -> Command:
+        """With these ahead of the program's own arguments."""
+        command = Command(**{**vars(self), "argv": list(self.argv), "program": list(self.program)})
+        for words in filter(None, (command.argv, command.program)):
+            first = len(words) - self.arg_count
+            words[first:first] = args
+        return command
+
+
+def is_passing(name: str) -> bool:
+    return name.startswith(_PASSING) or name in passing_names
+
+
+def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> MutableMapping[str, str]:
+    """Change `env` itself. None removes a variable."""
+    for name, value in changes.items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+    return env
+
+
+def pack(*message: object) -> bytes:
+    body = marshal.dumps(message, 4)  # type: ignore[arg-type, unused-ignore]
+    return len(body).to_bytes(4, "big") + body
+
+
+def unpack(buffer: bytearray) -> Iterator[Any]:
+    """Remove and yield the whole messages at the front of `buffer`."""
+    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
+        body = bytes(buffer[4:end])
+        del buffer[:end]
+        yield marshal.loads(body)
+
+
+def send(channel: int, *message: object, fds: Sequence[int] = ()) -> None:
+    data = memoryview(pack(*message))
+    if fds:
+        sock = _socket.socket(fileno=os.dup(channel))
+        sock.setblocking(True)  # whatever default the program has set
+        rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+        data = data[sock.sendmsg([data], [rights]) :]
+        sock.close()
+    while data:
+        data = data[os.write(channel, data) :]
+
+
+def receive(sock: _socket.socket) -> tuple[Any, list[int]]:
+    """Wait for a message, and the descriptors that come with it. Raises EOFError at the end."""
+    flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
+    head, extras, _, _ = sock.recvmsg(4, _socket.CMSG_SPACE(_MAX_FDS * 4), flags)
+    size = int.from_bytes(head, "big")
+    body = b""
+    while len(body) < size and (more := sock.recv(size - len(body))):
+        body += more
+    return marshal.loads(body), [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
+
+
+def identify(fds: dict[int, int]) -> str:
+    """The value of NOTES, for descriptors by the numbers that they are to have in the rank."""
+    return ",".join(f"{number}:{os.fstat(fd).st_ino}" for number, fd in fds.items())
+
+
+def still_ours(notes: str) -> list[int]:
+    """The descriptors in NOTES that no program or wrapper has closed, redirected or reused."""
+    ours = []
+    for pair in filter(None, notes.split(",")):
+        fd, inode = map(int, pair.split(":"))
+        try:
+            if os.fstat(fd).st_ino == inode:
+                ours.append(fd)
+        except OSError:
+            pass
+    return ours

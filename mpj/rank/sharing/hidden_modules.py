@@ -1,0 +1,212 @@
+"""Modules that were imported before the fork, and that a rank gets only when it imports them.
+
+At that moment the rank checks that nothing has changed that the import could have depended on. If something has, it
+takes the first way that gives a fresh interpreter's result: it imports pure Python anew; it goes on if no native code
+names the variables that differ; it starts over if it has done nothing yet; or it stops, and says why.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from ...host import linux
+from .. import protocol
+from ..hooks import import_hooks
+from . import effects, installation, mpi, reseeding
+from .tracer import as_machinery, bootstrap, differences, variables
+from .units import MPI, STANDARD, Unit, closure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, NoReturn
+
+    from .observer import Observer
+
+_ABSENT = object()
+
+
+class Hidden:
+    def __init__(self, units: list[Unit]) -> None:
+        """Take these units' modules, and what they have changed in others, out of sight."""
+        self._units = units
+        self._ends = [unit.end for unit in units]
+        self._path, self._folder = list(sys.path), os.getcwd()
+        self._positions = {name: position for position, unit in enumerate(units) for name in unit.modules}
+        self._by_package: dict[str, list[int]] = {}
+        self._bindings: list[list[tuple[Any, str, Any]]] = []  # of each unit's modules, in other units' packages
+        for position, unit in enumerate(units):
+            self._by_package.setdefault(unit.top, []).append(position)
+            self._bindings.append(list(filter(None, (_binding(name, unit) for name in unit.modules))))
+        self._env_changes = {pair for unit in units for pair in unit.env_changes.items()}
+        for patch in sorted((patch for unit in units for patch in unit.patches), key=lambda patch: -patch.order):
+            patch.undo()
+        for namespace, name, _ in (binding for bindings in self._bindings for binding in bindings):
+            del namespace[name]
+        for name in self._positions:
+            sys.modules.pop(name, None)
+        self._lock = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
+
+    def serve(self, observer: Observer | None, give_up: Callable[[str, str], NoReturn]) -> None:
+        """In a rank that has just been forked. `give_up` gets an import that cannot be made right here, and why."""
+        self._observer, self._give_up = observer, give_up
+        self._first_variables = variables()
+        self._find_and_load = bootstrap._find_and_load
+        if self._positions:
+            bootstrap._find_and_load = self._import
+            effects.track(True)
+
+    @as_machinery
+    def _import(self, name: str, import_: Any) -> Any:
+        if name in self._positions and name not in sys.modules:
+            with self._lock:
+                if name in self._positions:
+                    self._reveal(name)
+        return self._find_and_load(name, import_)
+
+    @as_machinery
+    def _reveal(self, name: str) -> None:
+        positions = closure(self._units, self._ends, self._by_package, self._positions[name])
+        units = [self._units[position] for position in positions]
+        if self._observer:
+            self._observer.interrupt()
+        if self._suits(name, units):
+            self._drop(positions)
+            self._show(positions, units)
+            if self._observer:
+                self._observer.take_shared(name, units, positions, self._ends)
+            for unit in units:
+                if unit.name == MPI:
+                    self._start_mpi(unit)
+        if self._observer:
+            self._observer.carry_on()
+
+    def _show(self, positions: list[int], units: list[Unit]) -> None:
+        modules = {name: module for unit in units for name, module in unit.modules.items()}
+        sys.modules.update(modules)
+        for position in positions:
+            for namespace, name, module in self._bindings[position]:
+                namespace[name] = module
+        patches = sorted((patch for unit in units for patch in unit.patches), key=lambda patch: patch.order)
+        for patch in patches:
+            patch.redo()
+        if patches and (warnings := sys.modules.get("warnings")):
+            warnings._filters_mutated()
+        reseeding.renew_modules(modules)
+        for unit in units:
+            protocol.merged(os.environ, unit.env_changes)
+            reseeding.renew_generators(unit.generators)
+            for function, args, kwargs in unit.deferred:
+                function(*args, **kwargs)
+        import_hooks.have_appeared(modules.keys() - {MPI})
+
+    def _start_mpi(self, unit: Unit) -> None:
+        def start() -> None:
+            import_hooks.around_import(MPI, unit.modules[MPI], lambda module: mpi.start(module, unit.rc))
+
+        effects.track(False)
+        self._observer.excusing(start) if self._observer else start()
+
+    def _drop(self, positions: list[int]) -> None:
+        """They are hidden no longer."""
+        for position in positions:
+            unit = self._units[position]
+            self._by_package[unit.top].remove(position)
+            for name in unit.modules:
+                del self._positions[name]
+
+    # Whether a shared import is what a fresh one would be
+
+    def _suits(self, name: str, units: list[Unit]) -> bool:
+        """False if `name` has been dropped, to be imported anew."""
+        changed = self._changed_variables(units)
+        certain = self._other_modules(units) or _other_files(units) or _other_options(units)
+        if not (
+            certain or changed or self._other_folder() or any(p.conflicts() for unit in units for p in unit.patches)
+        ):
+            return True
+        doomed = self._with_dependents(self._positions[name])
+        if not any(self._units[position].libraries for position in doomed):
+            self._drop(doomed)
+            return False
+        if certain or (certain := _first_read(changed, units)):
+            self._give_up(name, certain)
+        return True
+
+    def _changed_variables(self, units: list[Unit]) -> set[str]:
+        """It makes no difference whether another shared import has set its own variables yet."""
+        now = differences(self._first_variables, variables())
+        changed = set()
+        for env in {id(unit.env): unit.env for unit in units}.values():
+            changed |= {name for name, value in now.items() ^ env.items() if (name, value) not in self._env_changes}
+        return changed
+
+    def _other_modules(self, units: list[Unit]) -> str:
+        """The program may have put a module into sys.modules, or into a folder that is searched first."""
+        folders = [entry for entry in sys.path if isinstance(entry, str)]
+        folders = [entry for entry in folders if entry not in self._path or not installation.is_installed(entry)]
+        nearby = set().union(*map(installation.modules_in, folders))
+        for unit in units:
+            for name in unit.modules.keys() & sys.modules.keys():
+                if sys.modules[name] is not unit.modules[name] and name in unit.loaded and unit.kind != STANDARD:
+                    return f"the program has its own {name} in sys.modules"
+            for name in nearby & {unit.name, *unit.missing}:
+                known = getattr(getattr(unit.modules.get(name), "__spec__", None), "origin", None)
+                if (spec := installation.find(name)) and spec.origin != known:
+                    return f"{spec.origin} would be imported as {name}"
+        return ""
+
+    def _other_folder(self) -> bool:
+        try:
+            return os.getcwd() != self._folder
+        except OSError:
+            return True
+
+    def _with_dependents(self, first: int) -> list[int]:
+        """The unit at this position, and every hidden one that holds on to it."""
+        doomed = {first}
+        hidden = [position for positions in self._by_package.values() for position in positions]
+        while True:
+            earliest = {self._units[position].top: position for position in sorted(doomed, reverse=True)}
+            more = {
+                position
+                for position in hidden
+                if any(earliest[top] < self._ends[position] for top in earliest.keys() & self._units[position].needs)
+            }
+            if more <= doomed:
+                return sorted(doomed)
+            doomed |= more
+
+
+def _binding(name: str, unit: Unit) -> tuple[Any, str, Any] | None:
+    parent, _, attribute = name.rpartition(".")
+    namespace = getattr(sys.modules.get(parent), "__dict__", {}) if parent not in unit.modules else {}
+    return (
+        (namespace, attribute, unit.modules[name]) if namespace.get(attribute, _ABSENT) is unit.modules[name] else None
+    )
+
+
+def _other_files(units: list[Unit]) -> str:
+    stale = (path for unit in units for path, known in unit.files.items() if not installation.is_current(path, known))
+    return next((f"{path} has changed" for path in stale), "")
+
+
+def _other_options(units: list[Unit]) -> str:
+    """Options that a package sets on its way to MPI have yet to be put back."""
+    for unit in units:
+        if unit.name == MPI and "mpi4py" in sys.modules and mpi.options() != unit.rc:
+            return "mpi4py.rc has changed"
+    return ""
+
+
+def _first_read(changed: set[str], units: list[Unit]) -> str:
+    """C code may put a name together, so the libraries are searched for what follows its first word."""
+    read = {name for unit in units for name in unit.variables & changed}
+    if any(unit.lists_variables for unit in units):
+        read |= {name for name in changed if name.partition("_")[0].lower() in {unit.top.lower() for unit in units}}
+    if changed and not read and any(unit.libraries for unit in units):
+        endings = {os.fsencode(name.partition("_")[2] or name) + b"\0": name for name in changed}
+        libraries = [path for path in linux.Process(os.getpid()).files() if ".so" in path]
+        read = {endings[ending] for path in libraries for ending in effects.names_in_library(path, endings)}
+    return f"{min(read)} has changed" if read else ""

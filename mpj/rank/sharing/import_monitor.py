@@ -1,0 +1,229 @@
+"""Noting in a `Unit` what its import reads and does. The tracer says which unit is under way."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import posix
+import sys
+
+from .. import protocol
+from ..hooks import import_hooks
+from . import effects, installation, reseeding
+from .spies import Spies
+from .units import STANDARD, Unit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Collection, Iterable
+
+_UNSTAMPED = ("/proc/", "/sys/", "/dev/")
+_ENTROPY = "reads the system's entropy"
+
+
+class Watch:
+    def __init__(self, rank_variables: Collection[str], blame: Callable[[str], None]) -> None:
+        """`blame` gets the reason why the unit that is under way cannot be shared."""
+        self.unit: Unit | None = None
+        self.defers = False  # exit and fork handlers are noted in the unit, and not registered
+        self.rank_variables = rank_variables
+        self.versions: dict[str, Any] = {}  # of every file that an import has looked at
+        self.entropy: dict[int, Unit] = {}  # what numpy has seeded generators with
+        self._blame = blame
+        self._spies = Spies()
+        self._thread = 0
+        self._seeding = False
+        self._generator_states: dict[str, object] = {}
+
+    def start(self) -> None:
+        spies, self._thread = self._spies, _thread.get_ident()
+        for holder, name in [(os, "stat"), (os, "lstat"), (posix, "stat")]:
+            spies.on_function(holder, name, self._stat)
+        spies.on_function(os, "access", self._access)
+        for name in ("urandom", "getrandom"):
+            spies.on_function(os, name, self._urandom)
+        spies.on_function(os, "getpid", self._getpid)
+        for stream in (sys.stdout, sys.stderr):
+            spies.on_function(stream, "write", self._reporting("writes output"))
+        for name in ("read", "readline"):
+            spies.on_function(sys.stdin, name, self._reporting("reads the input"))
+        if self.defers:
+            spies.on_function(atexit, "register", self._defer)
+            spies.on_function(atexit, "unregister", self._defer)
+            spies.on_function(os, "register_at_fork", self._defer)
+        spies.on_arguments(lambda: self._read("reads sys.argv"))
+        spies.on_variables(self._variable)
+        self.modules_appeared()
+        effects.listen(self._audit)
+
+    def modules_appeared(self) -> None:
+        for name in ("numpy.random.bit_generator", *reseeding.GLOBAL_STATES):
+            self.module_loaded(name)
+
+    def stop(self, modules: Iterable[Any]) -> None:
+        effects.listen(None)
+        self._spies.remove(modules)
+        self._generator_states.clear()
+        self.unit = None
+
+    def module_loaded(self, name: str) -> None:
+        module = sys.modules.get(name)
+        if module and name == "random" and hasattr(module, "_urandom"):
+            self._spies.on_function(module, "_urandom", self._urandom)
+            if module.Random.seed.__module__ == "random":
+                self._spies.replace(module.Random, "seed", self._watched_seed(module.Random.seed))
+        elif name == "numpy.random.bit_generator":
+            self._spies.on_function(module, "randbits", self._numpy_seed)
+        if module and name in reseeding.GLOBAL_STATES:
+            try:
+                self._generator_states[name] = reseeding.GLOBAL_STATES[name](module)
+            except AttributeError:  # another package of that name
+                return
+
+    def watch_mpi(self, mpi: Any) -> None:
+        """Before the fork MPI has not started, where a fresh rank's has. Any other call to it ends the process."""
+        for name in ("Is_initialized", "Init", "Init_thread", "Wtime"):
+            self._spies.on_function(mpi, name, self._reporting("calls MPI"))
+
+    def check_generators(self) -> None:
+        for name, before in self._generator_states.items():
+            self._generator_states[name] = reseeding.GLOBAL_STATES[name](sys.modules[name])
+            if self._generator_states[name] != before and not (self.unit and self.unit.top in reseeding.KNOWN_DRAWERS):
+                self._read(f"uses the global generator of {name}")
+
+    def is_renewed(self, generator: Any) -> bool:
+        unit = self.unit
+        return reseeding.numpy_entropy(generator) in self.entropy or bool(unit and generator in unit.generators)
+
+    def _current(self) -> Unit | None:
+        return self.unit if _thread.get_ident() == self._thread and not import_hooks.acting else None
+
+    def _read(self, why: str) -> None:
+        """What the standard library reads is known, and renewed where it matters."""
+        if (unit := self._current()) and unit.kind != STANDARD:
+            self._blame(why)
+
+    def _reporting(self, why: str) -> Callable[..., object]:
+        def action(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._current():
+                self._blame(why)
+            return original(*args, **kwargs)
+
+        return action
+
+    def _variable(self, name: str | None) -> None:
+        if unit := self._current():
+            if name is None:
+                unit.lists_variables = True
+                unit.suspects.add(_importing())
+            else:
+                unit.variables.add(name)
+                if name in self.rank_variables or protocol.is_passing(name):
+                    self._read(f"reads {name}")
+
+    def _getpid(self, original: Any) -> Any:
+        if unit := self._current():
+            unit.suspects.add(_importing())
+        return original()
+
+    def _defer(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """The standard library's handlers serve every package, whichever import has caused them."""
+        caller = sys._getframe(2).f_code.co_filename
+        unit = self._current()
+        if not unit or unit.kind == STANDARD or caller.endswith("/weakref.py"):
+            return original(*args, **kwargs)
+        unit.deferred.append((original, args, kwargs))
+        return args[0] if original.__name__ == "register" else None
+
+    # Entropy
+
+    def _urandom(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._seeding and _importing() not in reseeding.KNOWN_READERS:
+            self._read(_ENTROPY)
+        return original(*args, **kwargs)
+
+    def _numpy_seed(self, original: Any, bits: int) -> Any:
+        self._seeding = True
+        try:
+            number = original(bits)
+        finally:
+            self._seeding = False
+        if unit := self._current():
+            self.entropy[number] = unit
+            unit.suspects.add(_importing())
+        return number
+
+    def _watched_seed(self, original: Any) -> Any:
+        def seed(generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> Any:
+            if unit := self._current():
+                unit.generators = [other for other in unit.generators if other is not generator]
+                if a is None:
+                    unit.generators.append(generator)
+                    unit.suspects.add(_importing())
+            return original(generator, a, *args, **kwargs)
+
+        return seed
+
+    # Files
+
+    def _audit(self, event: str, args: Any) -> None:
+        if event not in _AUDITED or not (unit := self._current()):
+            return
+        if event in ("import", "ctypes.dlopen"):
+            library = args[event == "import"]
+            if isinstance(library, str) and unit.kind != STANDARD:
+                unit.libraries.append(library)
+                self._note(library if event == "import" else "")
+        elif event in ("os.listdir", "os.scandir"):
+            self._note(args[0] or ".", listed=True)
+        elif why := effects.of_event(event, args):
+            self._blame(why)
+        elif event in ("open", "os.mkdir") and not str(args[0]).endswith(".pyc"):
+            if args[0] in ("/dev/urandom", "/dev/random"):
+                self._read(_ENTROPY)
+            if event == "os.mkdir" or not args[2] & os.O_ACCMODE:
+                self._note(args[0])
+
+    def _stat(self, original: Any, path: Any, **kwargs: Any) -> Any:
+        try:
+            status = original(path, **kwargs)
+        except OSError:
+            self._note(path, known=(None,))
+            raise
+        if status.st_mode & 0o170000 != 0o120000:  # a link's target is looked at next
+            self._note(path, known=(installation.version_of(status, listed=False),))
+        return status
+
+    def _access(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        self._note(path)
+        return original(path, *args, **kwargs)
+
+    def _note(self, path: Any, listed: bool = False, known: tuple[object] | None = None) -> None:
+        """The first version that was seen is kept, so a change during the import counts as a later one."""
+        if isinstance(path, int) or not (unit := self._current()):
+            return
+        path = path if type(path) is str else os.fsdecode(path)
+        seen = self.versions.get(path, ())
+        if path.startswith(_UNSTAMPED) or not path:
+            return
+        if seen == () or (listed and seen and len(seen) == 1):
+            seen = self.versions[path] = known[0] if known else installation.version(path, listed)
+        if not (installation.is_installed(path) or path.startswith(_folders_of(unit))):
+            unit.files[path] = seen
+
+
+def _folders_of(unit: Unit) -> tuple[str, ...]:
+    folders = getattr(sys.modules.get(unit.top), "__dict__", {}).get("__path__")
+    return tuple(folders) if type(folders) is list else ()
+
+
+def _importing() -> str:
+    """The module whose own code is running."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
+_AUDITED = {"import", "ctypes.dlopen", "os.listdir", "os.scandir", *effects.EVENTS}

@@ -1,0 +1,101 @@
+"""Recording, in a real rank, what the program imports and what each import does."""
+
+from __future__ import annotations
+
+import _imp
+import os
+import sys
+import time
+
+from . import effects, installation, mpi
+from .tracer import Tracer, as_machinery, bootstrap, differences, variables
+from .units import INSTALLED, Unit, renumbered
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any, Callable, Collection
+
+_create_dynamic = _imp.create_dynamic
+
+
+class Observer(Tracer):
+    def __init__(self, rank_variables: Collection[str], refused: Collection[str]) -> None:
+        """The units named in `refused` are known to be of no use, and are not looked into."""
+        super().__init__(rank_variables)
+        self._refused = refused
+        self._shared: dict[int, int] = {}  # the place of each shared unit in the keeper's list, by that in ours
+        self._began = time.time_ns()
+
+    def install(self) -> None:
+        super().install()
+        _imp.create_dynamic = self._create_extension
+
+    @as_machinery
+    def _create_extension(self, spec: ModuleSpec, *rest: Any) -> Any:
+        """A function such as petsc4py.init() loads an extension with no import. Its libraries can still be shared."""
+        module = _create_dynamic(spec, *rest)
+        by_hand = spec.name not in bootstrap._module_locks and not self.under_way
+        if by_hand and spec.origin and installation.is_installed(spec.origin) and mpi.linked(spec.origin):
+            self.units.append(unit := Unit(spec.name, INSTALLED))
+            unit.harm, unit.end, unit.libraries = "is loaded by hand", len(self.units), [spec.origin]
+            unit.env = differences(self.first_variables, variables())
+        return module
+
+    def report(self, main: str | None) -> dict[str, Any]:
+        """`main` is the program's file. A shared unit is given by its place in the keeper's list."""
+        units = [
+            (self._shared[position], unit.end, unit.asked) if position in self._shared else unit.record()
+            for position, unit in enumerate(self.units)
+        ]
+        sources = {name: source for name, source in self.sources.items() if source[0]}
+        if main and not installation.is_installed(main):
+            sources["__main__"] = main, 0
+        return {"units": units, "sources": sources}
+
+    def began(self, unit: Unit) -> None:
+        monitoring = getattr(sys, "monitoring", None)
+        if sys.gettrace() or sys.getprofile() or (monitoring and any(map(monitoring.get_tool, range(6)))):
+            unit.harm = "is imported under a tracer"
+
+    def ended(self, unit: Unit) -> None:
+        for path, version in unit.files.items() if unit.kind == INSTALLED else ():
+            if isinstance(version, tuple) and version[1:] >= (self._began - 20_000_000,) and path not in sys.path:
+                unit.harm = unit.harm or f"reads {os.path.basename(path)}, which changes as the job runs"
+        if not (unit.harm or unit.failed or unit.name in self._refused):
+            unit.digests = self.digests(unit)
+        self.watch.unit = None
+        unit.libraries = [path for path in unit.libraries if mpi.linked(path)]
+        unit.patched = None
+
+    def load_mpi(self, unit: Unit, load: Callable[[], Any]) -> Any:
+        unit.rc = mpi.options()
+        unit.harm = unit.harm or mpi.objection(unit.rc)
+        if any(mpi.has_started(path) for other in self.units if other.end for path in other.libraries):
+            unit.harm = unit.harm or "comes after another library has started MPI"
+        effects.track(False)
+        module = self.excusing(load)
+        unit.libraries.append(module.__file__)
+        return module
+
+    # Around the appearance of shared units, which may fall inside the import of a package that is not shared
+
+    def interrupt(self) -> None:
+        if self.is_importing():
+            self.pause()
+            self.watch.unit = None
+
+    def take_shared(self, name: str, units: list[Unit], positions: list[int], ends: list[int]) -> None:
+        asked = self.asked(name)
+        for unit, position, end in zip(units, positions, renumbered(ends, positions, len(self.units))):
+            self._shared[len(self.units)] = position
+            self.units.append(unit)
+            unit.end, unit.asked, unit.libraries = end, asked, []
+            self.known_modules.update(unit.modules)
+        if self.is_importing():
+            self.under_way[-1].needs.add(name.partition(".")[0])
+            self.watch.modules_appeared()
+
+    def carry_on(self) -> None:
+        if self.is_importing():
+            self.resume()

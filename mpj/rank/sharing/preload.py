@@ -1,0 +1,84 @@
+"""Importing before the fork without watching or hiding: for --preload, and for ranks that are threads."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from . import installation, mpi
+from .units import MPI
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .first_run import Import
+
+
+class UnsafeToFork(Exception):
+    """A forked rank might not behave as a fresh one."""
+
+
+class _StartsMpi(BaseException):
+    pass
+
+
+class _KeepMpiOut:
+    """MPI_Init must come after the fork, but a parallel build of some packages calls it on import."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == MPI:
+            raise _StartsMpi
+
+
+class Searching:
+    """Puts a program's own folder first on sys.path for a while."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+
+    def __enter__(self) -> None:
+        if self._folder is not None:
+            sys.path.insert(0, self._folder)
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder in sys.path:
+            sys.path.remove(self._folder)
+
+
+def load(imports: list[Import]) -> list[str]:
+    """Returns what was imported, in words."""
+    gc.disable()
+    loaded = [_load(name, names) for name, names in imports]
+    gc.enable()
+    threading = sys.modules.get("threading")
+    if loaded and threading and threading.active_count() > 1:
+        raise UnsafeToFork("a preloaded module started a thread")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    return list(dict.fromkeys(loaded))
+
+
+def check_unhidden(folder: str | None) -> None:
+    """A fresh interpreter would import the user's `select.py`, where the keeper has Python's."""
+    names = installation.modules_in(folder) if folder is not None else set()
+    with Searching(folder):
+        for name in names & sys.modules.keys() - {"__main__", "sitecustomize"}:
+            spec = installation.find(name)
+            if spec and spec.has_location and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
+                raise UnsafeToFork(f"{spec.origin} hides a module of the same name")
+
+
+def _load(name: str, names: tuple[str, ...]) -> str:
+    if name == MPI:
+        mpi.load_library()
+        return "the MPI library"
+    sys.meta_path.insert(0, _KeepMpiOut)
+    try:
+        __import__(name, fromlist=names)
+    except _StartsMpi:
+        raise UnsafeToFork(f"importing {name} starts MPI") from None
+    except BaseException as error:
+        raise UnsafeToFork(f"importing {name} raised {type(error).__name__}") from None
+    finally:
+        sys.meta_path.remove(_KeepMpiOut)
+    return name

@@ -1,0 +1,295 @@
+"""A program's shared imports in one keeper or template: choosing them, making them, and learning from the run.
+
+The shepherd describes the job in an *order*:
+
+    programs        the kind and target of each forked section
+    named           the modules of --preload
+    cache           the folder of profiles
+    rank_variables  the names of those that differ between ranks
+    cpus            the different sets that ranks are bound to
+    many, leads     whether the node has several ranks, and whether it has rank 0
+    threads         whether ranks are threads, which have an import system of their own
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import marshal
+import os
+import sys
+
+from ...host import cleanup, linux
+from .. import entry
+from ..hooks import failure, mpi_import  # noqa: F401
+from . import effects, fast_exit, first_run, installation, mpi, preload, reseeding
+from .hidden_modules import Hidden
+from .loader import Board, Loader, fork_attempt
+from .observer import Observer
+from .profile import Profile
+from .units import INSTALLED, MPI, STANDARD, Unit
+from .unread_variables import UnreadVariables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Iterable, NoReturn
+
+_MOST_ATTEMPTS = 8
+_REPORT = "imports-"
+# An OpenMP runtime that is told to place its threads notes, as it is loaded, which CPUs the process has.
+_PLACES_THREADS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+
+
+class Share:
+    def __init__(self, order: dict[str, Any]) -> None:
+        self.order = order
+        self._programs = programs = [tuple(program) for program in order["programs"]]
+        self._rank_variables = set(order["rank_variables"])
+        self._folders = [entry.first_folder(*program) for program in programs]
+        self._is_plain = order["threads"] or sys.implementation.name != "cpython"
+        kind, target = programs[0]
+        learns = len(set(programs)) == 1 and not self._is_plain and not (kind == "call" and target.endswith(":"))
+        where = os.path.realpath(target) if kind == "script" else (target, os.getcwd())
+        self._identity = sys.executable, kind, where
+        settings = [pair for pair in sorted(os.environ.items()) if pair[0].startswith(("MPI4PY_", "OMP_NUM_THREADS"))]
+        shape = [order[name] for name in ("named", "rank_variables", "many", "leads")], len(order["cpus"]) > 1
+        key = self._identity, sys.version, tuple(sys.flags), sys.warnoptions, sys.path, settings, shape
+        self._profile = Profile(order["cache"] if learns else "", key, self._rank_variables)
+        self._units: list[Unit] = []  # that this process has imported
+        self._first_run: list[first_run.Import] = []
+        self._libraries: list[str] = []
+        self._hidden: Hidden | None = None
+        self._named: list[str] = []
+        self.description = ""  # for -v
+        self.versions: dict[str, Any] = {}  # of the files that the imports have looked at
+
+    # Before any rank is forked
+
+    def load(self, retry: bool) -> None:
+        """An import that does harm ends the process. To `retry` without it, the work goes on in a child process.
+
+        Raises plain.UnsafeToFork.
+        """
+        self._check_folders()
+        self._first_run = self._leading_imports()
+        cpus, own_cpus = self.order["cpus"], linux.allowed_cpus()
+        if len(cpus) > 1 and (len(set(map(len, cpus))) > 1 or not os.environ.keys().isdisjoint(_PLACES_THREADS)):
+            raise preload.UnsafeToFork("libraries note as they are loaded which CPUs a rank has, and those differ")
+        if cpus:
+            linux.bind(cpus[0])
+        try:
+            with preload.Searching(self._folders[0]):
+                entry.new_main()
+                self._named = preload.load([(name, ()) for name in self.order["named"]])
+                self._named += preload.load(self._first_run) if self._is_plain else []
+                if not self._is_plain:
+                    self._load_watched(retry)
+                if not self.order["named"]:  # which may be the user's own
+                    fast_exit.share()
+                self._hidden = Hidden(self._units)
+        finally:
+            linux.bind(own_cpus)
+            cleanup.remove_openmp_mark(os.getpid())
+        self.description = self._describe()
+        gc.freeze()  # a collection in a rank would touch, and so copy, every page of shared objects
+
+    def suits(self, order: dict[str, Any]) -> bool:
+        """Whether a template's imports are those that a fresh keeper would make for this job."""
+        if order != self.order:
+            return False
+        self._check_folders()
+        profile = self._profile
+        if not profile.is_current():
+            loaded = profile.version, profile.reasons().keys()
+            profile.load()
+            if (profile.version, profile.reasons().keys()) != loaded:
+                return False
+        return bool(profile.version) or self._leading_imports() == self._first_run
+
+    def unread_variables(self, paths: Iterable[str]) -> UnreadVariables:
+        read = set().union(*(unit.variables for unit in self._units), self._profile.mentioned())
+        return UnreadVariables(paths, read, {unit.top for unit in self._units})
+
+    def _check_folders(self) -> None:
+        for folder in self._folders:
+            preload.check_unhidden(folder)
+
+    def _leading_imports(self) -> list[first_run.Import]:
+        found = []
+        for program, folder in zip(self._programs, self._folders):
+            with preload.Searching(folder):
+                found.append([] if self._profile.version else first_run.leading_imports(*program))
+        return [item for item in found[0] if all(item in others for others in found)]
+
+    def _load_watched(self, retry: bool) -> None:
+        profile = self._profile
+        for _ in range(_MOST_ATTEMPTS):
+            if not (profile.units or self._first_run):
+                return
+            board = Board()
+            if not (failed := retry and fork_attempt(board)):
+                self._load_steps(board)
+                return
+            board.close()
+            names, why = failed
+            if not profile.version:
+                self._first_run = []
+            elif why:
+                profile.refuse(names, why)
+            else:
+                profile.forget()
+                self._first_run = self._leading_imports()
+        self._first_run = []
+
+    def _load_steps(self, board: Board) -> None:
+        profile, reasons = self._profile, self._profile.reasons()
+        known = {unit.name: unit for unit in profile.units}
+        refused = {profile.units[position].name for position in reasons}
+        with Loader(self._rank_variables, known, refused, board) as loader:
+            for name, names in self._first_run:
+                loader.load("mpi4py" if name == MPI else name, names, {})
+                if name == MPI and not mpi.objection(mpi.options()):
+                    loader.load(MPI, (), {})
+            for position, unit in enumerate(profile.units):
+                if position not in reasons and not unit.failed and unit.name not in sys.modules:
+                    loader.load(unit.name, (), unit.env)
+                elif position in reasons and not profile.process_change_before(position):
+                    for path in (path for path in unit.libraries if path not in profile.refused):
+                        action = mpi.load_library if unit.name == MPI else lambda: ctypes.CDLL(path)  # noqa: B023
+                        loader.load_library(path, action, unit.env)
+                        self._libraries.append(unit.name)
+        self._units = loader.units
+        searched = {entry for entry in sys.path if not installation.is_installed(entry)} | {".", os.getcwd()}
+        self.versions = {path: version for path, version in loader.watch.versions.items() if path not in searched}
+        for unit in self._units:
+            unit.files = {path: version for path, version in unit.files.items() if path not in searched}
+        profile.confirm(self._units)
+
+    def _describe(self) -> str:
+        shared = self._named + _packages(self._units)
+        shared += [f"the libraries of {name}" for name in dict.fromkeys(self._libraries)]
+        lines = [f"ranks are forked after importing {', '.join(shared) or 'nothing'}"]
+        if self._profile.path and not self._profile.version:
+            lines.append("this run learns what else can be shared")
+        said = set()
+        for position, why in sorted(self._profile.reasons().items()):
+            unit = self._profile.units[position]
+            if unit.top not in said and (unit.kind != STANDARD or unit.harm):
+                said.add(unit.top)
+                lines.append(f"not shared: {unit.name} {why}")
+        return "\n".join(lines)
+
+    # In a rank
+
+    def begin_rank(self, scratch: str, observes: bool, start_over: Callable[[], object]) -> None:
+        """`start_over` replaces this process by a fresh interpreter."""
+
+        def give_up(name: str, why: str) -> NoReturn:
+            unused = os.getpid() == pid and not effects.irreversible and _has_used_no_stream()
+            self._write_report(scratch, {"refused": {name: f"was once imported after {why.replace(' has ', ' had ')}"}})
+            if unused:
+                start_over()
+            failure.give_up(
+                f"{name} had been imported ahead, but {why} since, unlike in earlier runs; "
+                "run the job again, and it will be imported afresh, or use --no-preload"
+            )
+
+        def report() -> None:
+            if observer and os.getpid() == pid and not observer.under_way:
+                kind, target = self._programs[0]
+                main = f"-c {target}" if kind == "code" else getattr(sys.modules.get("__main__"), "__file__", None)
+                self._write_report(scratch, observer.report(main))
+
+        pid = os.getpid()
+        reseeding.renew_modules(sys.modules)
+        observer = Observer(self._rank_variables, self._profile.refused) if observes and self._profile.path else None
+        if observer:
+            observer.install()
+            atexit.register(report)
+        if self._hidden:
+            self._hidden.serve(observer, give_up)
+
+    def _write_report(self, scratch: str, report: dict[str, Any]) -> None:
+        try:
+            path = os.path.join(
+                scratch, f"{_REPORT}{int(os.environ.get('MPJ_LOCAL_RANK', 0)):07}-{os.getpid()}-{len(report)}"
+            )
+            with open(path, "wb") as file:
+                file.write(marshal.dumps(report))
+        except (OSError, ValueError):
+            return
+
+    # After the ranks have ended
+
+    def learn(self, scratch: str, succeeded: bool) -> float:
+        """Returns the seconds that a warm start would save.
+
+        The last rank's values count first, because rank 0's are often the defaults of a process that has no rank.
+        """
+        reports, seconds = [], 0.0
+        for name in sorted((name for name in installation.names_in(scratch) if name.startswith(_REPORT)), reverse=True):
+            try:
+                with open(os.path.join(scratch, name), "rb") as file:
+                    reports.append(report := marshal.load(file))
+            except (OSError, EOFError, ValueError):
+                continue
+        if self._is_old_news(reports):
+            return sum(unit.seconds for unit in self._units)
+        for report in reports:
+            report["units"] = list(map(self._unit, report.get("units", ())))
+            seconds = max(seconds, sum(unit.seconds for unit in report["units"] if not unit.harm))
+        if self._profile.path:
+            self._profile.learn(reports, complete=succeeded and self._programs[0][0] != "call")
+        return seconds
+
+    def _is_old_news(self, reports: list[dict[str, Any]]) -> bool:
+        """The usual case, which is quick to tell: the ranks have taken every shared import and made no other."""
+        entries = [entry for report in reports for entry in report.get("units", [None])]
+        sources = {name for report in reports for name in report.get("sources", ())}
+        taken = {entry[0] if isinstance(entry, tuple) else None for entry in entries}
+        return taken == set(range(len(self._units))) and self._profile.knows(sources)
+
+    def take_hint(self) -> bool:
+        """True only the first time that it is asked for this program."""
+        path = os.path.join(self.order["cache"], f"{installation.digest(self._identity).hex()}.hinted")
+        try:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        except OSError:
+            return False
+        return True
+
+    def _unit(self, entry: Any) -> Unit:
+        if isinstance(entry, dict):
+            return Unit.of(entry)
+        unit = Unit.of(self._units[entry[0]].record())
+        _, unit.end, unit.asked = entry
+        unit.libraries = [path for path in unit.libraries if mpi.linked(path)]
+        return unit
+
+    def wish(self) -> dict[str, Any]:
+        """What a template for the next run is made from."""
+        reasons = self._profile.reasons()
+        packages = _packages([unit for position, unit in enumerate(self._profile.units) if position not in reasons])
+        return {
+            "packages": packages or [name for name, _ in self._first_run],
+            "version": self._profile.version or self._first_run,
+            "order": self.order,
+        }
+
+
+def _packages(units: list[Unit]) -> list[str]:
+    names = (
+        unit.name if unit.name == MPI else unit.top for unit in units if unit.kind == INSTALLED and not unit.failed
+    )
+    return [name for name in dict.fromkeys(names) if not name.startswith("_")]
+
+
+def _has_used_no_stream() -> bool:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        sys.stdin.reconfigure(encoding=sys.stdin.encoding)  # type: ignore[union-attr]  # refused after a read
+    except (OSError, ValueError, AttributeError):
+        return False
+    return linux.bytes_written() == 0

@@ -1,0 +1,154 @@
+"""Running a node's ranks as threads: starting them, the threads that they start, and their ends."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import marshal
+import os
+import resource
+import sys
+import threading
+import time
+
+from ...host import linux
+from .. import entry
+from ..hooks import failure, import_hooks, stacks
+from ..sharing.units import MPI
+from . import folder, libraries, modules, ranks, signals, streams, waiting
+from .ranks import Rank, running
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_start = threading.Thread.start
+_register, _unregister = atexit.register, atexit.unregister
+_MANY_THREADS = {"MPI4PY_RC_THREADS": "true", "MPI4PY_RC_THREAD_LEVEL": "multiple"}
+
+
+def run(roster: str) -> None:
+    """`roster` is the shepherd's file about the job's ranks."""
+    with open(roster, "rb") as file:
+        ranks.node_of[:], program_folders, fields = marshal.load(file)
+    ranks.local.update((rank.number, rank) for rank in (Rank(*each) for each in fields))
+    _prepare(program_folders)
+    for rank in ranks.local.values():
+        waiting.count_thread(rank, 1)
+    try:
+        for rank in ranks.local.values():
+            _start(threading.Thread(target=_live, args=[rank], name=f"rank {rank.number}"))
+    except RuntimeError:
+        failure.note("failing", "unstartable", 125, f"no thread for rank {rank.number}; see `ulimit -u -v`", b"", False)
+    signals.serve(len(ranks.local))
+    # Python clears the globals of the modules that it knows in good order, which flushes their open files.
+    for rank in ranks.local.values():
+        sys.modules.update({f"{name} of rank {rank.number}": module for name, module in rank.modules.items()})
+
+
+def _prepare(program_folders: list[str]) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # all ranks' files count against one limit
+    # Each thread that wants the GIL wakes once in an interval, which for a thousand is all that gets done.
+    sys.setswitchinterval(max(sys.getswitchinterval(), len(ranks.local) / 20_000))
+    failure.watch()
+    stacks.serve_many_threads()
+    failure.speak_as(lambda: ranks.current().number)
+    _register(streams.flush_all)
+    for part in (streams, signals, folder, libraries):
+        part.install()
+    modules.install(program_folders)
+    threading.Thread.start = _start_for_rank  # type: ignore[method-assign, assignment]
+    atexit.register, atexit.unregister = _register_for_rank, _unregister_for_rank  # type: ignore[assignment]
+    for name, value in _MANY_THREADS.items():
+        os.putenv(name, value)
+    import_hooks.after_import(MPI, _take_over_mpi)
+
+
+def _take_over_mpi(mpi: Any) -> None:
+    from .mpi import library
+
+    library.load(mpi)
+    from .mpi import takeover
+
+    takeover.install(mpi)
+
+
+def _live(rank: Rank) -> None:
+    running.rank = rank
+    pid, status = os.getpid(), 0
+    kind, target, *args = rank.program
+    namespace = vars(rank.modules["__main__"])
+    namespace.update(__builtins__=builtins, __annotations__={})
+    try:
+        rank.thread_id = threading.get_ident()
+        failure.note("began", rank.thread_id, threading.get_native_id())
+        if rank.cpus:
+            linux.bind(rank.cpus)
+        entry.execute(kind, target, args, namespace)
+    except SystemExit as stop:
+        status = failure.status_of(stop)
+        if not isinstance(stop.code, (int, type(None))):
+            print(stop.code, file=sys.stderr)
+    except BaseException as error:
+        status = failure.status_of(error)
+    _run_exit_functions(rank)
+    with waiting.lock:
+        rank.thread_id = 0
+    streams.flush(rank)
+    if os.getpid() != pid:  # the program forked, and its child has come to the end
+        os._exit(status)
+    failure.note("returned", status, time.thread_time())
+    folder.rank_returned(rank)
+    waiting.count_thread(rank, -1)
+    signals.rank_returned()
+
+
+def _start_for_rank(thread: threading.Thread) -> None:
+    if not (rank := running.rank) or thread.ident:
+        return _start(thread)
+    run = thread.run
+
+    def run_for_rank() -> None:
+        running.rank = rank
+        del thread.run
+        try:
+            run()
+        finally:
+            waiting.count_thread(rank, -1)
+
+    thread.run = run_for_rank  # type: ignore[method-assign]
+    waiting.count_thread(rank, 1)
+    try:
+        return _start(thread)
+    except RuntimeError:
+        waiting.count_thread(rank, -1)
+        raise
+
+
+def _exit_functions(rank: Rank) -> list[tuple[Callable[..., object], Any, Any]]:
+    return rank.keep(atexit, list)
+
+
+def _register_for_rank(function: Callable[..., object], /, *args: object, **kwargs: object) -> Callable[..., object]:
+    """The program's own functions run when its rank ends, and a library's when the process does."""
+    if not modules.is_private(sys._getframe(1).f_globals):
+        return _register(function, *args, **kwargs)
+    _exit_functions(ranks.current()).append((function, args, kwargs))
+    return function
+
+
+def _unregister_for_rank(function: Callable[..., object]) -> None:
+    calls = _exit_functions(ranks.current())
+    calls[:] = [call for call in calls if call[0] != function]
+    _unregister(function)
+
+
+def _run_exit_functions(rank: Rank) -> None:
+    calls = _exit_functions(rank)
+    while calls:
+        function, args, kwargs = calls.pop()
+        try:
+            function(*args, **kwargs)
+        except BaseException:
+            sys.__excepthook__(*sys.exc_info())

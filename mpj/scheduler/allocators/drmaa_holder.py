@@ -1,0 +1,94 @@
+"""The holder for a site's DRMAA library: `drmaa_holder CONTACT NEED`. The library gets a process of its own.
+
+DRMAA can only run jobs, so the allocation is a job that does nothing: `drmaa_holder FOLDER`. It writes its grant into
+that folder, which the nodes must share, and ends once the holder stops touching it.
+"""
+
+import contextlib
+import math
+import os
+import select
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from mpj.launcher.transport.subprocesses import own_command
+from mpj.scheduler.allocation import Need
+from mpj.scheduler.allocators.external import grant_here
+
+_SILENCE = 120  # seconds; NFS may take half of that to show a change
+# How each family of systems is asked for slots, by the start of its drmsInfo.
+_NATIVE = {
+    ("SGE", "GE", "OGS", "UGE", "AGE", "SoGE", "OCS"): "-w e -b y -shell no -pe {pe} {slots}",
+    ("SLURM",): "--ntasks={ranks} --cpus-per-task={cpus}",
+    ("PBS",): "-l select={ranks}:ncpus={cpus}",
+    ("Torque",): "-l procs={slots}",
+    ("LSF", "Platform", "IBM"): "-n {slots}",
+}
+
+
+def _native(system: str, need: Need) -> str:
+    known = (text for starts, text in _NATIVE.items() if system.upper().startswith(tuple(map(str.upper, starts))))
+    if not (text := os.environ.get("MPJ_DRMAA_NATIVE") or next(known, "")):
+        sys.exit(f"mpjrun does not know how to ask {system} for slots; say how in MPJ_DRMAA_NATIVE")
+    if unsaid := [
+        flag
+        for flag, name in [("-nn", "nodes"), ("-gpus-per-proc", "gpus")]
+        if getattr(need, name) and f"{{{name}}}" not in text
+    ]:
+        sys.exit(f"DRMAA has no standard way to ask for {unsaid[0]}; say how in MPJ_DRMAA_NATIVE")
+    fields = msgspec.structs.asdict(need) | {
+        "slots": need.ranks * need.cpus,
+        "pe": os.environ.get("MPJ_DRMAA_PE", "mpi"),
+    }
+    return text.format_map(fields)
+
+
+def _hold(contact: str, need: Need, folder: Path) -> None:
+    try:
+        import drmaa
+    except ImportError:
+        sys.exit("it needs the drmaa package; install it with `pip install 'mpjrun[drmaa]'`")
+    with drmaa.Session(contact or None) as session:
+        job = session.createJobTemplate()
+        job.remoteCommand, *job.args = *own_command("mpj.scheduler.allocators.drmaa_holder"), str(folder)
+        job.jobName, job.joinFiles, job.outputPath = "mpjrun", True, f":{folder}/log"
+        job.workingDirectory, job.nativeSpecification = str(folder), _native(session.drmsInfo, need)
+        if need.time_limit:
+            job.hardWallclockTimeLimit = math.ceil(need.time_limit + need.grace + 60)
+        number, told = session.runJob(job), False
+        try:
+            while not select.select([0], [], [], 1 if told else 0.2)[0]:
+                folder.touch()
+                if not told and "grant" in os.listdir(folder):
+                    told = bool(os.write(1, (folder / "grant").read_bytes()))
+                with contextlib.suppress(drmaa.ExitTimeoutException):
+                    session.wait(number, drmaa.Session.TIMEOUT_NO_WAIT)
+                    said = "".join(path.read_text(errors="replace") for path in folder.glob("log")).strip()
+                    sys.exit(f"its job {number} has ended. {said[-500:]}")
+        finally:
+            with contextlib.suppress(drmaa.errors.DrmaaException):
+                session.control(number, drmaa.JobControlAction.TERMINATE)
+
+
+def _occupy(folder: Path) -> None:
+    (folder / "draft").write_bytes(grant_here())
+    (folder / "draft").replace(folder / "grant")
+    seen, heard = 0, time.monotonic()
+    with contextlib.suppress(OSError):
+        while time.monotonic() < heard + _SILENCE:
+            if seen != (seen := folder.stat().st_mtime_ns):
+                heard = time.monotonic()
+            time.sleep(1)
+
+
+if __name__ == "__main__" and len(sys.argv) == 2:
+    _occupy(Path(sys.argv[1]))
+elif __name__ == "__main__":
+    state = platformdirs.user_state_path("mpj", ensure_exists=True)
+    with tempfile.TemporaryDirectory(prefix="allocation-", dir=state, ignore_cleanup_errors=True) as name:
+        _hold(sys.argv[1], msgspec.json.decode(sys.argv[2], type=Need), Path(name))

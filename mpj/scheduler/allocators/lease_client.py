@@ -1,0 +1,91 @@
+"""The allocation interface over mpjrun's own scheduler. A job runs on while the scheduler is away."""
+
+import contextlib
+import os
+import select
+import time
+
+from mpj.core.errors import Refusal
+from mpj.core.views import Reply, Report
+from mpj.scheduler import protocol as p
+from mpj.scheduler.allocation import Allocator, Ending, Need, Offer
+from mpj.scheduler.connection import Address, Client, Declined, Unreachable
+
+_RELEASE_SECONDS = 10
+
+
+class Tenancy(Allocator):
+    def __init__(self, address: Address, need: Need | None, token: str | None = None) -> None:
+        """Without a need, it holds the detached job that has this token."""
+        super().__init__()
+        self._address = address
+        self._need = need
+        self._token = token or os.urandom(16).hex()
+        self._client: Client | None = None
+        self._renewed = 0.0
+        try:
+            self._connect()
+        except Unreachable:
+            if need:
+                raise
+
+    def fileno(self) -> int:
+        return self._client.socket.fileno() if self._client else -1
+
+    def poll(self) -> None:
+        latest = self.ledger.latest
+        try:
+            client = self._client or self._connect()
+            while message := client.receive(0):
+                if isinstance(message, Offer):
+                    self.ledger.enter(message)
+                elif isinstance(message, p.Relay):
+                    self.orders.append((message.ticket, message.verb))
+            if self._need and time.monotonic() > self._renewed + latest.lease / 10:
+                self._renewed = time.monotonic()
+                client.send(p.Renew())
+        except Unreachable:
+            self._drop()
+        except Declined as refusal:
+            self._drop()
+            self.ledger.enter(
+                Offer(number=latest.number + 1, completed=[Ending(1 << 30, refusal.status, refusal.message)])
+            )
+        except Refusal:  # the key has been changed, and may be changed back
+            self._drop()
+
+    def release(self, grant: int, report: Report) -> None:
+        """Returns once the scheduler has stored it. A detached job has left it on disk, and tries only once."""
+        deadline = time.monotonic() + (_RELEASE_SECONDS if self._need else 0)
+        told = None
+        while True:
+            if self._client is not told:
+                self._say(p.Release(grant, report))
+                told = self._client
+            if time.monotonic() > deadline or any(end.grant >= grant for end in self.ledger.latest.completed):
+                return
+            select.select([self] if self._client else [], [], [], 0.2)
+            self.poll()
+
+    def answer(self, ticket: int, reply: Reply) -> None:
+        self._say(p.Relayed(ticket, reply))
+
+    def pause(self) -> None:
+        self._say(p.Renew(pause=True))
+
+    def _connect(self) -> Client:
+        self._client = Client(self._address)
+        self._client.send(
+            p.Request(self._token, None if self.ledger.latest.job else self._need, self.ledger.latest.number)
+        )
+        return self._client
+
+    def _say(self, message: p.Question) -> None:
+        with contextlib.suppress(Unreachable):  # the next poll finds it so
+            if self._client:
+                self._client.send(message)
+
+    def _drop(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client = None

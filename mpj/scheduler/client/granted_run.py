@@ -1,0 +1,135 @@
+"""Running a job on the nodes that an allocator grants: waiting for them, obeying its recalls, and releasing them."""
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Coroutine, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from mpj.core.errors import Refusal, printable
+from mpj.core.placement import Host, Placement
+from mpj.launcher.request import Request, new_job_id
+from mpj.launcher.run import Attendant, Outcome, Run, input_offset, start_over
+from mpj.scheduler.allocation import Allocator, Grant
+
+if TYPE_CHECKING:
+    from mpj.launcher.job.coordinator import Coordinator
+
+_RETRY_SECONDS = 0.5
+
+
+def run(request: Request, allocator: Allocator, attendants: Sequence[Attendant] = (), caller: int = -1) -> Outcome:
+    """Through any number of preemptions. The wait is given up if `caller` becomes readable."""
+    offset = input_offset()
+    while True:
+        grant = _wait(allocator, request.display.quiet, caller)
+        request = replace(request, number=allocator.ledger.latest.job)
+        try:
+            outcome = run_once(request, grant, allocator, attendants)
+        except Refusal as refusal:
+            allocator.release(grant.id, request.bare_report(refusal.status, refusal.message))
+            raise
+        start_over(None)
+        allocator.release(grant.id, outcome.report())
+        if not (outcome.status and (ending := allocator.ledger.ending(grant.id)) and ending.requeue):
+            return outcome
+        start_over(offset)
+
+
+def run_once(request: Request, grant: Grant, allocator: Allocator, attendants: Sequence[Attendant]) -> Outcome:
+    async def attend(coordinator: "Coordinator") -> None:
+        await _attend(coordinator, allocator, grant.id)
+
+    os.environ.update(grant.environ)
+    return Run(_placed(request, grant), [attend, *attendants]).as_launcher()
+
+
+def _placed(request: Request, grant: Grant) -> Request:
+    spec = replace(
+        request.spec,
+        shares={share.host.lower(): share for share in grant.shares},
+        timeout=grant.time_limit or request.spec.timeout,
+        environ=request.spec.environ | grant.environ,
+    )
+    places = [(share.host, 0) for share in grant.shares for _ in range(share.ranks)]
+    return replace(
+        request,
+        spec=spec,
+        placement=Placement.of(places[: spec.size]),
+        hosts=[Host(share.host, share.ranks) for share in grant.shares],
+        route=replace(request.route, launcher=grant.launcher, port=grant.port or request.route.port),
+        job_id=new_job_id(),
+        attempt=grant.id - 1,
+        restarts=request.restarts + grant.id - 1,
+    )
+
+
+def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
+    ledger, said = allocator.ledger, ""
+    while True:
+        allocator.poll()
+        if ending := ledger.last_word():
+            raise Refusal(ending.reason, ending.status)
+        if grant := ledger.take_grant():
+            return grant
+        reason = ledger.latest.reason if allocator.fileno() >= 0 else "the scheduler is out of reach"
+        if reason not in ("", said) and not quiet:
+            job = f"job {ledger.latest.job}" if ledger.latest.job else "the job"
+            with contextlib.suppress(OSError):
+                os.write(2, f"mpjrun: {job} waits: {printable(said := reason)}\n".encode())
+        watched = [fd for fd in (allocator.fileno(), caller) if fd >= 0]
+        if caller in select.select(watched, [], [], _interval(allocator))[0]:
+            raise Refusal("interrupted", 128 + signal.SIGTERM)
+
+
+async def _attend(coordinator: "Coordinator", allocator: Allocator, grant: int) -> None:
+    import asyncio
+
+    from mpj.launcher.job import control
+    from mpj.launcher.job.state import Failure
+
+    async def obey(ticket: int, verb: str) -> None:
+        allocator.answer(ticket, await control.obey(coordinator, verb))
+
+    loop, suspended, ended = asyncio.get_running_loop(), False, False
+    coordinator.before_stop = allocator.pause
+    async with asyncio.TaskGroup() as orders:
+        while True:
+            if allocator.fileno() < 0:
+                await asyncio.sleep(_RETRY_SECONDS)
+                await _uncancelled(asyncio.to_thread(allocator.poll))
+            else:
+                allocator.poll()
+            while allocator.orders:
+                orders.create_task(obey(*allocator.orders.pop()))
+            if allocator.ledger.latest.suspended != suspended:
+                coordinator.suspend(suspended := not suspended)
+            if not ended and (ending := allocator.ledger.ending(grant)):
+                ended = True
+                coordinator.cancel(Failure(ending.status, ending.reason, lasting=True))
+            if (fd := allocator.fileno()) >= 0:
+                loop.add_reader(fd, (readable := asyncio.Event()).set)
+                timer = loop.call_later(_interval(allocator), readable.set)
+                try:
+                    await readable.wait()
+                finally:
+                    timer.cancel()
+                    loop.remove_reader(fd)
+
+
+async def _uncancelled(work: Coroutine[None, None, None]) -> None:
+    """The allocator must not be left in use by a thread."""
+    import asyncio
+
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await task
+
+
+def _interval(allocator: Allocator) -> float:
+    return allocator.ledger.latest.lease / 8 if allocator.fileno() >= 0 else _RETRY_SECONDS

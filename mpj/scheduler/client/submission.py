@@ -1,0 +1,87 @@
+"""`--queue` and `--detach`: from the flags to a request for nodes, and on to whoever grants them."""
+
+import os
+import pwd
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+from mpj.core import hosts as host_lists
+from mpj.core.errors import Refusal, printable
+from mpj.launcher.options import values
+from mpj.launcher.request import Request
+from mpj.launcher.run import Attendant, Outcome
+from mpj.scheduler import protocol as p
+from mpj.scheduler.allocation import Allocator, Need
+from mpj.scheduler.allocators.lease_client import Tenancy
+from mpj.scheduler.client import granted_run
+from mpj.scheduler.connection import Address, persist
+from mpj.scheduler.stored_job import Launch
+
+
+def run(flags: SimpleNamespace, request: Request, attendants: Sequence[Attendant] = (), caller: int = -1) -> Outcome:
+    return granted_run.run(request, _allocator(flags.scheduler, need(flags, request)), attendants, caller)
+
+
+def detach(flags: SimpleNamespace, request: Request) -> str:
+    """Returns the job's id."""
+    entry = p.Entry(os.urandom(16).hex(), need(flags, request), Launch.of(request).pack())
+    return persist(address(flags.scheduler), lambda client: client.submit([entry], request.parcels))[0].id
+
+
+def address(given: str | None) -> Address:
+    text = (given or os.environ.get("MPJ_SCHEDULER", "")).strip()
+    if manager(text):
+        raise Refusal(f"{text} is another resource manager, which mpjrun asks only for --queue; use its own commands")
+    try:
+        host, port = values.address(text) if text else (None, None)
+    except ValueError as error:
+        raise Refusal(f"{'--scheduler' if given else 'MPJ_SCHEDULER'}: {error}") from None
+    return Address(host, port or p.PORT) if host else Address.default()
+
+
+def need(flags: SimpleNamespace, request: Request) -> Need:
+    spec = request.spec
+    per_host = flags.per_host or (flags.mapping and flags.mapping.per_host)
+    return Need(
+        ranks=spec.size,
+        nodes=flags.nodes or (-(-spec.size // per_host) if per_host else None),
+        cpus=spec.cpus_per_rank or 1,
+        gpus=spec.gpus_per_rank or 0,
+        time_limit=spec.timeout,
+        grace=spec.grace,
+        pool=flags.pool and printable(flags.pool),
+        prefer=[host.name.lower() for host in host_lists.parse_list(flags.prefer, "--prefer")] if flags.prefer else [],
+        priority=flags.priority or 0,
+        deadline=flags.deadline,
+        hold=flags.hold,
+        name=printable(flags.name or _program(request))[:200],
+        user=user(),
+        command=request.command,
+    )
+
+
+def user() -> str:
+    try:
+        return printable(os.environ.get("USER") or pwd.getpwuid(os.getuid()).pw_name)[:64]
+    except KeyError:  # a container's user may have no name
+        return str(os.getuid())
+
+
+def _program(request: Request) -> str:
+    words = request.spec.sections[0].argv
+    named = (word for word in words[:3] if not word.startswith("-") and not os.path.basename(word).startswith("python"))
+    return request.command if request.spec.call else os.path.basename(next(named, words[0]))
+
+
+def manager(text: str) -> tuple[str, str] | None:
+    """`slurm:10056` is a host and a port."""
+    kind, colon, rest = text.partition(":")
+    return (kind, rest) if colon and kind in ("slurm", "drmaa") and not rest.isdigit() else None
+
+
+def _allocator(given: str | None, need: Need) -> Allocator:
+    if not (other := manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
+        return Tenancy(address(given), need)
+    from mpj.scheduler.allocators import external
+
+    return external.request(*other, need)

@@ -1,0 +1,150 @@
+"""Free CPUs and GPUs, and where in them a job's ranks go."""
+
+from collections.abc import Iterable, Mapping
+
+from mpj.core.spec import Share
+from mpj.scheduler.allocation import Need
+from mpj.scheduler.policy.model import Job, Node
+
+
+class Room:
+    def __init__(self, nodes: Mapping[str, Node], cpus: dict[str, int], gpus: dict[str, set[str]]) -> None:
+        """`gpus` has only the nodes that have any."""
+        self.nodes = nodes
+        self.cpus = cpus
+        self.gpus = gpus
+        self.total = sum(count for count in cpus.values() if count > 0)
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node], running: Iterable[Job] = ()) -> "Room":
+        by_name = {node.name: node for node in nodes}
+        cpus = {name: node.cpus for name, node in by_name.items()}
+        gpus = {name: set(map(str, range(node.gpus))) for name, node in by_name.items() if node.gpus}
+        for job in running:
+            for share in job.shares:
+                if share.host in cpus:
+                    cpus[share.host] -= share.cpus
+                    if share.gpus and share.host in gpus:
+                        gpus[share.host].difference_update(share.gpus)
+        return cls(by_name, cpus, gpus)
+
+    def copy(self) -> "Room":
+        return Room(self.nodes, dict(self.cpus), {name: set(free) for name, free in self.gpus.items()})
+
+    def common(self, other: "Room") -> "Room":
+        cpus = {name: min(count, other.cpus[name]) for name, count in self.cpus.items()}
+        return Room(self.nodes, cpus, {name: free & other.gpus[name] for name, free in self.gpus.items()})
+
+    def take(self, shares: Iterable[Share]) -> None:
+        self._change(shares, -1)
+
+    def give_back(self, shares: Iterable[Share]) -> None:
+        self._change(shares, 1)
+
+    def _change(self, shares: Iterable[Share], sign: int) -> None:
+        for share in shares:
+            if (before := self.cpus.get(share.host)) is not None:
+                self.cpus[share.host] = after = before + sign * share.cpus
+                self.total += max(after, 0) - max(before, 0)
+                if share.gpus and (free := self.gpus.get(share.host)) is not None:
+                    (free.update if sign > 0 else free.difference_update)(share.gpus)
+
+    def slots(self, need: Need, names: Iterable[str] | None = None) -> dict[str, int]:
+        """How many such ranks each node has room for, if any."""
+        each, free = need.cpus, self.cpus
+        pairs = free.items() if names is None else [(name, free[name]) for name in names if name in free]
+        slots = {name: count // each for name, count in pairs if count >= each}
+        if not need.gpus:
+            return slots
+        most = {name: len(self.gpus.get(name, ())) // need.gpus for name in slots}
+        return {name: min(count, most[name]) for name, count in slots.items() if most[name]}
+
+    def fits(self, need: Need) -> bool:
+        return Tally(need, self.slots(need).values()).enough
+
+    def place(self, need: Need, names: Iterable[str] | None = None) -> list[Share] | None:
+        if need.ranks * need.cpus > self.total:
+            return None
+        slots = self.slots(need, names)
+        chosen = self._in_few_racks(need, slots) if Tally(need, slots.values()).enough else None
+        return [self._share(need, name, ranks) for name, ranks in chosen.items()] if chosen else None
+
+    def _in_few_racks(self, need: Need, slots: dict[str, int]) -> dict[str, int]:
+        if (need.nodes or 1) == 1 and max(slots.values()) >= need.ranks:
+            return _spread(need, slots)
+        racks: dict[str, dict[str, int]] = {}
+        for name, count in slots.items():
+            racks.setdefault(self.nodes[name].rack, {})[name] = count
+        by_room = sorted(racks.values(), key=lambda rack: sum(rack.values()))
+        if whole := [rack for rack in by_room if Tally(need, rack.values()).enough]:
+            return min((_spread(need, rack) for rack in whole), key=len)
+        joined: dict[str, int] = {}
+        tally = Tally(need, ())
+        while not tally.enough:
+            joined |= (rack := by_room.pop())
+            tally.add(rack.values())
+        return _spread(need, joined)
+
+    def _share(self, need: Need, name: str, ranks: int) -> Share:
+        gpus = sorted(self.gpus[name], key=int)[: ranks * need.gpus] if name in self.gpus else None
+        return Share(name, ranks, ranks * need.cpus, gpus)
+
+
+class Tally:
+    """Whether some nodes' slots are enough for a job, kept up as they change."""
+
+    def __init__(self, need: Need, slots: Iterable[int]) -> None:
+        self._need = need
+        self._each, self._extra = divmod(need.ranks, need.nodes or 1)
+        self._slots = self._roomy = self._roomier = 0
+        self.add(slots)
+
+    def add(self, slots: Iterable[int], sign: int = 1) -> None:
+        counts = list(slots)
+        self._slots += sign * sum(counts)
+        if self._need.nodes:
+            self._roomy += sign * len([count for count in counts if count >= self._each])
+            self._roomier += sign * len([count for count in counts if count > self._each])
+
+    @property
+    def enough(self) -> bool:
+        if self._need.nodes:
+            return self._roomy >= self._need.nodes and self._roomier >= self._extra
+        return self._slots >= self._need.ranks
+
+
+def until_it_fits(room: Room, need: Need, holdings: Iterable[list[Share]]) -> int | None:
+    """Give these back to `room`, one by one, until the need fits. Returns how many that took."""
+    tally, count = Tally(need, room.slots(need).values()), 0
+    rest = iter(holdings)
+    while not tally.enough:
+        if (shares := next(rest, None)) is None:
+            return None
+        hosts = [share.host for share in shares]
+        tally.add(room.slots(need, hosts).values(), -1)
+        room.give_back(shares)
+        tally.add(room.slots(need, hosts).values())
+        count += 1
+    return count
+
+
+def _spread(need: Need, slots: dict[str, int]) -> dict[str, int]:
+    """The fewest nodes, or as many as it asks for, and the tightest that will do; then ranks as evenly as they fit."""
+    if (need.nodes or 1) == 1 and (whole := [name for name, count in slots.items() if count >= need.ranks]):
+        return {min(whole, key=slots.__getitem__): need.ranks}
+    ordered = sorted(slots, key=slots.__getitem__, reverse=not need.nodes)
+    if need.nodes:
+        each, extra = divmod(need.ranks, need.nodes)
+        larger = dict.fromkeys([name for name in ordered if slots[name] > each][:extra], each + 1)
+        rest = [name for name in ordered if slots[name] >= each and name not in larger]
+        return larger | dict.fromkeys(rest[: need.nodes - extra], each)
+    chosen: list[str] = []
+    room = 0
+    while room < need.ranks:
+        chosen.append(ordered[len(chosen)])
+        room += slots[chosen[-1]]
+    ranks, left = {}, need.ranks
+    for index, name in reversed(list(enumerate(chosen))):
+        ranks[name] = min(slots[name], left // (index + 1))
+        left -= ranks[name]
+    return {name: ranks[name] for name in chosen}

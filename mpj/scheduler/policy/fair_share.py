@@ -1,0 +1,75 @@
+"""Fair shares: min(demand, max, max(min, weight x r)), with r chosen to use up what there is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mpj.scheduler.policy.model import Job
+from mpj.scheduler.settings import Limits, Settings
+
+
+@dataclass(eq=False)
+class Account:
+    """A group or a pool, during one pass."""
+
+    name: str
+    min: float
+    max: float
+    weight: float
+    used: int = 0
+    demand: float = 0
+    share: float = 0
+    running: int = 0
+    waiting: list[Job] = field(default_factory=list)
+    pools: list["Account"] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, name: str, limits: Limits) -> "Account":
+        return cls(name, limits.min, math.inf if limits.max is None else limits.max, limits.weight)
+
+    @property
+    def group(self) -> str:
+        return self.name.partition(".")[0]
+
+
+def accounts(settings: Settings, cpus: int, waiting: Sequence[Job], running: Sequence[Job]) -> dict[str, Account]:
+    """By name: every pool that has jobs or settings, and its group."""
+    names = {f"{name}.{pool}" for name, group in settings.groups.items() for pool in group.pools}
+    names.update([job.pool for job in waiting], [job.pool for job in running])
+    found = {name: Account.of(name, settings.pool(name)) for name in sorted(names)}
+    for job in running:
+        found[job.pool].used += job.cpus
+        found[job.pool].running += 1
+    for job in waiting:
+        found[job.pool].waiting.append(job)
+    groups: dict[str, Account] = {}
+    for pool in found.values():
+        pool.demand = pool.used + sum([job.need.ranks * job.need.cpus for job in pool.waiting])
+        group = groups.setdefault(pool.group, Account.of(pool.group, settings.group(pool.group)))
+        group.pools.append(pool)
+        group.used += pool.used
+        group.demand += min(pool.demand, pool.max)
+    for group in groups.values():  # or a pool's min would mean nothing in a group that has none
+        group.min = max(group.min, sum(min(pool.min, pool.demand) for pool in group.pools))
+    divide(cpus, list(groups.values()))
+    for group in groups.values():
+        divide(group.share, group.pools)
+    return found | groups
+
+
+def divide(total: float, members: list[Account]) -> None:
+    """Set each one's share. Mins that add up to more than there is are scaled down alike."""
+    caps = [min(member.demand, member.max) for member in members]
+    floors = [min(member.min, cap) for member, cap in zip(members, caps, strict=True)]
+    level, scale = 0.0, min(total / (sum(floors) or 1), 1)
+    # The sum of the shares rises with r in straight pieces, which bend where a member leaves its min or meets its cap.
+    bends = [(floor / member.weight, member.weight) for member, floor in zip(members, floors, strict=True)]
+    bends += [(cap / member.weight, -member.weight) for member, cap in zip(members, caps, strict=True)]
+    left, slope = total - sum(floors), 0.0
+    for at, change in sorted(bends) if left > 0 else ():
+        if slope > 0 and slope * (at - level) >= left:
+            level += left / slope
+            break
+        left, level, slope = left - slope * (at - level), at, slope + change
+    for member, floor, cap in zip(members, floors, caps, strict=True):
+        member.share = round(min(cap, max(floor * scale, member.weight * level)), 6)

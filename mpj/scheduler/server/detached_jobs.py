@@ -1,0 +1,130 @@
+"""The scheduler's side of detached jobs: keeping their code, starting their coordinators, and finding them again."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.views import Report
+from mpj.host import linux
+from mpj.launcher.transport import subprocesses
+from mpj.net import records
+from mpj.scheduler.folder import Folder, try_lock
+from mpj.scheduler.policy.model import Job
+from mpj.scheduler.server.queue import Queue
+
+_BIRTH_SECONDS = 5  # after which a coordinator that has not appeared is asked for again
+_DAY = 86400
+
+
+class Runners:
+    def __init__(self, folder: Folder, queue: Queue) -> None:
+        self._folder = folder
+        self._queue = queue
+        self._server: subprocess.Popen[bytes] | None = None
+        self._asked: dict[tuple[int, int], float] = {}  # when, by job and grant
+        self._arriving: Counter[str] = Counter()  # code that a submission is about to need
+
+    async def open(self) -> None:
+        """Start the server that forks the coordinators, unless it lives."""
+        if self._server and self._server.poll() is None:
+            return
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [*subprocesses.own_command("mpj.scheduler.client.detached_job"), str(self._folder.path)]
+            self._server = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", start_new_session=True
+            )
+        _, self._births = await asyncio.open_connection(sock=ours)
+
+    def follow(self, job: Job) -> None:
+        """After each change to it."""
+        if not job.holds:
+            self._asked.pop((job.number, job.grant.id if job.grant else 0), None)
+        elif job.grant and (job.number, job.grant.id) not in self._asked:
+            self.check(job)
+
+    def check(self, job: Job) -> None:
+        """For a job whose coordinator is not connected: has it ended, died, or never begun?"""
+        assert job.grant
+        own, grant = self._folder.of_job(job.number), job.grant.id
+        try:
+            if (lock := try_lock(own / "lock")) is None:
+                return
+        except OSError:  # it has no folder yet
+            lock = None
+        try:
+            report = msgspec.json.decode((own / f"report-{grant}").read_bytes(), type=Report)
+            self._queue.finish(job, grant, report.status, report.cause or "", report)
+        except (OSError, msgspec.DecodeError):
+            # After a crash of the machine, a missing mark proves nothing.
+            if (own / f"started-{grant}").exists() or job.boot != linux.machine_identity():
+                self._queue.finish(job, grant, BROKEN, "its coordinator was killed")
+            elif time.monotonic() > self._asked.get((job.number, grant), -_BIRTH_SECONDS) + _BIRTH_SECONDS:
+                self._asked[job.number, grant] = time.monotonic()
+                birth = {"number": job.number, "token": job.token, "grant": job.grant}
+                self._births.write(records.encode(birth | {"launch": self._queue.store.launch(job.number)}))
+        finally:
+            if lock is not None:
+                os.close(lock)
+
+    @contextlib.contextmanager
+    def expecting(self, parcels: dict[str, int]) -> Iterator[list[str]]:
+        """Yields the digests that have yet to be sent."""
+        if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in parcels):
+            raise Refusal("a parcel's name is not a digest")
+        self._arriving += Counter(list(parcels))
+        try:
+            yield [digest for digest in parcels if not (self._folder.code / digest).exists()]
+        finally:
+            self._arriving -= Counter(list(parcels))
+
+    async def receive(self, reader: asyncio.StreamReader, sizes: dict[str, int]) -> None:
+        """After a failure the rest is still read, so that the sender gets to hear of it."""
+        left = sum(sizes.values())
+        try:
+            for digest, size in sizes.items():
+                with tempfile.NamedTemporaryFile(dir=self._folder.code, prefix=f"{digest}.") as file:
+                    found = hashlib.sha256()
+                    for offset in range(0, size, 1 << 20):
+                        left -= len(data := await reader.readexactly(min(size - offset, 1 << 20)))
+                        found.update(data)
+                        file.write(data)
+                    if found.hexdigest() != digest:
+                        raise OSError("it changed while it was being read")
+                    file.flush()
+                    await asyncio.to_thread(os.fsync, file.fileno())
+                    with contextlib.suppress(FileExistsError):
+                        os.link(file.name, self._folder.code / digest)
+        except OSError as error:
+            while left and (data := await reader.read(min(left, 1 << 20))):
+                left -= len(data)
+            raise Refusal(
+                f"the scheduler cannot store the code in {self._folder.code}: {reason(error)}", BROKEN
+            ) from None
+
+    def tidy(self) -> None:
+        """Remove history and logs that are past their time, and code that no job needs."""
+        store, settings, now = self._queue.store, self._queue.settings, time.time()
+        days = (
+            settings.keep_days if settings.keep_logs_days is None else min(settings.keep_logs_days, settings.keep_days)
+        )
+        kept = set(map(str, store.ended_since(now - days * _DAY) | self._queue.jobs.keys()))
+        for name in set(os.listdir(self._folder.jobs)) - kept:
+            shutil.rmtree(self._folder.jobs / name, ignore_errors=True)
+        needed = store.parcels() | self._arriving.keys()
+        for path in self._folder.code.iterdir():
+            if path.name.partition(".")[0] not in needed:
+                path.unlink(missing_ok=True)
+        store.forget(now - settings.keep_days * _DAY)

@@ -1,0 +1,174 @@
+"""Answering clients' questions, one at a time on each connection."""
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Coroutine
+
+from msgspec.structs import replace
+
+from mpj.core.errors import Refusal
+from mpj.core.views import Report
+from mpj.net import records
+from mpj.scheduler import protocol as p
+from mpj.scheduler.folder import Folder
+from mpj.scheduler.policy.model import Job
+from mpj.scheduler.server import views
+from mpj.scheduler.server.detached_jobs import Runners
+from mpj.scheduler.server.leases import Tenants
+from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
+from mpj.scheduler.server.reload import Config
+
+_LOG_SECONDS = 0.1  # between looks at a log that somebody follows
+
+
+class Desk:
+    def __init__(self, queue: Queue, config: Config, folder: Folder, runners: Runners, tenants: Tenants) -> None:
+        self.queue = queue
+        self.connections = 0
+        self.on_quiet: Callable[[], None] = lambda: None  # when a connection or a job has ended
+        self._config = config
+        self._folder = folder
+        self._runners = runners
+        self._tenants = tenants
+        self._waiters: dict[int | str, set[asyncio.Event]] = defaultdict(set)  # by job, and by session
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.connections += 1
+        try:
+            with contextlib.suppress(OSError, EOFError):
+                while await self._take_question(reader, writer):
+                    await writer.drain()
+        finally:
+            self.connections -= 1
+            writer.close()
+            self.on_quiet()
+
+    def job_ended(self, job: Job) -> None:
+        for event in self._waiters.get(job.number, set()) | self._waiters.get(job.need.session, set()):
+            event.set()
+        self.on_quiet()
+
+    def cluster(self) -> p.Cluster:
+        return views.of_cluster(self.queue, self._config.error)
+
+    async def show(self, number: int, verb: str) -> p.QueuedJob:
+        job = self.queue.find(number)
+        live = (await self._tenants.ask(job, verb)).job if verb != "glance" else None
+        return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=self._report(job))
+
+    async def _take_question(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
+        """False if the connection is at its end."""
+        answer: p.Answer | None = None
+        question = None
+        try:
+            if isinstance(question := await records.receive(reader, p.Question), p.Request):
+                await self._tenants.serve(question, reader, writer)
+            elif isinstance(question, p.Submit):
+                answer = await self._submit(question, reader, writer)
+            elif isinstance(question, p.Wait | p.Read):
+                answer = await _unless_hung_up(self._answer(question), reader)
+            elif question:
+                answer = await self._answer(question)
+        except Refusal as refusal:
+            kind = "unknown" if isinstance(refusal, UnknownJob) else "state" if isinstance(refusal, WrongState) else ""
+            answer = p.Problem(refusal.message, refusal.status, kind)
+        if answer:
+            writer.write(records.encode(answer))
+        return bool(question and answer)
+
+    async def _answer(self, question: p.Question) -> p.Answer:
+        queue = self.queue
+        match question:
+            case p.List(_, str(session)):
+                return p.Jobs([views.of_job(queue, queue.find(job.number)) for job in queue.store.unreaped(session)])
+            case p.List(ended):
+                return p.Jobs(views.of_jobs(queue, ended))
+            case p.Show(number, verb):
+                return p.Jobs([await self.show(number, verb)])
+            case p.Steer(number, order):
+                queue.steer(job := queue.find(number), order)
+                return p.Jobs([views.of_job(queue, job)])
+            case p.Wait():
+                try:
+                    async with asyncio.timeout(question.seconds):
+                        return await self._wait(question)
+                except TimeoutError:
+                    return p.Jobs([])
+            case p.Read():
+                return await self._read(question)
+            case p.Survey():
+                return self.cluster()
+        raise Refusal("only a job's holder may say that")
+
+    async def _submit(self, order: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> p.Jobs:
+        drafts = [(self.queue.draft(entry.token, entry.need, detached=True), entry.launch) for entry in order.entries]
+        with self._runners.expecting(order.parcels) as missing:
+            writer.write(records.encode(p.Wanted(missing)))
+            await self._runners.receive(reader, {digest: order.parcels[digest] for digest in missing})
+            return p.Jobs([views.of_job(self.queue, job) for job in self.queue.submit(drafts, order.parcels)])
+
+    async def _wait(self, order: p.Wait) -> p.Jobs:
+        queue = self.queue
+        jobs = [queue.find(number) for number in order.jobs]
+        for job in jobs:
+            await self._until(job.number, lambda number=job.number: number not in queue.jobs)  # type: ignore[misc]
+        if not jobs:
+
+            def any_ended() -> bool:
+                if not (first := queue.store.first_unreaped(order.session)):
+                    raise UnknownJob("the session has no job left to wait for")
+                jobs[:] = [first]
+                return first.number not in queue.jobs
+
+            await self._until(order.session, any_ended)
+        if order.reap and not queue.store.reap(job.number for job in jobs) and order.once:
+            raise UnknownJob(f"job {jobs[0].number} has been waited for already")
+        return p.Jobs(
+            [replace(views.of_job(queue, job), report=self._report(job) if len(jobs) == 1 else None) for job in jobs]
+        )
+
+    async def _until(self, key: int | str, condition: Callable[[], bool]) -> None:
+        self._waiters[key].add(event := asyncio.Event())
+        try:
+            while not condition():
+                await event.wait()
+                event.clear()
+        finally:
+            self._waiters[key].discard(event)
+            if not self._waiters[key]:
+                del self._waiters[key]
+
+    async def _read(self, order: p.Read) -> p.Text:
+        job = self.queue.find(order.job)
+        if not job.detached:
+            raise Refusal(f"job {job.number} is attached, so its output went to the mpjrun that started it")
+        while True:
+            over = job.number not in self.queue.jobs
+            try:
+                with (self._folder.of_job(job.number) / "log").open("rb") as log:
+                    data = os.pread(log.fileno(), 1 << 20, max(order.offset, 0))
+            except FileNotFoundError:
+                if over and job.started:
+                    raise Refusal(f"the log of job {job.number} is no longer kept") from None
+                data = b""
+            if data or over or not order.follow:
+                return p.Text(data)
+            await asyncio.sleep(_LOG_SECONDS)
+
+    def _report(self, job: Job) -> Report | None:
+        return self.queue.store.report(job.number) if job.state in p.FINAL else None
+
+
+async def _unless_hung_up(answer: Coroutine[None, None, p.Answer], reader: asyncio.StreamReader) -> p.Answer | None:
+    async def hang_up() -> None:
+        with contextlib.suppress(OSError):
+            await reader.read(1)
+
+    working, watching = asyncio.create_task(answer), asyncio.create_task(hang_up())
+    await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+    for task in (working, watching):
+        task.cancel()
+    await asyncio.wait([working, watching])
+    return None if working.cancelled() else working.result()

@@ -1,0 +1,53 @@
+"""A DRMAA session's own scheduler: `python -m mpj.scheduler.server.private FOLDER`. It opens no port.
+
+It ends when nobody is connected and no job can make progress. Its folder stays only if a job has yet to be waited for.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+import time
+
+from mpj.core.errors import Refusal
+from mpj.scheduler.folder import Folder, try_lock
+from mpj.scheduler.server.reload import Config
+from mpj.scheduler.server.service import Scheduler
+
+_FIRST_CALL_SECONDS = 30
+
+
+async def _serve(folder: Folder) -> None:
+    def end_if_idle() -> None:
+        if not desk.connections and all(job.state == "held" for job in desk.queue.jobs.values()):
+            scheduler.stopping.set()
+
+    try:
+        scheduler = Scheduler(folder, config := Config(None))
+    except Refusal:
+        if try_lock(folder.path / "lock") is None:  # an earlier one has yet to end
+            return
+        raise
+    desk = scheduler.desk
+    desk.on_quiet = end_if_idle
+    asyncio.get_running_loop().call_later(_FIRST_CALL_SECONDS, end_if_idle)
+    _remove_forgotten(folder, config.settings.keep_days)
+    await scheduler.run(None)
+    if not desk.queue.store.first_unreaped(folder.path.name):
+        shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def _remove_forgotten(own: Folder, days: float) -> None:
+    for path in own.path.parent.iterdir():
+        with contextlib.suppress(OSError, ValueError):
+            old = max(file.stat().st_mtime for file in path.iterdir()) < time.time() - days * 86400
+            if old and (lock := try_lock(path / "lock")) is not None:
+                shutil.rmtree(path)
+                os.close(lock)
+
+
+if __name__ == "__main__":
+    os.chdir("/")
+    asyncio.new_event_loop().run_until_complete(_serve(Folder(sys.argv[1])))
+    os._exit(0)

@@ -1,0 +1,188 @@
+"""The queue's state: every change to a job is made here, and is on disk before anybody acts on it."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from mpj.core.errors import BROKEN, Refusal
+from mpj.core.ranges import counted
+from mpj.core.views import Report
+from mpj.host import linux
+from mpj.scheduler.allocation import Ending, Grant, Need
+from mpj.scheduler.policy.capacity import Room
+from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.policy import Decision, Policy, above_max
+from mpj.scheduler.protocol import FINAL, State
+from mpj.scheduler.server.store import Store
+from mpj.scheduler.settings import Settings
+
+log = logging.getLogger("mpjdaemon")
+CANCELLED = 143
+_CANCELLED = "cancelled by mpjctl"
+_STEPS: dict[str, tuple[State, State]] = {
+    "hold": ("waiting", "held"),
+    "release": ("held", "waiting"),
+    "suspend": ("running", "suspended"),
+    "resume": ("suspended", "running"),
+}
+
+
+class UnknownJob(Refusal):
+    pass
+
+
+class WrongState(Refusal):
+    pass
+
+
+class Queue:
+    def __init__(self, store: Store, settings: Settings, announce: Callable[[Job], None]) -> None:
+        """`announce` hears of each change once it is stored."""
+        self.store = store
+        self.jobs = {job.number: job for job in store.active()}  # in order of number
+        self.holders = {number: job for number, job in self.jobs.items() if job.holds}
+        self.nodes: dict[str, Node] = {}
+        self.decision = Decision()
+        self.trouble: str | None = None  # with the disk
+        self._announce = announce
+        self._policy = Policy()
+        self._unsaved: dict[int, Job] = {}
+        self._reports: dict[int, Report] = {}
+        self._boot = linux.machine_identity()
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        for job in self.jobs.values():
+            job.pool = settings.pool_for(job.need.pool, job.need.user)
+
+    def find(self, number: int) -> Job:
+        if not (job := self.jobs.get(number) or self.store.by_number(number)):
+            raise UnknownJob(f"the queue has no job {number}; `mpjctl jobs --all` lists them")
+        return job
+
+    def draft(self, token: str, need: Need, detached: bool) -> Job:
+        """Refuses a job that could never run."""
+        now, pool = time.time(), self.settings.pool_for(need.pool, need.user)
+        state: State = "held" if need.hold else "waiting"
+        job = Job(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
+        if obstacle := self._obstacle(need) or above_max(job, self.settings):
+            raise Refusal(f"the job could never run: {obstacle}")
+        return job
+
+    def submit(self, drafts: Sequence[tuple[Job, str | None]], parcels: Iterable[str] = ()) -> list[Job]:
+        """A token that is known already stands for its first job."""
+        known = {job.token: self.store.by_token(job.token) for job, _ in drafts}
+        new = [(job, launch) for job, launch in drafts if not known[job.token]]
+        self.store.add(new, list(parcels))
+        for job, _ in new:
+            self.jobs[job.number] = job
+            self._announce(job)
+        return [self.find((known[job.token] or job).number) for job, _ in drafts]
+
+    def steer(self, job: Job, verb: str) -> None:
+        if verb == "cancel" and job.state not in FINAL:
+            self.stop(job, CANCELLED, _CANCELLED)
+        elif verb != "cancel" and job.state in _STEPS[verb]:
+            self._enter(job, _STEPS[verb][1])
+        else:
+            raise WrongState(f"cannot {verb} job {job.number}: it is {job.state}")
+        self.flush()
+        if self.trouble:
+            raise Refusal(f"the order will take effect once it can be stored, but {self.trouble}", BROKEN)
+
+    def stop(self, job: Job, status: int, reason: str, requeue: bool = False) -> None:
+        """A job that holds CPUs keeps them until it has ended."""
+        ending = Ending(job.grant.id if job.grant else 0, status, reason, requeue)
+        if not job.holds:
+            self._conclude(job, ending)
+        elif not job.recall or (job.recall.requeue and not requeue):
+            job.recall = ending
+            self._unsaved[job.number] = job
+
+    def finish(self, job: Job, grant: int, status: int, cause: str, report: Report | None = None) -> None:
+        if not (job.holds and job.grant and job.grant.id == grant):
+            return
+        del self.holders[job.number]
+        recall, job.recall = job.recall, None
+        if recall and recall.requeue and status:
+            job.outcome, job.started = recall, None
+            job.preemptions += 1
+            self._enter(job, "waiting")
+            return
+        if report:
+            self._reports[job.number] = report
+        cancelled = recall and recall.reason == _CANCELLED and status
+        self._conclude(job, recall if recall and cancelled else Ending(grant, status, cause))
+
+    def decide(self) -> None:
+        """One pass of the policy."""
+        now, settings = time.time(), self.settings
+        waiting = [job for job in self.jobs.values() if job.state == "waiting"]
+        nodes = [node for node in self.nodes.values() if node.state == "up"]
+        self.decision = self._policy.decide(settings, nodes, waiting, list(self.holders.values()), now)
+        for victim in self.decision.victims:
+            self.stop(victim, CANCELLED, f"preempted for {self.decision.starved}", requeue=True)
+        for job, shares in () if self.trouble else self.decision.grants:
+            job.grant = Grant(
+                id=job.preemptions + 1,
+                shares=shares,
+                launcher="daemon" if settings.nodes else "here",
+                port=settings.daemon_port,
+                time_limit=job.need.time_limit or settings.max_time,
+            )
+            job.started, job.boot, self.holders[job.number] = now, self._boot, job
+            self._enter(job, "running")
+        self.flush()
+
+    def flush(self) -> None:
+        """What cannot be stored now is tried again at the next call."""
+        try:
+            self.store.save(self._unsaved.values(), self._reports)
+        except Refusal as refusal:
+            if not self.trouble:
+                log.error("no job starts until this is mended: %s", refusal.message)
+            self.trouble = refusal.message
+            return
+        saved, self._unsaved, self._reports, self.trouble = self._unsaved, {}, {}, None
+        for job in saved.values():
+            if job.state in FINAL:
+                del self.jobs[job.number]
+            log.info("job %d is %s%s", job.number, job.state, f": {why}" if (why := self.reason(job)) else "")
+            self._announce(job)
+
+    def is_stored(self, job: Job) -> bool:
+        return job.number not in self._unsaved
+
+    def reason(self, job: Job) -> str:
+        if job.state == "waiting":
+            return self.trouble or self.decision.reason(job)
+        if job.state == "held":
+            return f"it is held; `mpjctl release {job.number}` lets it go"
+        ending = job.recall if job.holds else job.outcome
+        return ending.reason if ending else ""
+
+    def _conclude(self, job: Job, ending: Ending) -> None:
+        job.outcome = ending
+        self._enter(job, "cancelled" if ending.reason == _CANCELLED else "failed" if ending.status else "done")
+
+    def _enter(self, job: Job, state: State) -> None:
+        if state != job.state:
+            job.state, job.since = state, time.time()
+            self._unsaved[job.number] = job
+
+    def _obstacle(self, need: Need) -> str | None:
+        most, nodes = self.settings.max_time, self.nodes.values()
+        if min(need.ranks, need.cpus, need.nodes or 1) < 1 or need.gpus < 0 or (need.nodes or 1) > need.ranks:
+            return f"{counted(need.ranks, 'rank')} cannot be spread over {counted(need.nodes or 1, 'node')}"
+        if most and (need.time_limit or 0) > most:
+            return f"its time limit of {need.time_limit:g} s is above the cluster's of {most:g} s"
+        if unknown := [host for host in need.prefer if host not in self.nodes]:
+            return f"it prefers {unknown[0]}, which is not a node; `mpjctl nodes` lists them"
+        if not all(node.cpus for node in nodes) or Room.of(nodes).fits(need):  # one that is unseen may have room
+            return None
+        each = counted(need.cpus, "CPU") + (f" and {counted(need.gpus, 'GPU')}" if need.gpus else "")
+        spread = f", evenly over {counted(need.nodes, 'node')}" if need.nodes else ""
+        have = counted(sum(node.cpus for node in nodes), "CPU") + f" and {counted(sum(n.gpus for n in nodes), 'GPU')}"
+        cluster = f"{have} on {counted(len(nodes), 'node')}, the largest with {max(node.cpus for node in nodes)}"
+        return f"it needs {counted(need.ranks, 'rank')} of {each}{spread}, and the cluster has {cluster}"

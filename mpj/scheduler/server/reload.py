@@ -1,0 +1,117 @@
+"""Keeping the settings current: reloading the files when they change, and running the pools' generator."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+
+from mpj.core.errors import Refusal, reason
+from mpj.core.limits import MAX_FILE
+from mpj.launcher.staging.sources import read_text
+from mpj.scheduler import settings as files
+from mpj.scheduler.settings import Settings
+
+log = logging.getLogger("mpjdaemon")
+_GENERATOR_SECONDS = 60
+
+
+class Config:
+    def __init__(self, path: str | None) -> None:
+        self.settings = Settings()
+        self._path = path and os.path.abspath(path)
+        self._errors: dict[str, str] = {}
+        self._watched = [self._path]
+        self._loaded = self._noticed = self._stamps()
+        self._generated = time.monotonic()
+
+    @property
+    def error(self) -> str | None:
+        return "; ".join(self._errors.values()) or None
+
+    async def load(self) -> None:
+        """Raises Refusal, and then changes no setting."""
+        if not self._path:
+            return
+        self._loaded = self._stamps()
+        old, fresh = self.settings, files.load_main(self._path)
+        if fresh.generator and (fresh.generator != old.generator or fresh.pools_file != old.pools_file):
+            await self._generate(fresh)
+        if fresh.pools_file:
+            self._watched = [self._path, fresh.pools_file]
+            self._loaded = [self._loaded[0], self._stamps()[1]]
+            fresh = files.with_pools(fresh, read_text(fresh.pools_file), fresh.pools_file)
+        self.settings = fresh
+
+    async def refresh(self) -> bool:
+        """Call it regularly. True if the settings are new. A file is read once it has stopped changing."""
+        generator = self.settings.generator
+        if generator and time.monotonic() > self._generated + generator.every:
+            with self._noting("generator"):
+                await self._generate(self.settings)
+        before, self._noticed = self._noticed, self._stamps()
+        if self._noticed == before != self._loaded:
+            with self._noting("file"):
+                await self.load()
+                log.info("reloaded %s", self._path)
+                if not self.settings.generator:
+                    self._errors.clear()
+                return True
+        return False
+
+    @contextlib.contextmanager
+    def _noting(self, source: str) -> Iterator[None]:
+        try:
+            yield
+            self._errors.pop(source, None)
+        except Refusal as refusal:
+            if self._errors.get(source) != refusal.message:
+                log.error("the old settings stay: %s", refusal.message)
+            self._errors[source] = refusal.message
+
+    def _stamps(self) -> list[object]:
+        stamps: list[object] = []
+        for path in filter(None, self._watched):
+            try:
+                status = os.stat(path)
+                stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+            except OSError:
+                stamps.append(None)
+        return stamps
+
+    async def _generate(self, settings: Settings) -> None:
+        assert settings.generator and settings.pools_file and self._path
+        self._generated = time.monotonic()
+        name = f"the generator {settings.generator.command[0]}"
+        try:
+            text = await _output_of(settings.generator.command, os.path.dirname(self._path), name)
+            files.with_pools(settings, text, f"the output of {name}")
+            if not os.path.exists(settings.pools_file) or read_text(settings.pools_file) != text:
+                with open(draft := f"{settings.pools_file}.new", "w", encoding="utf-8", newline="") as file:
+                    file.write(text)
+                os.replace(draft, settings.pools_file)
+        except (OSError, ValueError) as error:
+            raise Refusal(f"{name}: {reason(error)}") from None
+
+
+async def _output_of(command: list[str], folder: str, name: str) -> str:
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        child = await asyncio.create_subprocess_exec(
+            *command, cwd=folder, stdin=asyncio.subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+        )
+        try:
+            status = await asyncio.wait_for(child.wait(), _GENERATOR_SECONDS)
+        except TimeoutError:
+            raise Refusal(f"{name} took more than {_GENERATOR_SECONDS} s") from None
+        finally:
+            if child.returncode is None:
+                os.killpg(child.pid, signal.SIGKILL)
+        if status:
+            said = os.fsdecode(os.pread(err.fileno(), 4096, max(os.fstat(err.fileno()).st_size - 4096, 0)))
+            raise Refusal(f"{name} failed with status {status}: {''.join(said.strip().splitlines()[-1:])}")
+        if os.fstat(out.fileno()).st_size > MAX_FILE:
+            raise Refusal(f"the output of {name} is past the limit of {MAX_FILE >> 20} MiB")
+        return os.pread(out.fileno(), MAX_FILE, 0).decode("utf-8-sig", "surrogateescape")

@@ -1,0 +1,94 @@
+"""The queue as `mpjctl`, the status page and its JSON show it."""
+
+import math
+from collections import defaultdict
+
+from mpj.scheduler.policy import fair_share
+from mpj.scheduler.policy.capacity import Room
+from mpj.scheduler.policy.model import Job
+from mpj.scheduler.protocol import FINAL, Cluster, NodeView, PoolView, QueuedJob
+from mpj.scheduler.server.queue import Queue
+
+
+def of_job(queue: Queue, job: Job) -> QueuedJob:
+    need, over = job.need, job.state in FINAL
+    return QueuedJob(
+        id=str(job.number),
+        name=need.name,
+        user=need.user,
+        pool=job.pool,
+        state=job.state,
+        since=job.since,
+        reason=queue.reason(job),
+        command=need.command,
+        size=need.ranks,
+        cpus_per_rank=need.cpus,
+        gpus_per_rank=need.gpus,
+        priority=need.priority,
+        time_limit=need.time_limit or queue.settings.max_time,
+        detached=job.detached,
+        submitted=job.submitted,
+        started=job.started,
+        ended=job.since if over else None,
+        preemptions=job.preemptions,
+        status=job.outcome.status if over and job.outcome else None,
+        nodes=job.shares if job.started else [],
+    )
+
+
+def of_jobs(queue: Queue, ended: int) -> list[QueuedJob]:
+    """Those that run, those that wait, and the latest that have ended."""
+    active = sorted(queue.jobs.values(), key=lambda job: not job.holds)
+    return [of_job(queue, job) for job in active + queue.store.latest_ended(ended)]
+
+
+def of_cluster(queue: Queue, config_error: str | None) -> Cluster:
+    return Cluster(_nodes(queue), _pools(queue), config_error)
+
+
+def _nodes(queue: Queue) -> list[NodeView]:
+    room = Room.of(queue.nodes.values(), queue.holders.values())
+    jobs: dict[str, dict[str, int]] = defaultdict(dict)
+    for job in queue.holders.values():
+        for share in job.shares:
+            jobs[share.host][str(job.number)] = share.cpus
+    return [
+        NodeView(
+            name=name,
+            state=node.state,
+            reason=node.reason,
+            rack=node.rack,
+            cpus=node.cpus,
+            free_cpus=max(room.cpus[name], 0) if node.state == "up" else 0,
+            gpus=node.gpus,
+            free_gpus=len(room.gpus.get(name, ())) if node.state == "up" else 0,
+            jobs=jobs[name],
+        )
+        for name, node in queue.nodes.items()
+    ]
+
+
+def _pools(queue: Queue) -> list[PoolView]:
+    cpus = sum(node.cpus for node in queue.nodes.values() if node.state == "up")
+    waiting = [job for job in queue.jobs.values() if job.state == "waiting"]
+    accounts = fair_share.accounts(queue.settings, cpus, waiting, list(queue.holders.values()))
+    views = []
+    for name in sorted(accounts, key=lambda name: name.split(".")):
+        account = accounts[name]
+        pool, members = None if account.pools else queue.settings.pool(name), account.pools or [account]
+        views.append(
+            PoolView(
+                name=name,
+                used=account.used,
+                demand=int(account.demand),
+                share=round(account.share, 2),
+                min=(pool or queue.settings.group(name)).min,
+                max=None if account.max == math.inf else int(account.max),
+                weight=account.weight,
+                mode=pool.mode if pool else None,
+                preemptable=pool.preemptable if pool else None,
+                running=sum(member.running for member in members),
+                waiting=sum(len(member.waiting) for member in members),
+            )
+        )
+    return views
