@@ -43,7 +43,7 @@ lint: $(VENV)/installed $(VENV)/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python .ci/check_imports.py
+	$(BIN)/lint-imports --no-cache
 
 # three_hosts and scheduler need what test-rig does.
 BENCH ?= one_machine warm inside scale

@@ -30,6 +30,7 @@ from mpj.net.tls import Listener
 from mpj.warm.forking import ForkingServer
 
 log = logging.getLogger("mpjdaemon")
+LOG_FORMAT = "%(asctime)s %(message)s"
 _ENDING_SECONDS = 15
 
 
@@ -187,6 +188,12 @@ class Daemon:
         writer.transport.abort()
         if pid in self._jobs:
             os.kill(pid, signal.SIGCONT)  # if somebody stopped it, it must still clean up
+
+
+def serve(listener: Listener) -> None:
+    """Run a daemon until it is halted, logging to stderr."""
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
 
 
 async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

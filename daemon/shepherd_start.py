@@ -67,19 +67,12 @@ def _become_shepherd(serve: Callable[[], None]) -> NoReturn:
         os._exit(BROKEN)
 
 
-def blank(*fds: int) -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in fds:
-        os.dup2(null, fd)
-    os.close(null)
-
-
 def _serve_forked(start: Start, sock: socket.socket, templates: "Templates | None", local: Local | None) -> None:
     gc.freeze()  # the parent's objects must never close their descriptors' numbers here
     if templates:
         ours = [each.fileno() for each in (sock, local and local.pipes) if each]
         linux.close_all_but([*ours, *templates.descriptors()])
-    blank(*((1,) if start.shares_stdin else (0, 1)))
+    linux.redirect_to_null(*((1,) if start.shares_stdin else (0, 1)))
     _serve(start, sock.fileno(), lambda kind: kind.over(sock, Decoder(greeted=True)), templates, local)
 
 
@@ -126,7 +119,7 @@ def _serve_command(how: str) -> None:
         read_fd, write_fd = (os.dup(fd) for fd in ([int(how)] * 2 if how else [0, 1]))
         if how:
             os.close(int(how))
-        blank(*([1] if how else [0, 1]))
+        linux.redirect_to_null(*([1] if how else [0, 1]))
         decoder = Decoder()
         if start := _wait_for_start(read_fd, write_fd, decoder):
             _serve(start, os.dup(write_fd), lambda kind: kind.over_pair(read_fd, write_fd, decoder))
@@ -176,7 +169,7 @@ async def _call_back() -> "Stream":
     from mpj.net import addresses, key, tls
 
     order = json.load(sys.stdin)
-    blank(0, 1)
+    linux.redirect_to_null(0, 1)
     # srun says from where it reached this node.
     found = [*os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split(), *await addresses.resolve(order["host"])]
     context = key.passing_context(order["key"].encode(), server=False)

@@ -1,29 +1,25 @@
 """What programs written for torchrun and for GPUs read from their variables."""
 
 import socket
-from typing import TYPE_CHECKING
 
 from mpj.core.errors import Refusal
 from mpj.core.ranges import counted
+from mpj.daemon.plan.environment import VISIBLE_GPUS
+from mpj.daemon.plan.plan import Plan
 from mpj.host import linux
 
-if TYPE_CHECKING:
-    from mpj.daemon.plan.plan import Plan
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
-
-
-def check(plan: "Plan") -> None:
+def check(plan: Plan) -> None:
     each = plan.spec.gpus_per_rank
     if each and plan.ranks and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
         need = f"{counted(each * len(plan.ranks), 'GPU')} for {counted(len(plan.ranks), 'rank')}"
-        raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {VISIBLE}")
+        raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {VISIBLE_GPUS}")
 
 
-def variables(plan: "Plan", local_rank: int) -> dict[str, str]:
+def variables(plan: Plan, local_rank: int) -> dict[str, str]:
     env, rank = {}, plan.ranks[local_rank]
     if each := plan.spec.gpus_per_rank:
-        env[VISIBLE] = ",".join(_gpus(plan, rank)[local_rank * each :][:each])
+        env[VISIBLE_GPUS] = ",".join(_gpus(plan, rank)[local_rank * each :][:each])
     if plan.spec.torch_env:
         numbers = {"RANK": rank, "WORLD_SIZE": len(plan.node_of_rank), "GROUP_RANK": plan.start.node}
         numbers |= {"LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": len(plan.ranks)}
@@ -31,7 +27,7 @@ def variables(plan: "Plan", local_rank: int) -> dict[str, str]:
     return env
 
 
-def meeting_point(plan: "Plan") -> dict[str, str]:
+def meeting_point(plan: Plan) -> dict[str, str]:
     """Where rank 0 is to listen for torch.distributed. Only its node can tell. A flag of the user's wins."""
     if not (plan.spec.torch_env and 0 in plan.ranks):
         return {}
@@ -44,8 +40,8 @@ def meeting_point(plan: "Plan") -> dict[str, str]:
     return {name: plan.spec.sections[0].env.get(name, value) for name, value in chosen.items()}
 
 
-def _gpus(plan: "Plan", rank: int) -> list[str]:
-    listed = plan.env(plan.appnums[rank]).get(VISIBLE, plan.spec.environ.get(VISIBLE))
+def _gpus(plan: Plan, rank: int) -> list[str]:
+    listed = plan.env(plan.appnums[rank]).get(VISIBLE_GPUS, plan.spec.environ.get(VISIBLE_GPUS))
     if listed is None:
         return [str(number) for number in range(linux.gpu_count())]
     return list(filter(None, map(str.strip, listed.split(","))))

@@ -6,6 +6,7 @@ from mpj.core.spec import JobSpec, Section
 from mpj.daemon.plan import mpi_variables
 from mpj.rank.protocol import PMIX_NAMES, SITE_FOLDER, TRIPWIRE
 
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _OUR_THREADS = "_MPJ_THREADS"  # equal to OMP_NUM_THREADS while that is our choice and not the user's
 
 # These describe a machine or a login on it, so ranks get the node's values and not the launcher's.

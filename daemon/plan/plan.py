@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mpj.core.errors import Refusal
 from mpj.core.messages import App, Offspring, Start
 from mpj.core.spec import JobSpec, Parcel, Section, World
-from mpj.daemon.plan import binding, devices, environment, mpi_variables, programs
+from mpj.daemon.plan import binding, environment, mpi_variables, programs
 from mpj.host import linux
 from mpj.rank.protocol import DEBUG, RANK_FOLDER, TRIPWIRE, Command
 
@@ -151,7 +151,7 @@ class Plan:
             env |= mpi_variables.yielding(env)
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
         if self.share and self.share.gpus is not None:
-            env[devices.VISIBLE] = ",".join(self.share.gpus)
+            env[environment.VISIBLE_GPUS] = ",".join(self.share.gpus)
         if self.spec.debug_rank is not None:
             env[DEBUG] = str(self.spec.debug_rank)
         if self.birth:
@@ -183,7 +183,6 @@ class Plan:
         env = self.rank_env(local_rank) | {"PMI_RANK": str(rank), "MPI_LOCALRANKID": str(local_rank)}
         if self.spec.threads:
             env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
-        env |= devices.variables(self, local_rank)
         return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
 
     def write_files(self) -> None:

@@ -12,7 +12,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal
@@ -23,9 +23,6 @@ from mpj.daemon.pmi import pmi_server, pmix_world
 from mpj.host import cleanup
 from mpj.rank import protocol
 
-if TYPE_CHECKING:
-    from mpj.daemon.pmi.wireup import Wireup
-
 _Task = Callable[[], object]
 _GROUP_DATA = "pmix.grp.endpt"
 # The `hash` store keeps no files. The `default` log hands Open MPI's help messages to us.
@@ -33,8 +30,22 @@ _SETTINGS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_plog": "default", "PMIX_MCA_psec"
 _PMI_1 = ("PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED")
 
 
+class Host(Protocol):
+    """What the server needs of `wireup.Wireup`, which carries its requests to the rest of the job."""
+
+    plan: Plan
+    plans: list[Plan]
+    running: dict[int, Plan]
+    send: Callable[[m.Message], None]
+    fail: Callable[[BaseException], None]
+
+    def ask(self, about: m.NameRequest | m.Spawn | m.Fetch, then: Callable[[bytes | None], None]) -> None: ...
+    def failing(self, news: m.Failing) -> None: ...
+    def print_for(self, rank: int | None, text: bytes) -> None: ...
+
+
 class PmixServer:
-    def __init__(self, library: str, site: libraries.Site, wireup: "Wireup") -> None:
+    def __init__(self, library: str, site: libraries.Site, wireup: Host) -> None:
         self._site = site
         self.states: dict[int, pmi_server.State] = {}
         self._library = library

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
@@ -11,7 +11,6 @@ from mpj.core import messages as m
 from mpj.daemon.plan import libraries
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import pmi_server, topology
-from mpj.daemon.shepherd.rank_connection import RankLink
 
 if TYPE_CHECKING:
     from mpj.daemon.pmi.pmix_server import PmixServer
@@ -19,11 +18,21 @@ if TYPE_CHECKING:
 About = m.NameRequest | m.Spawn | m.Fetch
 
 
+class Rank(Protocol):
+    """What is needed here of the shepherd's connection to a rank."""
+
+    pid: int
+
+    def answer(self, data: bytes) -> None: ...
+    def on_stderr(self, data: bytes) -> None: ...
+    def explained(self, news: m.Failing) -> m.Failing: ...
+
+
 class Wireup:
     def __init__(
         self,
         plan: Plan,
-        links: dict[int, RankLink],
+        links: Mapping[int, Rank],
         send: Callable[[m.Message], None],
         fail: Callable[[BaseException], None],
     ) -> None:

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mpj.core.errors import NOT_RUNNABLE, Refusal, reason
+from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
+from mpj.host import ipc
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ class KeeperLink:
         except ConnectionError:
             data = b""
         self._buffer += data
-        for message in protocol.unpack(self._buffer):
+        for message in ipc.unpack(self._buffer):
             if message[0] == "ended":  # a guardian's word, which counts once it has gone too
                 self._code = message[1]
             else:
@@ -115,7 +117,11 @@ def _order(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] 
     if not forked:
         return None
     cache = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser("~/.cache")
-    differing = {*plan.process_env(forked[0]), *(("MASTER_ADDR", "MASTER_PORT") if plan.spec.torch_env else ())}
+    differing = {
+        *plan.process_env(forked[0]),
+        *devices.variables(plan, forked[0]),
+        *(("MASTER_ADDR", "MASTER_PORT") if plan.spec.torch_env else ()),
+    }
     cpus = [] if plan.spec.threads else [tuple(plan.cpus[local]) for local in forked]
     return {
         "programs": [command.program[:2] for command in commands.values() if command.fork],
@@ -137,8 +143,5 @@ def fields(plan: Plan, commands: dict[int, protocol.Command]) -> dict[tuple[int,
 
 
 def _send(sock: socket.socket, message: list[object], fds: list[int] | None) -> None:
-    data = protocol.pack(*message)
     with contextlib.suppress(ConnectionError):  # the end of the socket reports it
-        sent = socket.send_fds(sock, [data[: 1 << 10]], fds) if fds else 0
-        if data[sent:]:
-            sock.sendall(data[sent:])
+        ipc.send(sock, *message, fds=fds or ())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.shepherd.keeper_connection import KeeperLink
-from mpj.daemon.shepherd.rank_connection import Reader
+from mpj.net.pipes import Reader
 from mpj.rank import protocol
 
 if TYPE_CHECKING:

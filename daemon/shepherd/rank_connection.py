@@ -7,102 +7,24 @@ import re
 import socket
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from mpj.core.errors import printable
 from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, Handover, InputTaken, Message, Output
-from mpj.host import linux
+from mpj.daemon.pmi.wireup import Wireup
+from mpj.host import ipc
+from mpj.net.pipes import DescriptorReader, Reader
 from mpj.rank import protocol
 
-if TYPE_CHECKING:
-    from mpj.daemon.pmi.wireup import Wireup
-
 DESCRIPTORS = 4  # that the shepherd holds for each rank
-_READ_SIZE = 256 << 10
-_USUAL_PIPE = 64 << 10
-_MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
 _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
 _ABORT_LINE = rb"Abort\((-?\d+)\) on node \d+"
 # Without its help files, as from a wheel, Open MPI prints only the topic of its complaint.
 _TRIPPED = "|".join([*protocol.TRIPWIRE.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode()
 _FATAL = rb": Fatal error in |MPI_ERRORS_ARE_FATAL"
-
-
-class Reader:
-    """Reads a descriptor whenever it has data and the receiver has room."""
-
-    def __init__(self, fd: int, deliver: Callable[[bytes], None], credit: int | None = None) -> None:
-        self.fd = fd
-        self._deliver = deliver
-        self._credit = credit
-        self._wider = min(credit or 0, _MAX_PIPE)  # for the pipe, once it has been seen full
-        self.on_flood: Callable[[], None] | None = None  # called then, if there is credit left
-        self._loop = asyncio.get_running_loop()
-        os.set_blocking(fd, False)
-        self._loop.add_reader(fd, self._read)
-
-    def allow(self, count: int) -> None:
-        if self._credit is not None and self.fd >= 0:
-            if self._credit <= 0 < self._credit + count:
-                self._loop.add_reader(self.fd, self._read)
-            self._credit += count
-
-    def drain(self) -> None:
-        """Take what has been written so far, whatever the credit, so that it comes ahead of what follows."""
-        left = _MAX_PIPE
-        while left > 0 and self.fd >= 0 and (count := self._read(_READ_SIZE)):
-            left = left - count if count == _READ_SIZE else 0
-        if self.fd >= 0 and (self._credit is None or self._credit > 0):
-            self._read()  # its end, if that has come
-
-    def close(self) -> None:
-        if self.fd >= 0:
-            self._loop.remove_reader(self.fd)
-            os.close(self.fd)
-            self.fd = -1
-
-    def _take(self, size: int) -> bytes:
-        return os.read(self.fd, size)
-
-    def _read(self, size: int = 0) -> int:
-        try:
-            data = self._take(size or min(_READ_SIZE, self._credit or _READ_SIZE))
-        except BlockingIOError:
-            return 0
-        except ConnectionError:
-            data = b""
-        if flooded := self._wider > len(data) >= _USUAL_PIPE:
-            linux.widen_pipe(self.fd, self._wider)
-            self._wider = 0
-        if not data:
-            self.close()
-        elif self._credit is not None:
-            self._credit -= len(data)
-            if self._credit <= 0:
-                self._loop.remove_reader(self.fd)
-        self._deliver(data)
-        if flooded and self.on_flood and self._credit and self._credit > 0:
-            self.on_flood()
-        return len(data)
-
-
-class _ReaderOfDescriptors(Reader):
-    def __init__(self, fd: int, deliver: Callable[[bytes], None]) -> None:
-        self.received: list[int] = []
-        super().__init__(fd, deliver)
-
-    def _take(self, size: int) -> bytes:
-        with socket.socket(fileno=os.dup(self.fd)) as sock:
-            data, fds, _, _ = socket.recv_fds(sock, size, 8, socket.MSG_CMSG_CLOEXEC)
-        self.received += fds
-        return data
-
-    def drain(self) -> None:
-        while self.fd >= 0 and self._read():  # a read stops short at each descriptor
-            pass
 
 
 class Feeder:
@@ -142,7 +64,7 @@ class RankLink:
         rank: int,
         window: int,
         send: Callable[[Message], None],
-        wireup: "Wireup",
+        wireup: Wireup,
         pipes: socket.socket | None = None,
     ) -> None:
         self._rank = rank
@@ -164,7 +86,7 @@ class RankLink:
             (rank, STDOUT): Reader(stdout, lambda data: self._pass_on(STDOUT, data), window),
             (rank, STDERR): Reader(stderr, self.on_stderr, window),
         }
-        self._notes = _ReaderOfDescriptors(notes, self._on_notes)
+        self._notes = DescriptorReader(notes, self._on_notes)
         self._pmi = Reader(pmi, lambda data: wireup.on_pmi(rank, data))
         if pipes:
             self.outputs[rank, STDOUT].on_flood = lambda: self._hand_over(pipes)
@@ -234,7 +156,7 @@ class RankLink:
     def _on_notes(self, data: bytes) -> None:
         self._notes_buffer += data
         try:
-            for note in protocol.unpack(self._notes_buffer):
+            for note in ipc.unpack(self._notes_buffer):
                 self._hear(self._rank, note)
         except (EOFError, ValueError, TypeError):  # a program wrote to a descriptor that is not its own
             self._notes_buffer.clear()
@@ -254,7 +176,7 @@ class RankLink:
                     self._notes.received.pop(0), lambda data: self._send(Output(rank, stream, data)), self._window
                 )
             case ("pmix", list(libraries)):
-                os.write(self._notes.fd, protocol.pack(self._wireup.pmix_variables(self._rank, libraries)))
+                os.write(self._notes.fd, ipc.pack(self._wireup.pmix_variables(self._rank, libraries)))
             case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
                 self._drain_rank(rank)
                 self._send(Failing(rank, how, status, printable(detail), traceback, finalized))

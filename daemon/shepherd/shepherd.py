@@ -20,7 +20,6 @@ from mpj.daemon.pmi.wireup import Wireup
 from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.shepherd.keeper_startup import Keeping
 from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, Feeder, RankLink
-from mpj.daemon.shepherd_start import blank
 from mpj.host import cleanup, linux
 from mpj.net.stream import Stream
 from mpj.rank import protocol
@@ -208,14 +207,17 @@ class Shepherd:
             stdin = os.open(os.devnull, os.O_RDONLY)
         elif plan.start.shares_stdin:
             stdin = os.dup(0)
-            blank(0)
+            linux.redirect_to_null(0)
         else:
             stdin, ours = os.pipe()
             self._feeder = Feeder(ours, self._stream.send)
         fds = [stdin, *link.far_ends]
         details = (
             (plan.number, plan.appnums[in_world]),
-            {**env, **plan.process_env(local_rank), **self._wireup.foreseen_variables(rank)},
+            env
+            | plan.process_env(local_rank)
+            | devices.variables(plan, local_rank)
+            | self._wireup.foreseen_variables(rank),
             [] if plan.spec.threads else plan.cpus[local_rank],
             plan.leading_args(in_world),
         )

@@ -48,7 +48,7 @@ class Coordinator:
         self._job = Job(request.spec, len(links), began)
         self.watcher = Watcher(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = Output(request, nodes, self._credit, self.end)
+        self._output = Output(request, nodes, self._credit, self._output_failed)
         self._unready = set(range(len(links)))
         self._busy = set(range(len(links)))
         self._over = asyncio.Event()
@@ -268,6 +268,9 @@ class Coordinator:
     def _broadcast(self, message: m.Message) -> None:
         for node in self._busy:
             self._send(node, message)
+
+    def _output_failed(self, status: int, what: str) -> None:
+        self.end(Failure(status, what, lasting=True))
 
     def _credit(self, credit: m.Credit) -> None:
         self._send(self._nodes.of_rank[credit.rank], credit)

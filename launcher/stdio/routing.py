@@ -9,21 +9,17 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from mpj.core.calls import PIECE
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 from mpj.core.messages import STDERR, STDOUT, VALUE, Credit
-from mpj.launcher.job.state import Failure
+from mpj.host import ipc
 from mpj.launcher.request import Request, window_for
 from mpj.launcher.stdio.line_merging import Source
 from mpj.launcher.stdio.sink import Outlet, Writer
 from mpj.launcher.transport.nodes import Nodes
-
-if TYPE_CHECKING:
-    from mpj.daemon.shepherd.rank_connection import Reader
+from mpj.net.pipes import Reader
 
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}
 
@@ -44,7 +40,7 @@ class Output:
         request: Request,
         nodes: Nodes,
         credit: Callable[[Credit], None],
-        fail: Callable[[Failure], None],
+        fail: Callable[[int, str], None],
     ) -> None:
         self._display = request.display
         self._attempt = request.attempt
@@ -94,11 +90,9 @@ class Output:
 
     def take_over(self, rank: int, pipes: socket.socket) -> None:
         """Read a rank's stdout from its pipe, with the credit that its shepherd had."""
-        from mpj.daemon.shepherd.rank_connection import Reader
-
         _allow_more_files()
         if not (fds := socket.recv_fds(pipes, 1, 1)[1]):
-            self._fail(Failure(BROKEN, f"cannot read the output of rank {rank}: too many open files", lasting=True))
+            self._fail(BROKEN, f"cannot read the output of rank {rank}: too many open files")
             return
         os.set_inheritable(fds[0], False)
         channel = self._channels[rank, STDOUT]
@@ -150,14 +144,14 @@ class Output:
 
         if self._display.values is not None:
             self._values_under_way += 1
-            self._writers[VALUE].write(self._display.values, PIECE.pack(self._attempt, rank, len(data)) + data, written)
+            self._writers[VALUE].write(self._display.values, ipc.pack("value", self._attempt, rank, data), written)
 
     def _outlet(self, fd: int, name: str, writer: Writer) -> Outlet:
         def on_error(error: OSError) -> None:
             if error.errno == errno.EPIPE:
-                self._fail(Failure(128 + signal.SIGPIPE, f"the reader of {name} has gone", lasting=True))
+                self._fail(128 + signal.SIGPIPE, f"the reader of {name} has gone")
             else:
-                self._fail(Failure(BROKEN, f"cannot write {name}: {reason(error)}", lasting=True))
+                self._fail(BROKEN, f"cannot write {name}: {reason(error)}")
 
         return Outlet(fd, writer, self._window, self._on_written, on_error)
 

@@ -13,7 +13,7 @@ from mpj.core import messages as m
 from mpj.core.errors import BROKEN, Refusal
 from mpj.daemon.matching import is_own_name
 from mpj.launcher.request import Request
-from mpj.launcher.transport import ssh, subprocesses
+from mpj.launcher.transport import subprocesses
 from mpj.launcher.transport.nodes import Link, Nodes
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
@@ -116,10 +116,12 @@ class Reach:
     async def _try_qrsh(self, host: str, found: list[str]) -> None:
         """A parallel environment without control_slaves refuses it, and leaves ssh."""
         with contextlib.suppress(Refusal):
-            await self._through(ssh.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
+            await self._through(subprocesses.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
 
     async def _try_ssh(self, host: str) -> None:
-        await self._through(ssh.over_ssh(SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh), host)
+        await self._through(
+            subprocesses.over_ssh(SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh), host
+        )
 
     async def _through(self, command: list[str], host: str, address: str = "") -> None:
         """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from mpj.core import messages as m
 from mpj.core.errors import Refusal
 from mpj.core.placement import Host
-from mpj.launcher.transport import ssh, subprocesses
+from mpj.launcher.transport import subprocesses
 from mpj.launcher.transport.connect import is_here
 from mpj.net import addresses, key, tls
 
@@ -78,7 +78,7 @@ class Admin:
         if not self._ssh_program and not host.user and is_here(host.name, await addresses.resolve(host.name)):
             command = subprocesses.own_command(_BOOT)
         else:
-            command = ssh.over_ssh(_BOOT, host.name, host.user, self._ssh_program)
+            command = subprocesses.over_ssh(_BOOT, host.name, host.user, self._ssh_program)
         listen = self._listen or (host.name if addresses.is_loopback(host.name) else "::")
         order: dict[str, object] = {
             "key": key.path().read_text("utf-8"),

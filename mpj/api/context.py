@@ -35,5 +35,5 @@ def context() -> Context:
 
 def comment(text: object) -> None:
     """Set this rank's status line, which `mpjctl top` shows. Outside a rank it does nothing."""
-    if rank := sys.modules.get("_mpj.rank.hooks.failure"):
-        rank.note("comment", str(text)[:200])
+    if notes := sys.modules.get("_mpj.rank.hooks.notes"):
+        notes.send("comment", str(text)[:200])

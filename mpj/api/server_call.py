@@ -1,67 +1,19 @@
 """The caller's side of one `mpj.run`: handing it to a warm server, and relaying what comes back."""
 
-import atexit
 import codecs
 import contextlib
-import json
 import os
 import selectors
 import socket
-import subprocess
 import sys
-import threading
 from collections import defaultdict
 from typing import Any, BinaryIO
 
-from mpj.core.calls import PIECE, REPORT
-from mpj.host import linux
+from mpj.host import ipc, linux
 from mpj.warm import choice, client
+from mpj.warm.private import PrivateServer
 
-
-class _PrivateServer:
-    """One for each process, started at its first call."""
-
-    def __init__(self) -> None:
-        self._reset()
-        atexit.register(self._dismiss)
-        os.register_at_fork(after_in_child=self._reset)
-
-    def connect(self) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        ours.setblocking(True)  # whatever default the caller has set
-        with theirs, self._lock:
-            if not self._process or self._process.poll() is not None:
-                self._start()
-            socket.send_fds(self._socket, [b"!"], [theirs.fileno()])
-        return ours
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-        if hasattr(self, "_socket"):
-            self._socket.close()
-
-    def _start(self) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", client.SERVER],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=os.environ,  # without what an MPI library has set from C
-                cwd="/",
-                start_new_session=True,
-            )
-
-    def _dismiss(self) -> None:
-        if self._process:
-            self._socket.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
-
-
-_private_server = _PrivateServer()
+_private_server = PrivateServer()
 
 
 def _reach_server(words: list[str]) -> socket.socket:
@@ -82,6 +34,7 @@ class Call(contextlib.ExitStack):
         super().__init__()
         self._pieces: dict[tuple[int, int], bytearray] = defaultdict(bytearray)  # by attempt and rank
         self._unread = bytearray()
+        self._report: dict[str, Any] | None = None
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
         self._selector = self.enter_context(selectors.DefaultSelector())
         self._socket = _reach_server(words)
@@ -107,7 +60,7 @@ class Call(contextlib.ExitStack):
                 self._socket.shutdown(socket.SHUT_WR)
             self._relay(show=False)
             raise
-        return json.loads(self._pieces.pop((0, REPORT), b"null"))  # type: ignore[no-any-return]
+        return self._report
 
     def take_value(self, attempt: int, rank: int) -> bytearray:
         return self._pieces.pop((attempt, rank), bytearray())
@@ -129,9 +82,9 @@ class Call(contextlib.ExitStack):
 
     def _take(self, data: bytes) -> None:
         self._unread += data
-        while len(self._unread) >= PIECE.size:
-            attempt, rank, size = PIECE.unpack_from(self._unread)
-            if len(self._unread) < (end := PIECE.size + size):
-                return
-            self._pieces[attempt, rank] += self._unread[PIECE.size : end]
-            del self._unread[:end]
+        for message in ipc.unpack(self._unread):
+            match message:
+                case ("value", attempt, rank, piece):
+                    self._pieces[attempt, rank] += piece
+                case ("report", report):
+                    self._report = report

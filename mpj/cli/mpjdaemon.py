@@ -16,10 +16,12 @@ from mpj.core.errors import Refusal, printable
 from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
+from mpj.daemon import service
 from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
 from mpj.net import key
+from mpj.net.tls import Listener
 
 if TYPE_CHECKING:
     from mpj.launcher.transport.daemon_admin import Outcome
@@ -81,12 +83,7 @@ def init(force: bool) -> None:
 @_port
 def serve(listen: tuple[str, int | None], port: int) -> None:
     """Run a daemon in the foreground. TERM lets its jobs finish."""
-    from mpj.daemon.service import Daemon
-    from mpj.net.tls import Listener
-
-    _log_to_stderr()
-    listener = Listener(listen[0], port if listen[1] is None else listen[1], key.context(server=True))
-    asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
+    service.serve(Listener(listen[0], port if listen[1] is None else listen[1], key.context(server=True)))
 
 
 @mpjdaemon.command()
@@ -102,12 +99,8 @@ def schedule(config: str | None, listen: tuple[str, int | None], page: tuple[str
     """Run the queue's scheduler in the foreground. Jobs outlive it."""
     from mpj.cli.schedule import serve
 
-    _log_to_stderr()
+    logging.basicConfig(level=logging.INFO, format=service.LOG_FORMAT)
     asyncio.new_event_loop().run_until_complete(serve(config, listen, page))
-
-
-def _log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
 
 
 @mpjdaemon.command(

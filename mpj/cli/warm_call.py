@@ -12,10 +12,10 @@ import signal
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.calls import PIECE, REPORT
 from mpj.core.errors import BROKEN, Refusal, printable, reason
 from mpj.core.spec import Parcel
 from mpj.core.views import Report
+from mpj.host import ipc
 from mpj.launcher.job.coordinator import Coordinator
 from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.run import Run
@@ -30,9 +30,8 @@ def run(order: Order) -> None:
         report = Report(job_id="", command="", status=refusal.status, cause=refusal.message)
     except OSError as error:
         report = Report(job_id="", command="", status=BROKEN, cause=printable(reason(error)))
-    text = msgspec.json.encode(report)
     with contextlib.suppress(OSError):
-        order.socket.sendall(PIECE.pack(0, REPORT, len(text)) + text)
+        ipc.send(order.socket, "report", msgspec.to_builtins(report))
 
 
 def _run(order: Order) -> Report:

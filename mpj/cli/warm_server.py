@@ -16,7 +16,6 @@ from mpj.cli import mpjrun, warm_call
 from mpj.cli.report import guarded
 from mpj.core.errors import Refusal
 from mpj.daemon.shepherd import keeper_connection
-from mpj.daemon.shepherd_start import blank
 from mpj.host import linux
 from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.stdio import terminal
@@ -26,7 +25,13 @@ from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
 # For several hosts, the queue and mpjctl. They make each fork dearer, so a server waits until a job has needed one.
-_LATER = ("mpj.launcher.transport.connect", "mpj.scheduler.client.submission", "mpj.cli.mpjctl", "mpj.cli.listings")
+_LATER = (
+    "mpj.launcher.transport.connect",
+    "mpj.scheduler.client.submission",
+    "mpj.scheduler.client.detached_job",
+    "mpj.cli.mpjctl",
+    "mpj.cli.listings",
+)
 _LOAD_MORE = signal.SIGURG  # from that job to the server
 
 
@@ -54,6 +59,13 @@ def _run(server: int, order: Order) -> None:
         warm_call.run(order)
         return
     lacking = set(_LATER) - sys.modules.keys()
+    if order.kind == "detached":
+        if lacking:
+            os.kill(server, _LOAD_MORE)
+        from mpj.scheduler.client import detached_job
+
+        detached_job.coordinate(order.words[0], *order.fds)
+        return
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     terminal.command = client = Client(order)
     try:
@@ -87,7 +99,7 @@ def _main() -> None:
     linux.close_all_but([])
     os.chdir("/")
     sock = socket.socket(fileno=os.dup(0))
-    blank(0)
+    linux.redirect_to_null(0)
     if listens := bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)):
         if os.fork():  # it is nobody's child, and least of all its first client's
             os._exit(0)

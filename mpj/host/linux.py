@@ -58,6 +58,13 @@ def keep_freed_memory() -> None:
         _libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
 
 
+def redirect_to_null(*fds: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in fds:
+        os.dup2(null, fd)
+    os.close(null)
+
+
 def close_all_but(fds: Collection[int]) -> None:
     """The standard streams stay open too. Under conda's Python, os.closerange would try each possible number."""
     for fd in map(int, _list("/proc/self/fd")):

@@ -5,7 +5,8 @@ from typing import Any
 
 import pytest
 
-IN_RANK = pytest.StashKey[bool]()
+from mpj.pytest_plugin import IN_RANK
+
 _VARIED = ("n", "mode")
 
 

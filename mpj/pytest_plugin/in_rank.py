@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from mpj.pytest_plugin.hooks import IN_RANK
+from mpj.pytest_plugin import IN_RANK
 
 # What only the user's own pytest should do: select, distribute, debug and write reports.
 _OVERRIDDEN = {

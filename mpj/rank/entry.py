@@ -12,7 +12,7 @@ import builtins
 import os
 import sys
 
-from .hooks import failure
+from .hooks import failure, install
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def run(kind: str, target: str, *args: str) -> None:
     new_main()
     if (folder := first_folder(kind, target)) is not None:
         sys.path.insert(0, folder)
-    failure.watch()
+    install.in_rank()
     execute(kind, target, list(args), vars(sys.modules["__main__"]))
 
 

@@ -10,7 +10,7 @@ import pickle
 import sys
 
 from . import protocol
-from .hooks import failure
+from .hooks import notes
 
 
 def run() -> None:
@@ -20,7 +20,7 @@ def run() -> None:
     value = function(*args)
     del args
     theirs, ours = os.pipe()
-    failure.note("stream", protocol.VALUE, fds=[theirs])
+    notes.send("stream", protocol.VALUE, fds=[theirs])
     os.close(theirs)
     with open(ours, "wb") as pipe:
         if value is None:  # as most are, and it spares an import

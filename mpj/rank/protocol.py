@@ -1,7 +1,6 @@
 """What the keeper and the ranks say to the shepherd, and hear from it.
 
-A message is a tuple whose first item names it, marshalled behind a 4-byte length. marshal needs no import,
-is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are the same user's processes.
+Each is a tuple whose first item names it, sent by `mpj.host.ipc`.
 
     to the keeper     job commands order umask scratch kvs_name   (with the job's stream, to hold until it exits)
                       commands commands kvs_name              (of a spawned world)
@@ -30,14 +29,11 @@ is the same in every Python 3, and carries non-UTF-8 arguments. Both ends are th
 
 from __future__ import annotations
 
-import _socket
-import marshal
 import os
-import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator, Mapping, MutableMapping, Sequence
+    from typing import Mapping, MutableMapping
 
 RANK_FOLDER = os.path.dirname(__file__)
 SITE_FOLDER = os.path.join(RANK_FOLDER, "site")  # on PYTHONPATH, it installs our hooks behind a wrapper
@@ -50,7 +46,6 @@ TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value
-_MAX_FDS = 253  # Linux's limit for one message
 # These differ from job to job or from rank to rank. A template lacks them, and an import that reads one is not shared.
 _PASSING = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
 passing_names = {"_", "OLDPWD", "SHLVL", *TRIPWIRE}  # a rank adds those that change as it joins MPI
@@ -98,42 +93,6 @@ def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> 
         else:
             env[name] = value
     return env
-
-
-def pack(*message: object) -> bytes:
-    body = marshal.dumps(message, 4)  # type: ignore[arg-type, unused-ignore]
-    return len(body).to_bytes(4, "big") + body
-
-
-def unpack(buffer: bytearray) -> Iterator[Any]:
-    """Remove and yield the whole messages at the front of `buffer`."""
-    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
-        body = bytes(buffer[4:end])
-        del buffer[:end]
-        yield marshal.loads(body)
-
-
-def send(channel: int, *message: object, fds: Sequence[int] = ()) -> None:
-    data = memoryview(pack(*message))
-    if fds:
-        sock = _socket.socket(fileno=os.dup(channel))
-        sock.setblocking(True)  # whatever default the program has set
-        rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
-        data = data[sock.sendmsg([data], [rights]) :]
-        sock.close()
-    while data:
-        data = data[os.write(channel, data) :]
-
-
-def receive(sock: _socket.socket) -> tuple[Any, list[int]]:
-    """Wait for a message, and the descriptors that come with it. Raises EOFError at the end."""
-    flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
-    head, extras, _, _ = sock.recvmsg(4, _socket.CMSG_SPACE(_MAX_FDS * 4), flags)
-    size = int.from_bytes(head, "big")
-    body = b""
-    while len(body) < size and (more := sock.recv(size - len(body))):
-        body += more
-    return marshal.loads(body), [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
 
 
 def identify(fds: dict[int, int]) -> str:

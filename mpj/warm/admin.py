@@ -1,7 +1,6 @@
 """Finding, describing and stopping the user's warm servers on this machine."""
 
 import contextlib
-import marshal
 import os
 import signal
 import socket
@@ -10,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mpj.core.errors import BROKEN, Refusal
-from mpj.host import linux
+from mpj.host import ipc, linux
 from mpj.warm import client, identity
 
 _MOST = 4
@@ -36,7 +35,7 @@ def _describe(name: str) -> dict[str, Any] | None:
         sock.settimeout(client.PATIENCE)
         sock.sendall(client.DESCRIBE)
         try:
-            return dict(marshal.loads(b"".join(iter(lambda: sock.recv(1 << 16), b""))))
+            return dict(ipc.receive(sock)[0][0])
         except TimeoutError:
             unknown = dict.fromkeys(["python", "memory", "jobs", "idle_seconds"])
             return {"pid": linux.peer(sock)[0], **unknown, "templates": []}

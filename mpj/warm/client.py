@@ -12,16 +12,15 @@ that it never does. Thus no job runs twice. Signals are passed on with kill().
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import marshal
 import os
 import sys
 import time
 
+from mpj.host import ipc
 from mpj.warm import identity
 
 SERVER = "mpj.cli.warm_server"
 JOB, DESCRIBE, SUSPEND, EXIT = b"J", b"?", b"Z", b"X"
-MAX_DESCRIPTORS = 253  # in one message
 PATIENCE = 2  # seconds
 _FORWARDED = (
     *(_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT),
@@ -115,11 +114,7 @@ def _reap(starter: int | None) -> None:
 
 def send_order(sock: _socket.socket, kind: str, words: list[str], umask: int, fds: list[int], slots: list[int]) -> None:
     """`fds` start with the working folder. The next are to get the numbers in `slots`, and the rest suit the `kind`."""
-    body = marshal.dumps((kind, words, dict(os.environb), umask, slots))
-    data = len(body).to_bytes(4) + body
-    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
-    if rest := data[sock.sendmsg([data], [rights], _socket.MSG_NOSIGNAL) :]:
-        sock.sendall(rest, _socket.MSG_NOSIGNAL)
+    ipc.send(sock, kind, words, dict(os.environb), umask, slots, fds=fds)
 
 
 def run(command: str, words: list[str]) -> int:
@@ -133,7 +128,7 @@ def run(command: str, words: list[str]) -> int:
     except OSError as error:
         raise Unusable(f"{error.filename} cannot be read") from None
     try:
-        if len(inherited) + 2 > MAX_DESCRIPTORS:
+        if len(inherited) + 2 > ipc.MAX_DESCRIPTORS:
             raise Unusable("too many descriptors are open")
         sock, pid = reach_server()
         lifeline, _ = os.pipe()  # its other end closes when we die

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import marshal
 import os
 import select
 import signal
@@ -12,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from mpj.host import linux
+from mpj.host import ipc, linux
 from mpj.warm import client
 from mpj.warm.templates import Templates
 
@@ -28,9 +27,9 @@ class Order(NamedTuple):
 def receive(sock: socket.socket, templates: Templates) -> Order | None:
     """Take on the client's variables, folder, umask and descriptors. None if it has given up."""
     try:
-        sock.sendall(os.getpid().to_bytes(4))
-        head, fds, _, _ = socket.recv_fds(sock, 4, client.MAX_DESCRIPTORS)
-        kind, words, environ, umask, slots = marshal.loads(sock.recv(int.from_bytes(head), socket.MSG_WAITALL))
+        with contextlib.suppress(BrokenPipeError):  # the scheduler sends its order without waiting for this
+            sock.sendall(os.getpid().to_bytes(4))
+        (kind, words, environ, umask, slots), fds = ipc.receive(sock)
     except (OSError, EOFError):
         return None
     os.fchdir(folder := fds.pop(0))

@@ -6,7 +6,6 @@ A private one is handed its connections over a socket pair, and ends with that. 
 
 import asyncio
 import contextlib
-import marshal
 import os
 import signal
 import socket
@@ -16,7 +15,7 @@ from collections.abc import Callable
 
 import psutil
 
-from mpj.host import linux
+from mpj.host import ipc, linux
 from mpj.net import local
 from mpj.warm import admin, client, handover, templates
 from mpj.warm.forking import ForkingServer
@@ -84,7 +83,7 @@ class Server:
                 verb = sock.recv(1)
                 if verb == client.DESCRIBE:
                     sock.settimeout(client.PATIENCE)
-                    sock.sendall(marshal.dumps(self._describe()))
+                    ipc.send(sock, self._describe())
                 elif verb == client.JOB and self._suits(sock):
                     self._forks.catch_up()
                     spare, self._spare = self._spare, None

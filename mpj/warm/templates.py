@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpj.host import linux
+from mpj.host import ipc, linux
 from mpj.rank import protocol
 
 IDLE_SECONDS = 600
@@ -80,7 +80,7 @@ class Templates:
 
     def wish(self, command: protocol.Command, imports: Imports) -> None:
         """It travels in a file, because it may be too long for a datagram."""
-        with contextlib.suppress(OSError), linux.file_in_memory(protocol.pack(_recipe(command), imports))[0] as file:
+        with contextlib.suppress(OSError), linux.file_in_memory(ipc.pack(_recipe(command), imports))[0] as file:
             socket.send_fds(self._wish_box, [b"!"], [file.fileno()])
 
     # In the server
@@ -92,7 +92,7 @@ class Templates:
                     with open(fd, "rb") as file:
                         file.seek(0)
                         wishes = bytearray(file.read())
-                    for recipe, imports in protocol.unpack(wishes):
+                    for recipe, imports in ipc.unpack(wishes):
                         with contextlib.suppress(OSError):
                             self._grant(recipe, imports)
 
@@ -150,7 +150,7 @@ class Templates:
             os.close(unread)
             os.close(output)
         ours.settimeout(_START_SECONDS)
-        ours.sendall(protocol.pack("imports", imports))
+        ours.sendall(ipc.pack("imports", imports))
         ours.setblocking(True)
         template = Template(recipe, imports, pid, ours)
         asyncio.get_running_loop().add_reader(ours, self._imported, template)

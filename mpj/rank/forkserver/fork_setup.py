@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import errno
 import os
 import sys
 
-from ...host import linux
+from ...host import ipc, linux
 from .. import protocol
 
 TYPE_CHECKING = False
@@ -54,7 +55,15 @@ def become_rank(
             _execute(command, protocol.merged(command.env, env), mask)
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
-        protocol.send(notes, "failing", "unstartable", status, f"{command.argv[0]}: {error.strerror}", b"", False)
+        ipc.send(
+            _socket.socket(fileno=notes),
+            "failing",
+            "unstartable",
+            status,
+            f"{command.argv[0]}: {error.strerror}",
+            b"",
+            False,
+        )
         os._exit(status)
     from ..sharing import fast_exit
 

@@ -12,7 +12,7 @@ import os
 import resource  # noqa: F401  (os.wait4 would import it later, when it may be a hidden module)
 import select
 
-from ...host import cleanup, linux
+from ...host import cleanup, ipc, linux
 from .. import protocol
 from . import fork_setup
 
@@ -66,7 +66,7 @@ class _Keeper:
         self._kvs_names: list[str] = []
 
     def run(self) -> list[str] | None:
-        (_, commands, order, umask, self._scratch, kvs_name), self._private = protocol.receive(self._socket)
+        (_, commands, order, umask, self._scratch, kvs_name), self._private = ipc.receive(self._socket)
         lifeline = self._private[0]
         self._learn(commands, kvs_name)
         os.umask(umask)
@@ -95,7 +95,7 @@ class _Keeper:
                     poller.unregister(lifeline)
                     self.wake_parent()
                     continue
-                (verb, *details), fds = protocol.receive(self._socket)
+                (verb, *details), fds = ipc.receive(self._socket)
                 if verb == "signal":
                     self._signal(*details)
                 elif verb == "commands":
@@ -155,7 +155,7 @@ class _Keeper:
 
     def _say(self, *message: object) -> None:
         try:
-            protocol.send(self._socket.fileno(), *message)
+            ipc.send(self._socket, *message)
         except ConnectionError:
             return  # the next read finds that the shepherd has gone
 

@@ -11,8 +11,7 @@ import _socket
 import os
 import sys
 
-from ...host import cleanup, linux
-from .. import protocol
+from ...host import cleanup, ipc, linux
 from ..sharing import installation, preload
 from ..sharing.shared_imports import Share
 from ..sharing.unread_variables import UnreadVariables
@@ -24,7 +23,7 @@ def serve(fd: int) -> list[str]:
     linux.signal_when_orphaned(signal.SIGTERM)
     requests = _socket.socket(fileno=fd)
     try:
-        (_, wish), _ = protocol.receive(requests)
+        (_, wish), _ = ipc.receive(requests)
         if share := wish["order"] and Share(wish["order"]):
             share.load(retry=False)
             if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
@@ -41,12 +40,12 @@ def serve(fd: int) -> list[str]:
                 return _guard(share, *(theirs for _, theirs in pairs))
             for _, theirs in pairs:
                 theirs.close()
-            (_, slots, other_variables), fds = protocol.receive(requests)
+            (_, slots, other_variables), fds = ipc.receive(requests)
             if not all(map(installation.is_current, versions, versions.values())):
                 os._exit(0)  # a package has been installed, upgraded or edited
             for ours, _ in pairs:
                 if unread.include(other_variables):  # if not, the job's socket closes, and it tries another keeper
-                    protocol.send(ours.fileno(), slots, other_variables, fds=fds)
+                    ipc.send(ours, slots, other_variables, fds=fds)
                 ours.close()
             for fd in fds:
                 os.close(fd)
@@ -80,13 +79,13 @@ def _guard(share: Share | None, guardians: _socket.socket, keepers: _socket.sock
     job, _ = _wait_for_job(guardians)
     status = linux.wait_waking(pid)
     cleanup.end_processes(cleanup.reap)
-    protocol.send(job, "ended", linux.exit_code(status))
+    ipc.send(_socket.socket(fileno=job), "ended", linux.exit_code(status))
     os._exit(0)
 
 
 def _wait_for_job(sock: _socket.socket) -> tuple[int, list[str]]:
     """Returns the socket to the job's shepherd, and the variables in which the job differs from the template."""
-    (slots, other_variables), fds = protocol.receive(sock)
+    (slots, other_variables), fds = ipc.receive(sock)
     sock.close()
     os.setsid()
     job, output = linux.renumber(fds, slots)

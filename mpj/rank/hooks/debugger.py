@@ -6,7 +6,7 @@ import os
 import sys
 
 from .. import protocol
-from . import failure
+from . import notes, tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,14 +19,14 @@ def install() -> None:
 
 def post_mortem(error: BaseException) -> None:
     if _has_terminal() and isinstance(error, Exception) and type(error).__name__ != "BdbQuit":
-        failure.note("debugging", True)
-        failure.drop_our_frames(error)
+        notes.send("debugging", True)
+        tracebacks.drop_our_frames(error)
         sys.__excepthook__(type(error), error, error.__traceback__)
         if error.__traceback__:
             debugger = _debugger()
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
-        failure.note("debugging", False)
+        notes.send("debugging", False)
 
 
 def _has_terminal() -> bool:
@@ -47,11 +47,11 @@ def _debugger() -> Any:
 
     class Pdb(pdb.Pdb):
         def interaction(self, *args: Any) -> None:
-            failure.note("debugging", True)
+            notes.send("debugging", True)
             try:
                 super().interaction(*args)
             finally:
-                failure.note("debugging", False)
+                notes.send("debugging", False)
 
     debugger = Pdb(nosigint=True)
     debugger.prompt = f"(Pdb rank {os.environ['MPJ_RANK']}) "

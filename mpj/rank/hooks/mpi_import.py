@@ -10,8 +10,7 @@ import time
 
 from ...host import cleanup, linux
 from .. import protocol
-from ..sharing import mpi as mpi_options
-from . import failure, mpi_settings, stacks
+from . import failure, mpi_settings, notes, stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def before_mpi_import(extension: Any) -> None:
     library = ctypes.CDLL(extension.__spec__.origin)
     speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
     if speaks_pmix and "PMI_FD" in os.environ:
-        given = failure.ask("pmix", _mpi_libraries()) or {}
+        given = notes.ask("pmix", _mpi_libraries()) or {}
         protocol.passing_names.update(given)
         protocol.merged(os.environ, given)
     elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
@@ -47,8 +46,8 @@ def after_mpi_import(mpi: Any) -> None:
         _keep_children_apart()
     stacks.watch_crashes()
     # mpi4py calls MPI_Finalize after Python has ended. If that call fails, MPICH tells the launcher nothing.
-    if mpi_options.finalizes(mpi_options.options()):
-        atexit.register(failure.note_at_exit, "finalized")
+    if mpi_settings.finalizes(mpi_settings.options()):
+        atexit.register(notes.send_at_exit, "finalized")
     finalize = mpi.Finalize
 
     # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.
@@ -56,7 +55,7 @@ def after_mpi_import(mpi: Any) -> None:
         try:
             finalize()
         finally:  # it was called, even if it has found a message that nobody received
-            failure.note("finalized")
+            notes.send("finalized")
 
     for name in ("__doc__", "__module__", "__qualname__"):
         setattr(Finalize, name, getattr(finalize, name))

@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import _socket
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable
+    from typing import Any, Iterable
 
 # What daemon/plan/mpi_variables.py gives a node's ranks. The second marks the first as our choice, not the user's.
 _EVENTS, _OURS = "UCX_MEM_EVENTS", "_MPJ_UCX"
 NO_MEMORY_HOOKS = {_EVENTS: "n", _OURS: "1"}
+_OPTIONS = "initialize threads thread_level finalize fast_reduce recv_mprobe irecv_bufsz errors"
 _ABOUT_TRANSPORTS = ("UCX_TLS", "UCX_POSIX_", "UCX_SYSV_", "UCX_MM_", "UCX_USE_PROC_LINK", "UCX_ALLOC_PRIO")
+
+
+def options() -> dict[str, Any]:
+    """mpi4py.rc, as it stands. What is no plain value becomes its type's name, which `objection` refuses."""
+    rc = getattr(sys.modules.get("mpi4py"), "rc", None)
+    values = {name: getattr(rc, name) for name in _OPTIONS.split() if hasattr(rc, name)}
+    plain = (bool, int, str, type(None))
+    return {name: value if type(value) in plain else type(value).__name__ for name, value in values.items()}
+
+
+def finalizes(rc: dict[str, Any]) -> bool:
+    return (rc.get("initialize", True) if rc.get("finalize") is None else rc["finalize"]) in (True, "yes")
 
 
 def wants_memory_hooks(names: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ import sys
 
 from ...host import linux
 from .. import protocol
-from ..hooks import import_hooks
+from ..hooks import import_hooks, mpi_settings
 from . import effects, installation, mpi, reseeding
 from .tracer import as_machinery, bootstrap, differences, variables
 from .units import MPI, STANDARD, Unit, closure
@@ -195,7 +195,7 @@ def _other_files(units: list[Unit]) -> str:
 def _other_options(units: list[Unit]) -> str:
     """Options that a package sets on its way to MPI have yet to be put back."""
     for unit in units:
-        if unit.name == MPI and "mpi4py" in sys.modules and mpi.options() != unit.rc:
+        if unit.name == MPI and "mpi4py" in sys.modules and mpi_settings.options() != unit.rc:
             return "mpi4py.rc has changed"
     return ""
 

@@ -15,6 +15,7 @@ import sys
 
 from ...host import cleanup, linux
 from .. import protocol
+from ..hooks import mpi_settings
 from . import effects, mpi, reseeding
 from .tracer import INPUTS, Tracer, variables
 from .units import INSTALLED, MPI, STANDARD, Unit
@@ -199,7 +200,7 @@ class Loader(Tracer):
                 self._fail(f"keeps a value in {name} that differs between processes" if same_inputs else "")
 
     def load_mpi(self, unit: Unit, load: Callable[[], Any]) -> Any:
-        unit.rc = self._known_units[MPI].rc if MPI in self._known_units else mpi.options()
+        unit.rc = self._known_units[MPI].rc if MPI in self._known_units else mpi_settings.options()
         if why := mpi.objection(unit.rc):
             self._fail(why)
         module = self.excusing(lambda: mpi.load_unstarted(unit.rc, load))

@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 
+from ..hooks import mpi_settings
 from . import installation
 from .units import MPI
 
@@ -13,16 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-_OPTIONS = "initialize threads thread_level finalize fast_reduce recv_mprobe irecv_bufsz errors"
 _LEVELS = ("single", "funneled", "serialized", "multiple")
-
-
-def options() -> dict[str, Any]:
-    """mpi4py.rc, as it stands. What is no plain value becomes its type's name, which `objection` refuses."""
-    rc = getattr(sys.modules.get("mpi4py"), "rc", None)
-    values = {name: getattr(rc, name) for name in _OPTIONS.split() if hasattr(rc, name)}
-    plain = (bool, int, str, type(None))
-    return {name: value if type(value) in plain else type(value).__name__ for name, value in values.items()}
 
 
 def objection(rc: dict[str, Any]) -> str:
@@ -47,16 +39,12 @@ def load_unstarted(rc: dict[str, Any], load: Callable[[], Any]) -> Any:
     """The module keeps the options that it is imported with, so it finalizes at exit as these say."""
     holder = sys.modules["mpi4py"].rc
     before = dict(vars(holder))
-    vars(holder).update(rc, initialize=False, finalize=finalizes(rc))
+    vars(holder).update(rc, initialize=False, finalize=mpi_settings.finalizes(rc))
     try:
         return load()
     finally:
         vars(holder).clear()
         vars(holder).update(before)
-
-
-def finalizes(rc: dict[str, Any]) -> bool:
-    return (rc.get("initialize", True) if rc.get("finalize") is None else rc["finalize"]) in (True, "yes")
 
 
 def start(module: Any, rc: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 
+from ..hooks import mpi_settings
 from . import effects, installation, mpi
 from .tracer import Tracer, as_machinery, bootstrap, differences, variables
 from .units import INSTALLED, Unit, renumbered
@@ -69,7 +70,7 @@ class Observer(Tracer):
         unit.patched = None
 
     def load_mpi(self, unit: Unit, load: Callable[[], Any]) -> Any:
-        unit.rc = mpi.options()
+        unit.rc = mpi_settings.options()
         unit.harm = unit.harm or mpi.objection(unit.rc)
         if any(mpi.has_started(path) for other in self.units if other.end for path in other.libraries):
             unit.harm = unit.harm or "comes after another library has started MPI"

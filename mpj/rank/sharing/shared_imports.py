@@ -22,7 +22,7 @@ import sys
 
 from ...host import cleanup, linux
 from .. import entry
-from ..hooks import failure, mpi_import  # noqa: F401
+from ..hooks import failure, mpi_settings
 from . import effects, fast_exit, first_run, installation, mpi, preload, reseeding
 from .hidden_modules import Hidden
 from .loader import Board, Loader, fork_attempt
@@ -149,7 +149,7 @@ class Share:
         with Loader(self._rank_variables, known, refused, board) as loader:
             for name, names in self._first_run:
                 loader.load("mpi4py" if name == MPI else name, names, {})
-                if name == MPI and not mpi.objection(mpi.options()):
+                if name == MPI and not mpi.objection(mpi_settings.options()):
                     loader.load(MPI, (), {})
             for position, unit in enumerate(profile.units):
                 if position not in reasons and not unit.failed and unit.name not in sys.modules:

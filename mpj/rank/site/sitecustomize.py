@@ -21,4 +21,4 @@ if sys.version_info >= (3, 8):  # noqa: UP036
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
-        __import__("_mpj.rank.hooks.failure").rank.hooks.failure.watch_behind_wrapper()
+        __import__("_mpj.rank.hooks.install").rank.hooks.install.behind_wrapper()

@@ -13,7 +13,7 @@ import time
 
 from ...host import linux
 from .. import entry
-from ..hooks import failure, import_hooks, stacks
+from ..hooks import failure, import_hooks, install, notes, stacks
 from ..sharing.units import MPI
 from . import folder, libraries, modules, ranks, signals, streams, waiting
 from .ranks import Rank, running
@@ -39,7 +39,7 @@ def run(roster: str) -> None:
         for rank in ranks.local.values():
             _start(threading.Thread(target=_live, args=[rank], name=f"rank {rank.number}"))
     except RuntimeError:
-        failure.note("failing", "unstartable", 125, f"no thread for rank {rank.number}; see `ulimit -u -v`", b"", False)
+        notes.send("failing", "unstartable", 125, f"no thread for rank {rank.number}; see `ulimit -u -v`", b"", False)
     signals.serve(len(ranks.local))
     # Python clears the globals of the modules that it knows in good order, which flushes their open files.
     for rank in ranks.local.values():
@@ -51,9 +51,9 @@ def _prepare(program_folders: list[str]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # all ranks' files count against one limit
     # Each thread that wants the GIL wakes once in an interval, which for a thousand is all that gets done.
     sys.setswitchinterval(max(sys.getswitchinterval(), len(ranks.local) / 20_000))
-    failure.watch()
+    install.in_rank()
     stacks.serve_many_threads()
-    failure.speak_as(lambda: ranks.current().number)
+    notes.label_with(lambda: ranks.current().number)
     _register(streams.flush_all)
     for part in (streams, signals, folder, libraries):
         part.install()
@@ -82,7 +82,7 @@ def _live(rank: Rank) -> None:
     namespace.update(__builtins__=builtins, __annotations__={})
     try:
         rank.thread_id = threading.get_ident()
-        failure.note("began", rank.thread_id, threading.get_native_id())
+        notes.send("began", rank.thread_id, threading.get_native_id())
         if rank.cpus:
             linux.bind(rank.cpus)
         entry.execute(kind, target, args, namespace)
@@ -98,7 +98,7 @@ def _live(rank: Rank) -> None:
     streams.flush(rank)
     if os.getpid() != pid:  # the program forked, and its child has come to the end
         os._exit(status)
-    failure.note("returned", status, time.thread_time())
+    notes.send("returned", status, time.thread_time())
     folder.rank_returned(rank)
     waiting.count_thread(rank, -1)
     signals.rank_returned()

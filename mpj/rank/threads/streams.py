@@ -12,7 +12,7 @@ import sys
 import threading
 from types import ModuleType
 
-from ..hooks import failure
+from ..hooks import notes
 from . import ranks
 
 TYPE_CHECKING = False
@@ -140,7 +140,7 @@ def _open(rank: ranks.Rank, number: int) -> Any:
     if rank.number == next(iter(ranks.local)):
         return model
     theirs, ours = os.pipe()
-    failure.note("stream", number, fds=[theirs])
+    notes.send("stream", number, fds=[theirs])
     os.close(theirs)
     binary: Any = open(ours, "wb", 0 if model.write_through else -1, closefd=False)  # noqa: SIM115
     getattr(binary, "raw", binary).name = model.name

@@ -10,7 +10,7 @@ import _thread
 import sys
 import threading
 
-from ..hooks import failure
+from ..hooks import notes, tracebacks
 from . import ranks
 
 TYPE_CHECKING = False
@@ -146,6 +146,6 @@ def report_stuck(cause: str) -> None:
         if pending not in answers:
             words, awaited = pending.awaited()
             answers[pending] = words, tuple(awaited)
-        groups.setdefault((failure.place(frames[waiter.thread_id]), pending), []).append(waiter.rank.number)
+        groups.setdefault((tracebacks.place(frames[waiter.thread_id]), pending), []).append(waiter.rank.number)
     rows = [(numbers, place, *answers[pending]) for (place, pending), numbers in groups.items()]
-    failure.note("stuck", cause, rows, sorted(_gone), hopeless)
+    notes.send("stuck", cause, rows, sorted(_gone), hopeless)

@@ -1,40 +1,25 @@
-"""Detached jobs' coordinators, and the forking server that starts them.
-
-The server reads a line for each from the scheduler, and ends with it. A coordinator outlives both.
-"""
+"""The coordinator of a detached job. The scheduler's warm server forks it, and it outlives both."""
 
 import asyncio
 import contextlib
 import fcntl
-import functools
 import os
 import signal
-import socket
-import sys
 import time
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-import mpj.daemon.shepherd.keeper_startup
-import mpj.daemon.shepherd.shepherd
-import mpj.launcher.job.control
-import mpj.launcher.transport.connect  # noqa: F401  (imported once here, not in each job)
 from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable, reason
-from mpj.core.limits import MAX_FRAME
 from mpj.core.views import Report
-from mpj.daemon.shepherd import keeper_connection
-from mpj.daemon.shepherd_start import blank
 from mpj.launcher.job.coordinator import Coordinator
-from mpj.net import key, records
 from mpj.scheduler.allocation import Grant
 from mpj.scheduler.allocators.lease_client import Tenancy
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.stored_job import Launch
-from mpj.warm.forking import ForkingServer
 
 
 class Birth(msgspec.Struct, frozen=True):
@@ -44,18 +29,12 @@ class Birth(msgspec.Struct, frozen=True):
     launch: str
 
 
-async def _serve(folder: Folder) -> None:
-    forks = ForkingServer(keeper_connection.spawn)
-    births, _writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)), limit=2 * MAX_FRAME)
-    blank(0)
-    while birth := await records.receive(births, Birth):
-        with contextlib.suppress(Refusal):
-            key.context(server=False)  # which is then loaded already in each coordinator
-        with contextlib.suppress(OSError):  # the scheduler sees that the job has not started, and asks again
-            forks.fork(functools.partial(_coordinate, folder, birth))
-
-
-def _coordinate(folder: Folder, birth: Birth) -> None:
+def coordinate(path: str, description: int) -> None:
+    """`path` is the scheduler's folder, and `description` a file that holds a Birth as JSON."""
+    folder = Folder(path)
+    with open(description, "rb") as file:
+        file.seek(0)
+        birth = msgspec.json.decode(file.read(), type=Birth)
     (own := folder.of_job(birth.number)).mkdir(exist_ok=True)
     fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
@@ -107,8 +86,3 @@ def _redirect(path: Path, flags: int, *fds: int) -> None:
     for fd in fds:
         os.dup2(opened, fd)
     os.close(opened)
-
-
-if __name__ == "__main__":
-    asyncio.new_event_loop().run_until_complete(_serve(Folder(sys.argv[1])))
-    os._exit(0)

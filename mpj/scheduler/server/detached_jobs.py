@@ -6,8 +6,6 @@ import hashlib
 import os
 import re
 import shutil
-import socket
-import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -18,11 +16,11 @@ import msgspec
 from mpj.core.errors import BROKEN, Refusal, reason
 from mpj.core.views import Report
 from mpj.host import linux
-from mpj.launcher.transport import subprocesses
-from mpj.net import records
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import Job
 from mpj.scheduler.server.queue import Queue
+from mpj.warm import client
+from mpj.warm.private import PrivateServer
 
 _BIRTH_SECONDS = 5  # after which a coordinator that has not appeared is asked for again
 _DAY = 86400
@@ -32,21 +30,9 @@ class Runners:
     def __init__(self, folder: Folder, queue: Queue) -> None:
         self._folder = folder
         self._queue = queue
-        self._server: subprocess.Popen[bytes] | None = None
+        self.server = PrivateServer()  # which forks the coordinators
         self._asked: dict[tuple[int, int], float] = {}  # when, by job and grant
         self._arriving: Counter[str] = Counter()  # code that a submission is about to need
-
-    async def open(self) -> None:
-        """Start the server that forks the coordinators, unless it lives."""
-        if self._server and self._server.poll() is None:
-            return
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = [*subprocesses.own_command("mpj.scheduler.client.detached_job"), str(self._folder.path)]
-            self._server = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", start_new_session=True
-            )
-        _, self._births = await asyncio.open_connection(sock=ours)
 
     def follow(self, job: Job) -> None:
         """After each change to it."""
@@ -73,11 +59,22 @@ class Runners:
                 self._queue.finish(job, grant, BROKEN, "its coordinator was killed")
             elif time.monotonic() > self._asked.get((job.number, grant), -_BIRTH_SECONDS) + _BIRTH_SECONDS:
                 self._asked[job.number, grant] = time.monotonic()
-                birth = {"number": job.number, "token": job.token, "grant": job.grant}
-                self._births.write(records.encode(birth | {"launch": self._queue.store.launch(job.number)}))
+                self._start(job)
         finally:
             if lock is not None:
                 os.close(lock)
+
+    def _start(self, job: Job) -> None:
+        """Ask for a coordinator, without waiting. If none appears, a later `check` asks again."""
+        order = {"number": job.number, "token": job.token, "grant": job.grant}
+        content = msgspec.json.encode(order | {"launch": self._queue.store.launch(job.number)})
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            file = stack.enter_context(linux.file_in_memory(content)[0])
+            stack.callback(os.close, root := os.open("/", os.O_PATH))
+            sock = stack.enter_context(self.server.connect())
+            sock.settimeout(_BIRTH_SECONDS)
+            sock.send(client.JOB)
+            client.send_order(sock, "detached", [str(self._folder.path)], linux.umask(), [root, file.fileno()], [])
 
     @contextlib.contextmanager
     def expecting(self, parcels: dict[str, int]) -> Iterator[list[str]]:

@@ -18,7 +18,6 @@ from mpj.scheduler.settings import Settings
 
 log = logging.getLogger("mpjdaemon")
 CANCELLED = 143
-_CANCELLED = "cancelled by mpjctl"
 _STEPS: dict[str, tuple[State, State]] = {
     "hold": ("waiting", "held"),
     "release": ("held", "waiting"),
@@ -82,7 +81,7 @@ class Queue:
 
     def steer(self, job: Job, verb: str) -> None:
         if verb == "cancel" and job.state not in FINAL:
-            self.stop(job, CANCELLED, _CANCELLED)
+            self.stop(job, CANCELLED, "cancelled by mpjctl")
         elif verb != "cancel" and job.state in _STEPS[verb]:
             self._enter(job, _STEPS[verb][1])
         else:
@@ -95,7 +94,7 @@ class Queue:
         """A job that holds CPUs keeps them until it has ended."""
         ending = Ending(job.grant.id if job.grant else 0, status, reason, requeue)
         if not job.holds:
-            self._conclude(job, ending)
+            self._conclude(job, ending, _is_cancellation(ending))
         elif not job.recall or (job.recall.requeue and not requeue):
             job.recall = ending
             self._unsaved[job.number] = job
@@ -112,8 +111,8 @@ class Queue:
             return
         if report:
             self._reports[job.number] = report
-        cancelled = recall and recall.reason == _CANCELLED and status
-        self._conclude(job, recall if recall and cancelled else Ending(grant, status, cause))
+        cancelled = bool(recall and _is_cancellation(recall) and status)
+        self._conclude(job, recall if recall and cancelled else Ending(grant, status, cause), cancelled)
 
     def decide(self) -> None:
         """One pass of the policy."""
@@ -162,9 +161,9 @@ class Queue:
         ending = job.recall if job.holds else job.outcome
         return ending.reason if ending else ""
 
-    def _conclude(self, job: Job, ending: Ending) -> None:
+    def _conclude(self, job: Job, ending: Ending, cancelled: bool) -> None:
         job.outcome = ending
-        self._enter(job, "cancelled" if ending.reason == _CANCELLED else "failed" if ending.status else "done")
+        self._enter(job, "cancelled" if cancelled else "failed" if ending.status else "done")
 
     def _enter(self, job: Job, state: State) -> None:
         if state != job.state:
@@ -186,3 +185,8 @@ class Queue:
         have = counted(sum(node.cpus for node in nodes), "CPU") + f" and {counted(sum(n.gpus for n in nodes), 'GPU')}"
         cluster = f"{have} on {counted(len(nodes), 'node')}, the largest with {max(node.cpus for node in nodes)}"
         return f"it needs {counted(need.ranks, 'rank')} of {each}{spread}, and the cluster has {cluster}"
+
+
+def _is_cancellation(recall: Ending) -> bool:
+    """Of the queue's own orders to end a job, a preemption is the only other one with this status."""
+    return recall.status == CANCELLED and not recall.requeue

@@ -54,7 +54,7 @@ class Scheduler:
         """Until TERM or INT. Running jobs go on, and are found again by the next scheduler."""
         for signum in (signal.SIGTERM, signal.SIGINT):
             self._loop.add_signal_handler(signum, self.stopping.set)
-        await self._runners.open()  # jobs get the original limit
+        self._runners.server.start()  # jobs get the original limit
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._probes.configure()
         await self._probes.settle(2)
@@ -101,7 +101,6 @@ class Scheduler:
     async def _keep_time(self) -> None:
         while True:
             with _logged():
-                await self._runners.open()
                 self._tenants.check()
                 self._queue.flush()
                 if len(self._queue.jobs) > len(self._queue.holders):

@@ -1,0 +1,57 @@
+"""Start a warm server that only this process can reach, and that ends with it. `mpj.run` and the scheduler have one."""
+
+import atexit
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+from mpj.warm import client
+
+
+class PrivateServer:
+    def __init__(self) -> None:
+        self._reset()
+        atexit.register(self._dismiss)
+        os.register_at_fork(after_in_child=self._reset)
+
+    def start(self) -> None:
+        """Unless it is running. It inherits this process's limits as they are now."""
+        with self._lock:
+            if not self._process or self._process.poll() is not None:
+                self._spawn()
+
+    def connect(self) -> socket.socket:
+        self.start()
+        ours, theirs = socket.socketpair()
+        ours.setblocking(True)  # whatever default the caller has set
+        with theirs:
+            socket.send_fds(self._socket, [b"!"], [theirs.fileno()])
+        return ours
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        if hasattr(self, "_socket"):
+            self._socket.close()
+
+    def _spawn(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", client.SERVER],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ,  # without what an MPI library has set from C
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def _dismiss(self) -> None:
+        if self._process:
+            self._socket.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
