@@ -12,7 +12,7 @@ from sites import Site
 
 from mpj.core.spec import Share
 from mpj.scheduler.allocation import Grant, Need
-from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Policy
 from mpj.scheduler.settings import Settings
 
@@ -72,7 +72,7 @@ def one_pass(waiting, busy):
 
     def job(number, ranks, **more):
         need = Need(ranks=ranks, time_limit=chance.choice([600, 3600, 86400]), user=f"u{chance.randrange(20)}")
-        return Job(number=number, need=need, pool=f"g{number % 5}.p{number % 50}", since=0, submitted=0, **more)
+        return QueuedJob(number=number, need=need, pool=f"g{number % 5}.p{number % 50}", since=0, submitted=0, **more)
 
     running = [
         job(index, 7, state="running", started=0, grant=Grant(id=1, shares=[Share(node.name, 7, 7)], launcher=""))

@@ -10,7 +10,7 @@ import sys
 
 import platformdirs
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.daemon import service
 from mpj.host import linux
 from mpj.net import addresses, key
@@ -19,7 +19,7 @@ from mpj.net.tls import Listener
 
 def boot(content: bytes, host: str, port: int, replace_key: bool) -> None:
     if not key.install(content, replace_key) and key.path().read_bytes() != content:
-        raise Refusal(f"it has a different cluster key in {key.path()}; replace that with --force")
+        raise UserError(f"it has a different cluster key in {key.path()}; replace that with --force")
     listener = Listener(host, port, key.context(server=True))
     name = f"daemon-{os.uname().nodename}-{addresses.shown(host, port)}.log"  # hosts may share a home folder
     with (platformdirs.user_state_path("mpj", ensure_exists=True) / name).open("ab") as log:
@@ -40,5 +40,5 @@ if __name__ == "__main__":
     host, _, port = order["listen"].rpartition(":")
     try:
         boot(order["key"].encode(), host.strip("[]"), int(port), order["force"])
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         sys.exit(str(error))

@@ -17,7 +17,7 @@ import mpj.daemon.plan.network
 import mpj.daemon.shepherd.job_code
 import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal, printable
+from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import fold
 from mpj.core.version import VERSION
 from mpj.daemon import matching, shepherd_start
@@ -111,7 +111,7 @@ class Daemon:
                 await self._be_watched(message.lease, stream)
             elif isinstance(message, m.Start) and not self._draining.is_set():
                 await self._run_job(message, stream, peer)
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             log.warning("dropped %s: %s", peer, printable(str(error)) or "it sent no job")
         finally:
             stream.abort()

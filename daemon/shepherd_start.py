@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.imports import without
 from mpj.core.messages import Beat, Claim, Start, Survey
 from mpj.core.spec import JobSpec
@@ -85,26 +85,26 @@ def _serve(
 ) -> None:
     """The keeper starts first, so that its imports overlap those of the shepherd."""
     from mpj.daemon.plan.plan import Plan
-    from mpj.daemon.shepherd.keeper_connection import KeeperLink
+    from mpj.daemon.shepherd.keeper_connection import KeeperConnection
 
     spec, pipes = local or (None, None)
     plan = Plan(start, spec)
     keeper = None
-    if not (plan.parcels or templates):
-        with contextlib.suppress(Refusal):  # the shepherd meets it again, when it can report it
-            keeper = KeeperLink(plan, lifeline)
+    if not (plan.payloads or templates):
+        with contextlib.suppress(UserError):  # the shepherd meets it again, when it can report it
+            keeper = KeeperConnection(plan, lifeline)
 
     with without("ssl"):
         import asyncio
 
-    from mpj.daemon.shepherd.keeper_startup import Keeping
+    from mpj.daemon.shepherd.keeper_startup import KeeperStartup
     from mpj.daemon.shepherd.shepherd import Shepherd
     from mpj.net.stream import Stream
 
     async def main() -> None:
         gc.freeze()
         gc.enable()
-        await Shepherd(plan, await connect(Stream), Keeping(plan, lifeline, keeper, templates), pipes).run()
+        await Shepherd(plan, await connect(Stream), KeeperStartup(plan, lifeline, keeper, templates), pipes).run()
 
     asyncio.new_event_loop().run_until_complete(main())
     os._exit(0)
@@ -112,7 +112,7 @@ def _serve(
 
 def _serve_command(how: str) -> None:
     """Started as a command: by ssh with its stream on stdin and stdout, by srun, or on this machine with a socket."""
-    with contextlib.suppress(Refusal, TimeoutError, ConnectionError):  # the launcher has seen the same
+    with contextlib.suppress(UserError, TimeoutError, ConnectionError):  # the launcher has seen the same
         if how == "call-back":
             _serve_call_back()
             os._exit(0)
@@ -147,7 +147,7 @@ def _serve_call_back() -> None:
     import asyncio
 
     from mpj.daemon.plan.plan import Plan
-    from mpj.daemon.shepherd.keeper_startup import Keeping
+    from mpj.daemon.shepherd.keeper_startup import KeeperStartup
     from mpj.daemon.shepherd.shepherd import Shepherd
 
     async def main() -> None:
@@ -158,7 +158,7 @@ def _serve_call_back() -> None:
                 stream.send(Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address))
         if isinstance(message, Start):
             plan, lifeline = Plan(message), os.dup(stream.writer.get_extra_info("socket").fileno())
-            await Shepherd(plan, stream, Keeping(plan, lifeline, None, None)).run()
+            await Shepherd(plan, stream, KeeperStartup(plan, lifeline, None, None)).run()
 
     asyncio.new_event_loop().run_until_complete(main())
 
@@ -175,8 +175,8 @@ async def _call_back() -> "Stream":
     context = key.passing_context(order["key"].encode(), server=False)
     try:
         return await tls.dial(order["host"], list(dict.fromkeys(found)), order["port"], context, 10)
-    except Refusal as refusal:
-        print(f"{os.uname().nodename} cannot call mpjrun back: {refusal.message}", file=sys.stderr, flush=True)
+    except UserError as error:
+        print(f"{os.uname().nodename} cannot call mpjrun back: {error.message}", file=sys.stderr, flush=True)
         raise
 
 

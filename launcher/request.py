@@ -53,7 +53,7 @@ class Request(Struct, frozen=True, kw_only=True):
     restarts: int = 0
     attempt: int = 0
     display: Display = Display()
-    parcels: dict[str, BinaryIO] = {}  # by digest
+    payloads: dict[str, BinaryIO] = {}  # by digest
     route: Route = Route()
     conf: str | None = None
     conf_lines: list[int] = []  # where each rank was written
@@ -81,7 +81,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return f"{host} ({named('rank', ranks)})"
 
     def chunk(self, want: Want) -> Chunk:
-        return Chunk(os.pread(self.parcels[want.digest].fileno(), min(want.count, MAX_FRAME // 2), want.offset))
+        return Chunk(os.pread(self.payloads[want.digest].fileno(), min(want.count, MAX_FRAME // 2), want.offset))
 
 
 def window_for(ranks: int) -> int:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal
+from mpj.core.errors import BROKEN, TIME_LIMIT, UserError
 from mpj.core.imports import without
 from mpj.core.views import Report
 from mpj.daemon import shepherd_start
@@ -27,7 +27,7 @@ from mpj.net.frames import Decoder
 
 if TYPE_CHECKING:
     from mpj.launcher.job.coordinator import Coordinator
-    from mpj.launcher.transport.connect import Reach
+    from mpj.launcher.transport.connect import Connector
     from mpj.warm.templates import Templates
 
 Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
@@ -53,7 +53,7 @@ class Run:
 
     def as_launcher(self) -> Outcome:
         outcome = self._with_restarts(self._attempt)
-        if outcome.status == BROKEN and self._request.parcels:
+        if outcome.status == BROKEN and self._request.payloads:
             from mpj.daemon.staging.cache import Cache
 
             with contextlib.suppress(OSError):
@@ -75,7 +75,7 @@ class Run:
             finally:
                 await meeting.close(_PARTING_SECONDS)
             if verdict.text and not verdict.again:
-                raise Refusal(verdict.text, verdict.status)
+                raise UserError(verdict.text, verdict.status)
             return Outcome(verdict.status, verdict.again, lambda: self._request.bare_report(verdict.status, None))
 
         self._request = replace(self._request, hosts=[])
@@ -86,8 +86,8 @@ class Run:
         while True:
             try:
                 outcome = attempt()
-            except Refusal as refusal:
-                self._write(self._request.bare_report(refusal.status, refusal.message))
+            except UserError as error:
+                self._write(self._request.bare_report(error.status, error.message))
                 raise
             if not outcome.again:
                 if self._request.report:
@@ -109,7 +109,7 @@ class Run:
         if self._request.route.launcher == "slurm":
             from mpj.launcher.transport.srun import Srun as Way
         else:
-            from mpj.launcher.transport.connect import Reach as Way  # type: ignore[assignment]
+            from mpj.launcher.transport.connect import Connector as Way  # type: ignore[assignment]
 
         return asyncio.new_event_loop().run_until_complete(self._on_hosts(Way(self._request)))
 
@@ -138,7 +138,7 @@ class Run:
             pipes.close()
             shepherd_start.collect(pid)
 
-    async def _on_hosts(self, reach: "Reach") -> Outcome:
+    async def _on_hosts(self, reach: "Connector") -> Outcome:
         import asyncio
 
         patience, limit = 0, self._request.spec.timeout
@@ -146,14 +146,14 @@ class Run:
             try:
                 nodes, links = await asyncio.wait_for(reach.connect(), limit)
             except TimeoutError:
-                raise Refusal(f"time limit of {limit:g} s reached before every host was", TIME_LIMIT) from None
+                raise UserError(f"time limit of {limit:g} s reached before every host was", TIME_LIMIT) from None
             nodes.start_all(links)
             patience = _PARTING_SECONDS
             return await self._coordinate(nodes, reach)
         finally:
             await reach.close(patience)
 
-    async def _coordinate(self, nodes: Nodes, reach: "Reach | None") -> Outcome:
+    async def _coordinate(self, nodes: Nodes, reach: "Connector | None") -> Outcome:
         import asyncio
 
         from mpj.launcher.job import control
@@ -168,7 +168,7 @@ class Run:
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
         try:
-            return Outcome(await coordinator.run(), coordinator.again, coordinator.watcher.report)
+            return Outcome(await coordinator.run(), coordinator.again, coordinator.snapshots.report)
         finally:
             for task in beside:
                 task.cancel()

@@ -13,7 +13,7 @@ import atheris
 
 with atheris.instrument_imports(include=["mpj"]), contextlib.redirect_stderr(io.StringIO()):
     from mpj.core import conf, hosts, messages
-    from mpj.core.errors import Refusal
+    from mpj.core.errors import UserError
     from mpj.core.spec import World
     from mpj.daemon.plan import python_command
     from mpj.daemon.pmi import pmi_server
@@ -92,7 +92,7 @@ def fuzz(name, seconds):
     parse, example = PARSERS[name]
 
     def attempt(data):
-        with contextlib.suppress(Refusal, DrmaaException):
+        with contextlib.suppress(UserError, DrmaaException):
             parse(data)
 
     Path("example").write_bytes(example)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpj.core import conf, hosts, messages
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.placement import Host, Placement, place
 from mpj.core.spec import World
 from mpj.daemon.pmi import pmi_protocol
@@ -70,7 +70,7 @@ def test_a_range_is_only_what_is_in_its_brackets(written, names):
 def test_any_text_is_read_or_refused_with_its_place(parse, text):
     try:
         assert parse(text, "file")
-    except Refusal as refusal:
+    except UserError as refusal:
         assert re.fullmatch(r"file(:\d+:)? .*", refusal.message)
 
 
@@ -78,7 +78,7 @@ def test_any_text_is_read_or_refused_with_its_place(parse, text):
 def test_placement_gives_every_rank_a_host_within_its_maximum(limits, size, by_node):
     listed = [Host(f"h{index}", limit and 1, limit) for index, limit in enumerate(limits)]
     if None not in limits and sum(limits) < size:
-        with pytest.raises(Refusal, match="max_slots"):
+        with pytest.raises(UserError, match="max_slots"):
             place(listed, size, by_node=by_node)
         return
     names = list(map(place(listed, size, by_node=by_node).host, range(size)))
@@ -101,7 +101,7 @@ def test_frames_survive_any_cutting_and_a_talkative_login(sent, noise, data):
 def test_any_frame_is_a_message_or_refused(body):
     decoder = frames.Decoder()
     decoder.feed(frames.GREETING + len(body).to_bytes(4) + body)
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(UserError):
         assert isinstance(decoder.next(), messages.Message)
 
 
@@ -117,7 +117,7 @@ def test_any_frame_is_a_message_or_refused(body):
 def test_a_strange_peer_is_refused_at_once(data, said):
     decoder = frames.Decoder()
     decoder.feed(data)
-    with pytest.raises(Refusal, match=said):
+    with pytest.raises(UserError, match=said):
         decoder.next()
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mpj.scheduler.allocation import Ending, Grant, Ledger, Need, Offer
 from mpj.scheduler.policy.fair_share import Account, divide
-from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Policy
 from mpj.scheduler.settings import Settings, with_pools
 
@@ -30,7 +30,7 @@ class Cluster:
     def submit(self, ranks, pool="a.a", seconds=1e9, **need):
         self.count += 1
         need = Need(ranks=ranks, grace=0, **need)
-        self.waiting.append(Job(number=self.count, need=need, pool=pool, since=self.now, submitted=self.now))
+        self.waiting.append(QueuedJob(number=self.count, need=need, pool=pool, since=self.now, submitted=self.now))
         self.lengths[self.count] = seconds
         return self.waiting[-1]
 

@@ -16,7 +16,7 @@ from sandbox import BIN, Sandbox, is_server, wait_until
 from scheduling import Scheduler
 from terminal import Terminal
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.launcher.options import command_line
 from mpj.launcher.options.flags import BY_SPELLING
 from mpj.warm import choice
@@ -107,7 +107,7 @@ def test_the_client_reads_a_command_line_as_the_parser_does(words):
     given = []
     try:
         list(command_line._cut(words, given, []))
-    except Refusal:
+    except UserError:
         return
     choices = [flag.name for flag, _ in given if flag.name in ("warm", "no_warm")]
     assert choice.wanted(words) == (choices[-1:] == ["warm"])

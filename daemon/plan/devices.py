@@ -2,7 +2,7 @@
 
 import socket
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.ranges import counted
 from mpj.daemon.plan.environment import VISIBLE_GPUS
 from mpj.daemon.plan.plan import Plan
@@ -13,7 +13,7 @@ def check(plan: Plan) -> None:
     each = plan.spec.gpus_per_rank
     if each and plan.ranks and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
         need = f"{counted(each * len(plan.ranks), 'GPU')} for {counted(len(plan.ranks), 'rank')}"
-        raise Refusal(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {VISIBLE_GPUS}")
+        raise UserError(f"-gpus-per-proc {each} needs {need}, and {have} can be seen; see {VISIBLE_GPUS}")
 
 
 def variables(plan: Plan, local_rank: int) -> dict[str, str]:

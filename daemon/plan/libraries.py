@@ -5,7 +5,7 @@ import re
 import subprocess
 from typing import NamedTuple
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.plan.programs import Program
 
 _PMIX = "libpmix.so.2"
@@ -47,7 +47,7 @@ def libpmix(libraries: list[str]) -> str:
     found = found or next((path for file in components for path in _linked(str(file), {}) if _is_pmix(path)), None)
     if not found:
         name = next(iter(ours), "its MPI library")
-        raise Refusal(f"{name} is an Open MPI with no libpmix of its own, so only its mpirun can start it", BROKEN)
+        raise UserError(f"{name} is an Open MPI with no libpmix of its own, so only its mpirun can start it", BROKEN)
     return found
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import psutil
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.messages import Start
 from mpj.core.spec import JobSpec
 from mpj.host import linux
@@ -41,7 +41,7 @@ class Network:
 def _interface_variables(chosen: str | None, start: Start) -> dict[str, str]:
     interfaces = {name: [entry.address for entry in entries] for name, entries in psutil.net_if_addrs().items()}
     if chosen and chosen not in interfaces:
-        raise Refusal(f"-iface: there is no interface {chosen}, only {', '.join(interfaces)}")
+        raise UserError(f"-iface: there is no interface {chosen}, only {', '.join(interfaces)}")
     address = own_address(start)
     name = chosen or next((name for name, addresses in interfaces.items() if address in addresses), None)
     if not name:

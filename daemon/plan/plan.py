@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from mpj.core.errors import Refusal
-from mpj.core.messages import App, Offspring, Start
-from mpj.core.spec import JobSpec, Parcel, Section, World
+from mpj.core.errors import UserError
+from mpj.core.messages import App, SpawnedWorld, Start
+from mpj.core.spec import JobSpec, Payload, Section, World
 from mpj.daemon.plan import binding, environment, mpi_variables, programs
 from mpj.host import linux
 from mpj.rank.protocol import DEBUG, RANK_FOLDER, TRIPWIRE, Command
@@ -25,7 +25,7 @@ _BOOT = os.path.join(RANK_FOLDER, "boot.py")
 class Plan:
     """Ranks are numbered as in their world. Their numbers in the job go on from `first`."""
 
-    def __init__(self, start: Start, spec: JobSpec | None = None, birth: Offspring | None = None) -> None:
+    def __init__(self, start: Start, spec: JobSpec | None = None, birth: SpawnedWorld | None = None) -> None:
         self.start = start
         self.spec = spec or start.unpack()
         self.birth = birth
@@ -49,7 +49,7 @@ class Plan:
         self.copy: WorkingCopy | None = None  # of the shipped folder
         self._envs: dict[int, dict[str, str]] = {}
 
-    def spawned(self, birth: Offspring) -> "Plan":
+    def spawned(self, birth: SpawnedWorld) -> "Plan":
         """Of the job's first world. The new ranks get what its first section's do, as fresh processes."""
         model = self.spec.sections[0]
         wheels = [wheel for wheel in self._all_wheels if wheel.digest in self.code_folders]
@@ -113,21 +113,21 @@ class Plan:
             if not (os.path.isdir(section.wdir) and os.access(section.wdir, os.X_OK)):
                 problem = "cannot be entered" if os.path.exists(section.wdir) else "does not exist"
                 advice = "; bring it with --ship, or choose another with -wdir" if self.start.lease else ""
-                raise Refusal(f"the working folder {section.wdir} {problem}{advice}")
+                raise UserError(f"the working folder {section.wdir} {problem}{advice}")
             found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
         return found
 
     @property
-    def parcels(self) -> list[Parcel]:
+    def payloads(self) -> list[Payload]:
         wheels = [wheel for number in self.sections for wheel in self.wheels(number)]
-        parcels = [self.spec.shipped, *(wheels if self.ranks else self._all_wheels)]
-        return list({parcel.digest: parcel for parcel in parcels if parcel}.values())
+        payloads = [self.spec.shipped, *(wheels if self.ranks else self._all_wheels)]
+        return list({payload.digest: payload for payload in payloads if payload}.values())
 
     @property
-    def _all_wheels(self) -> list[Parcel]:
+    def _all_wheels(self) -> list[Payload]:
         return [*filter(None, (section.wheel for section in self.spec.sections)), *self.spec.wheels]
 
-    def wheels(self, number: int) -> list[Parcel]:
+    def wheels(self, number: int) -> list[Payload]:
         return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
 
     def env(self, number: int) -> dict[str, str]:
@@ -257,10 +257,10 @@ class Plan:
         for number, (_, argv, python) in self.programs.items():
             if not (python and watch_python):
                 what = f"{argv[0]} does not start as Python 3.8 or later" if python else f"{argv[0]} is not one"
-                raise Refusal(f"--mode thread runs Python programs, and {what}; use --mode process")
+                raise UserError(f"--mode thread runs Python programs, and {what}; use --mode process")
             settings.append((python.interpreter, python.options, commands[number].env, commands[number].wdir))
         if any(setting != settings[0] for setting in settings):
-            raise Refusal("ranks that are threads share an interpreter, variables and a folder; use --mode process")
+            raise UserError("ranks that are threads share an interpreter, variables and a folder; use --mode process")
 
 
 def _temporary_folder() -> str:

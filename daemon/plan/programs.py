@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from mpj.core.errors import NOT_FOUND, NOT_RUNNABLE, Refusal
+from mpj.core.errors import NOT_FOUND, NOT_RUNNABLE, UserError
 from mpj.core.spec import JobSpec, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.python_command import PythonCommand
@@ -66,10 +66,10 @@ def _head(path: str) -> bytes:
     line = head.partition(b"\n")[0]
     if line.startswith(b"#!") and not python_command.shebang(head):
         if line.endswith(b"\r"):
-            raise Refusal(f"{path} has Windows line ends; convert it with dos2unix", NOT_RUNNABLE)
+            raise UserError(f"{path} has Windows line ends; convert it with dos2unix", NOT_RUNNABLE)
         interpreter = os.fsdecode(b"".join(line[2:].split()[:1]))
         if interpreter.startswith("/") and not os.path.exists(interpreter):
-            raise Refusal(f"{path} asks for the interpreter {interpreter}, which does not exist", NOT_FOUND)
+            raise UserError(f"{path} asks for the interpreter {interpreter}, which does not exist", NOT_FOUND)
     return head
 
 
@@ -89,11 +89,11 @@ class _Search:
         """The name as typed if that finds it, so that sys.argv[0] is what the user expects."""
         path = self.file(name) or next(filter(os.path.isfile, self._on_path(name)), None)
         if not path:
-            raise Refusal(f"{name}: no such file", NOT_FOUND)
+            raise UserError(f"{name}: no such file", NOT_FOUND)
         if os.path.isdir(path) and not folders:
-            raise Refusal(f"{name} is a folder, not a program", NOT_RUNNABLE)
+            raise UserError(f"{name} is a folder, not a program", NOT_RUNNABLE)
         if not os.access(path, os.R_OK):
-            raise Refusal(f"{name}: no permission to read it", NOT_RUNNABLE)
+            raise UserError(f"{name}: no permission to read it", NOT_RUNNABLE)
         return name if path == os.path.join(self._wdir, name) else path
 
     def executable(self, name: str) -> str:
@@ -104,10 +104,12 @@ class _Search:
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return path
         if not present:
-            raise Refusal(f"{name or repr(name)}: {'no such file' if '/' in name else 'command not found'}", NOT_FOUND)
+            raise UserError(
+                f"{name or repr(name)}: {'no such file' if '/' in name else 'command not found'}", NOT_FOUND
+            )
         if os.path.isdir(present[0]):
-            raise Refusal(f"{name} is a folder, not a program", NOT_RUNNABLE)
-        raise Refusal(f"{name} is not executable; allow it with `chmod +x`", NOT_RUNNABLE)
+            raise UserError(f"{name} is a folder, not a program", NOT_RUNNABLE)
+        raise UserError(f"{name} is not executable; allow it with `chmod +x`", NOT_RUNNABLE)
 
     def _on_path(self, name: str) -> list[str]:
         return [] if "/" in name else [os.path.join(folder, name) for folder in self._path]

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.plan import libraries
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import libpmix as p
@@ -73,7 +73,7 @@ class PmixServer:
         try:
             self._lib = c.CDLL(self._library, c.RTLD_GLOBAL)
         except OSError as error:
-            raise Refusal(f"Open MPI needs a PMIx server, but: {error}", BROKEN) from None
+            raise UserError(f"Open MPI needs a PMIx server, but: {error}", BROKEN) from None
         self._upcalls = {place: self._upcall(name, types) for name, (place, types) in p.UPCALLS.items()}
         module = p.Module()
         for place, upcall in self._upcalls.items():
@@ -93,7 +93,7 @@ class PmixServer:
 
     def _call(self, name: str, *args: object) -> None:
         if (status := getattr(self._lib, f"PMIx_{name}")(*args)) not in (p.SUCCESS, p.DONE_AT_ONCE):
-            raise Refusal(f"cannot serve PMIx with {self._library}: PMIx_{name} returned {status}", BROKEN)
+            raise UserError(f"cannot serve PMIx with {self._library}: PMIx_{name} returned {status}", BROKEN)
 
     def _upcall(self, name: str, types: list[Any]) -> Any:
         def call(*args: Any) -> int:

@@ -14,9 +14,9 @@ from typing import BinaryIO, TypeVar
 
 import packaging
 
-from mpj.core.errors import BROKEN, USAGE, Refusal, reason
+from mpj.core.errors import BROKEN, USAGE, UserError, reason
 from mpj.core.messages import Message
-from mpj.core.spec import Parcel, Section
+from mpj.core.spec import Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.staging import transfer
@@ -30,11 +30,11 @@ _T = TypeVar("_T")
 async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]") -> None:
     cache = Cache()
     manifests = {}
-    for parcel in plan.parcels:
-        with _explained(parcel, cache):
-            found = cache.use(parcel.digest) or await _fetch(cache, parcel, send, chunks)
-        plan.code_folders[parcel.digest] = str(found[0] / "site")
-        manifests[parcel.digest] = found[1]
+    for payload in plan.payloads:
+        with _explained(payload, cache):
+            found = cache.use(payload.digest) or await _fetch(cache, payload, send, chunks)
+        plan.code_folders[payload.digest] = str(found[0] / "site")
+        manifests[payload.digest] = found[1]
     if plan.spec.shipped:
         with _explained(plan.spec.shipped, cache):
             plan.copy = WorkingCopy(cache, plan.start.job_id)
@@ -47,11 +47,11 @@ async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.
 
 
 @contextlib.contextmanager
-def _explained(parcel: Parcel, cache: Cache) -> Iterator[None]:
+def _explained(payload: Payload, cache: Cache) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Refusal(f"cannot unpack {parcel.name} in {cache.folder}: {reason(error)}", BROKEN) from None
+        raise UserError(f"cannot unpack {payload.name} in {cache.folder}: {reason(error)}", BROKEN) from None
 
 
 async def check(plan: Plan) -> None:
@@ -64,7 +64,7 @@ async def check(plan: Plan) -> None:
         script = os.path.join(RANK_FOLDER, "wheel_check.py")
         argv = [program.executable, *program.python.options, script, packaging.__file__, *wheels]
         if problem := await _output_of(argv, plan.env(number), section.wdir):
-            raise Refusal(problem, USAGE)
+            raise UserError(problem, USAGE)
 
 
 async def _output_of(argv: list[str], env: dict[str, str], wdir: str) -> str:
@@ -78,21 +78,21 @@ async def _output_of(argv: list[str], env: dict[str, str], wdir: str) -> str:
 
 
 async def _fetch(
-    cache: Cache, parcel: Parcel, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]"
+    cache: Cache, payload: Payload, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]"
 ) -> tuple[Path, Manifest]:
     with cache.building() as folder, tempfile.TemporaryFile(dir=folder) as file:
         digest = hashlib.sha256()
-        await transfer.receive(parcel, send, chunks, digest.update, file.write)
-        if digest.hexdigest() != parcel.digest:
-            raise Refusal(f"{parcel.name} changed while it was being read; run the job again", BROKEN)
-        return cache.publish(folder, parcel.digest, await _unpack(parcel, file, folder))
+        await transfer.receive(payload, send, chunks, digest.update, file.write)
+        if digest.hexdigest() != payload.digest:
+            raise UserError(f"{payload.name} changed while it was being read; run the job again", BROKEN)
+        return cache.publish(folder, payload.digest, await _unpack(payload, file, folder))
 
 
-async def _unpack(parcel: Parcel, file: BinaryIO, folder: Path) -> Manifest:
+async def _unpack(payload: Payload, file: BinaryIO, folder: Path) -> Manifest:
     from mpj.daemon.staging import archives
 
-    unpack = archives.unpack_wheel if parcel.name.endswith(".whl") else archives.unpack_folder
-    return await _in_thread(lambda stop: unpack(parcel.name, file, folder, stop))
+    unpack = archives.unpack_wheel if payload.name.endswith(".whl") else archives.unpack_folder
+    return await _in_thread(lambda stop: unpack(payload.name, file, folder, stop))
 
 
 async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:
@@ -116,4 +116,4 @@ def _entry_point(section: Section, name: str, manifest: Manifest) -> str:
         return next(iter(scripts.values()))
     wanted = f"no console script named {section.entry}" if section.entry else f"{len(scripts)} console scripts"
     choices = " or ".join([*sorted(scripts), "module:function"])
-    raise Refusal(f"{name} has {wanted}; say what to run with --entry {choices}")
+    raise UserError(f"{name} has {wanted}; say what to run with --entry {choices}")

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mpj.core.errors import NOT_RUNNABLE, Refusal, reason
+from mpj.core.errors import NOT_RUNNABLE, UserError, reason
 from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
 from mpj.host import ipc
@@ -37,7 +37,7 @@ def spawn(command: protocol.Command, role: str, sock: socket.socket, output: int
     )
 
 
-class KeeperLink:
+class KeeperConnection:
     def __init__(
         self,
         plan: Plan,
@@ -65,7 +65,7 @@ class KeeperLink:
             else:
                 self._pid = spawn(self.command, "keeper", theirs, said)
         except OSError as error:
-            raise Refusal(f"cannot run {self.command.executable}: {reason(error)}", NOT_RUNNABLE) from None
+            raise UserError(f"cannot run {self.command.executable}: {reason(error)}", NOT_RUNNABLE) from None
         finally:
             theirs.close()
             os.close(said)

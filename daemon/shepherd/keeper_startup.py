@@ -5,9 +5,9 @@ import signal
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.plan.plan import Plan
-from mpj.daemon.shepherd.keeper_connection import KeeperLink
+from mpj.daemon.shepherd.keeper_connection import KeeperConnection
 from mpj.net.pipes import Reader
 from mpj.rank import protocol
 
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from mpj.warm.templates import Templates
 
 
-class Keeping:
-    def __init__(self, plan: Plan, lifeline: int, early: KeeperLink | None, templates: "Templates | None") -> None:
+class KeeperStartup:
+    def __init__(
+        self, plan: Plan, lifeline: int, early: KeeperConnection | None, templates: "Templates | None"
+    ) -> None:
         """`early` is a keeper that was started ahead."""
         self._plan = plan
         self._lifeline = lifeline
@@ -52,7 +54,7 @@ class Keeping:
             asyncio.get_running_loop().remove_reader(self._link.socket)
             self._link.dismiss()
 
-    def _wish(self, link: KeeperLink, imports: dict[str, Any]) -> None:
+    def _wish(self, link: KeeperConnection, imports: dict[str, Any]) -> None:
         """Ask for a template for the next run. That of this run will do unless something new has been learned."""
         command = link.command
         if link.template and link.template.imports.get("version") == imports.get("version"):
@@ -63,19 +65,19 @@ class Keeping:
     def _program(self) -> str:
         return " ".join(program.python.target for program in self._plan.programs.values() if program.python)
 
-    def _candidates(self) -> Iterator[KeeperLink]:
+    def _candidates(self) -> Iterator[KeeperConnection]:
         plan, lifeline, early = self._plan, self._lifeline, self._link
         if templates := self._templates:
             for template in templates.suiting(plan.commands(True)[0], self._program()):
-                yield KeeperLink(plan, lifeline, template=template, inherited=templates.inherited)
-        yield early or KeeperLink(plan, lifeline)
+                yield KeeperConnection(plan, lifeline, template=template, inherited=templates.inherited)
+        yield early or KeeperConnection(plan, lifeline)
         # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
-        yield KeeperLink(plan, lifeline, watch_python=False)
+        yield KeeperConnection(plan, lifeline, watch_python=False)
 
     def _on_output(self, data: bytes) -> None:
         self.said = (self.said + data)[-(64 << 10) :]
 
-    def _hear(self, link: KeeperLink) -> None:
+    def _hear(self, link: KeeperConnection) -> None:
         for message in link.receive():
             if message[0] == "ready":
                 self._output.drain()
@@ -90,7 +92,7 @@ class Keeping:
             else:
                 self._on_news(message)
 
-    def _on_end(self, link: KeeperLink, code: int) -> None:
+    def _on_end(self, link: KeeperConnection, code: int) -> None:
         if self._finishing:
             self._on_news(("finished",))
         elif not self._ready.done() and ((link.is_users_python and code > 0) or (link.template and code >= 0)):
@@ -100,4 +102,4 @@ class Keeping:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "was stopped"
             if code > 0:
                 how = "failed: " + "".join(self.said.decode(errors="replace").splitlines()[-1:])
-            raise Refusal(f"the keeper, the ranks' parent process, {how}", BROKEN)
+            raise UserError(f"the keeper, the ranks' parent process, {how}", BROKEN)

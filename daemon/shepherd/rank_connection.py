@@ -58,7 +58,7 @@ class Feeder:
             self._send(InputTaken())
 
 
-class RankLink:
+class RankConnection:
     def __init__(
         self,
         rank: int,

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from mpj.core.errors import printable
 from mpj.core.views import Frame, RankView
-from mpj.daemon.shepherd.rank_connection import RankLink
+from mpj.daemon.shepherd.rank_connection import RankConnection
 from mpj.host import linux
 from mpj.rank.hooks import stacks
 from mpj.rank.protocol import OWN_CODE
@@ -20,8 +20,8 @@ _FRAME = re.compile(r'File "(.*)", line (\S+) in (.*)')
 _MACHINERY = re.compile(rf"{'|'.join(map(re.escape, OWN_CODE))}|<frozen (runpy|importlib)|.*/runpy\.py")
 
 
-class Looker:
-    def __init__(self, scratch: str, links: dict[int, RankLink]) -> None:
+class Sampler:
+    def __init__(self, scratch: str, links: dict[int, RankConnection]) -> None:
         self._scratch = scratch
         self._links = links
         self._turn = asyncio.Lock()
@@ -34,7 +34,7 @@ class Looker:
             threads = await self._ask_for_stacks(trees) if with_stacks else {}
         return [_view(rank, link, trees[link], threads.get(link, {})) for rank, link in running.items()]
 
-    def crash(self, link: RankLink) -> bytes:
+    def crash(self, link: RankConnection) -> bytes:
         """Where a rank that has died of a signal was, in the form of a traceback."""
         said = _read(stacks.file_of(self._scratch, link.pid), 0).partition("Fatal Python error: ")[2]
         frames = next(iter(_parse(said).values()), [])[::-1]
@@ -46,8 +46,8 @@ class Looker:
         return f"Traceback (most recent call last):\n{''.join(lines)}{what}\n".encode() if frames else b""
 
     async def _ask_for_stacks(
-        self, trees: dict[RankLink, list[linux.Process]]
-    ) -> dict[RankLink, dict[int, list[Frame]]]:
+        self, trees: dict[RankConnection, list[linux.Process]]
+    ) -> dict[RankConnection, dict[int, list[Frame]]]:
         asked = {}
         for link, tree in trees.items():
             for process in tree:  # behind a wrapper, the first Python counts
@@ -64,7 +64,7 @@ class Looker:
         return {link: _parse(_read(path, start)) for link, (_, path, start) in asked.items()}
 
 
-def _has_answered(link: RankLink, process: linux.Process, path: str, start: int) -> bool:
+def _has_answered(link: RankConnection, process: linux.Process, path: str, start: int) -> bool:
     said = _read(path, start)
     whole = said.endswith(stacks.END) if link.threads else bool(said) and not process.blocks(stacks.SIGNAL)
     return whole or not process.runs()
@@ -94,7 +94,7 @@ def _frames(lines: str) -> Iterable[Frame]:
             yield Frame(printable(file), line, printable(function), printable(source))
 
 
-def _view(rank: int, link: RankLink, tree: list[linux.Process], threads: dict[int, list[Frame]]) -> RankView:
+def _view(rank: int, link: RankConnection, tree: list[linux.Process], threads: dict[int, list[Frame]]) -> RankView:
     counted, found = tree, list(threads.values())
     if link.threads:
         ident, task = link.threads.get(rank, (0, link.pid))

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.ranges import counted
 from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import pmi_server
 from mpj.daemon.pmi.wireup import Wireup
 from mpj.daemon.shepherd import keeper_connection
-from mpj.daemon.shepherd.keeper_startup import Keeping
-from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, Feeder, RankLink
+from mpj.daemon.shepherd.keeper_startup import KeeperStartup
+from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, Feeder, RankConnection
 from mpj.host import cleanup, linux
 from mpj.net.stream import Stream
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
-    from mpj.daemon.shepherd.sampling import Looker
+    from mpj.daemon.shepherd.sampling import Sampler
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _VIEWS_AT_ONCE = 256
@@ -34,7 +34,7 @@ _SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
 
 
 class Shepherd:
-    def __init__(self, plan: Plan, stream: Stream, keeper: Keeping, pipes: socket.socket | None = None) -> None:
+    def __init__(self, plan: Plan, stream: Stream, keeper: KeeperStartup, pipes: socket.socket | None = None) -> None:
         self._pipes = pipes
         self._plan = plan
         self._stream = stream
@@ -42,14 +42,14 @@ class Shepherd:
         self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        self._ranks: dict[int, RankLink] = {}
+        self._ranks: dict[int, RankConnection] = {}
         self._wireup = Wireup(plan, self._ranks, stream.send, self._fail)
         self._prepared = {0: plan}  # the worlds that wait for their Go
         self._kvs_names = [plan.kvs_name]
         self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
         self._starting = 0
         self._suspended = False
-        self._looker: Looker | None = None
+        self._looker: Sampler | None = None
         self._looks: set[asyncio.Task[None]] = set()
         self._feeder: Feeder | None = None
         self._oom_kills = linux.oom_kills()
@@ -84,19 +84,19 @@ class Shepherd:
             self._over.set_result(last_word)
 
     def _fail(self, error: BaseException | None) -> None:
-        if isinstance(error, Refusal):
+        if isinstance(error, UserError):
             self._end(m.Refused(error.message, error.status))
         elif error:
             what = (
                 f"{error.filename}: {reason(error)}" if isinstance(error, OSError) and error.filename else repr(error)
             )
-            self._fail(Refusal(f"the shepherd failed: {what}", BROKEN))
+            self._fail(UserError(f"the shepherd failed: {what}", BROKEN))
 
     # Before any rank starts
 
     async def _prepare(self) -> None:
         plan = self._plan
-        if plan.parcels:
+        if plan.payloads:
             from mpj.daemon.shepherd import job_code
 
             await job_code.install(plan, self._stream.send, self._chunks)
@@ -116,7 +116,7 @@ class Shepherd:
         self._wireup.foresee(plan)
         self._stream.send(m.Ready(how, devices.meeting_point(plan)))
 
-    def _prepare_offspring(self, birth: m.Offspring) -> None:
+    def _prepare_offspring(self, birth: m.SpawnedWorld) -> None:
         try:
             plan = self._prepared[birth.world] = self._plan.spawned(birth)
             _raise_descriptor_limit(*[len(self._wireup.running) + plan.processes] * 2)
@@ -125,8 +125,8 @@ class Shepherd:
             plan.write_files()
             self._wireup.foresee(plan)
             problem = None
-        except Refusal as refusal:
-            problem = refusal.message
+        except UserError as error:
+            problem = error.message
         self._stream.send(m.Prepared(birth.world, problem))
 
     # The coordinator's orders
@@ -138,7 +138,7 @@ class Shepherd:
                     continue
                 case m.Chunk(data):
                     self._chunks.put_nowait(data)
-                case m.Offspring():
+                case m.SpawnedWorld():
                     self._prepare_offspring(message)
                 case m.Go(world, env):
                     plan = self._prepared.pop(world)
@@ -162,10 +162,10 @@ class Shepherd:
                     self._wireup.hear(message)
         self._end()
 
-    def _eyes(self) -> "Looker":
-        from mpj.daemon.shepherd.sampling import Looker
+    def _eyes(self) -> "Sampler":
+        from mpj.daemon.shepherd.sampling import Sampler
 
-        self._looker = self._looker or Looker(self._plan.scratch, self._ranks)
+        self._looker = self._looker or Sampler(self._plan.scratch, self._ranks)
         return self._looker
 
     async def _look(self, order: m.Look) -> None:
@@ -195,13 +195,13 @@ class Shepherd:
     def _start(self, plan: Plan, local_rank: int, env: dict[str, str]) -> None:
         rank = plan.first + (in_world := plan.ranks[local_rank])
         ranks = [rank]
-        link: RankLink | None = None
+        link: RankConnection | None = None
         if plan.spec.threads:
-            from mpj.daemon.shepherd.threads_connection import ThreadsLink
+            from mpj.daemon.shepherd.threads_connection import ThreadsConnection
 
             ranks = plan.ranks
-            link = ThreadsLink(ranks, plan.start.window, self._stream.send, self._wireup)
-        link = link or RankLink(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
+            link = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
+        link = link or RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
         self._ranks |= dict.fromkeys(ranks, link)
         if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
@@ -234,7 +234,7 @@ class Shepherd:
                 self._starting -= 1
                 self._start_more()
             case ("unborn", rank, why):
-                raise Refusal(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
+                raise UserError(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
             case ("exited", *details):
                 self._rank_exited(*details)
             case ("slow",):
@@ -266,5 +266,5 @@ def _raise_descriptor_limit(ranks: int, processes: int) -> None:
     needed = processes * DESCRIPTORS + (ranks - processes) * 2 + min(_SPARE_DESCRIPTORS, 32 + processes * DESCRIPTORS)
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if needed > hard:
-        raise Refusal(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)
+        raise UserError(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -8,13 +8,13 @@ from mpj.core import messages as m
 from mpj.core.errors import printable
 from mpj.core.ranges import named
 from mpj.daemon.pmi.wireup import Wireup
-from mpj.daemon.shepherd.rank_connection import RankLink
+from mpj.daemon.shepherd.rank_connection import RankConnection
 from mpj.host import linux
 
 _MAX_ROWS = 20
 
 
-class ThreadsLink(RankLink):
+class ThreadsConnection(RankConnection):
     """The first rank stands for the process, so it is the last to end."""
 
     def __init__(self, ranks: list[int], window: int, send: Callable[[m.Message], None], wireup: Wireup) -> None:

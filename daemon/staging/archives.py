@@ -1,4 +1,4 @@
-"""Unpacking a parcel into a cache folder. Its importable files go in `site`."""
+"""Unpacking a payload into a cache folder. Its importable files go in `site`."""
 
 import configparser
 import shutil
@@ -17,7 +17,7 @@ from installer.records import InvalidRecordEntry, RecordEntry
 from installer.sources import WheelFile
 from installer.utils import SCHEME_NAMES, Scheme, parse_entrypoints
 
-from mpj.core.errors import Refusal, reason
+from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_CODE
 from mpj.daemon.staging.cache import Manifest
 
@@ -43,7 +43,7 @@ def unpack_wheel(name: str, file: BinaryIO, folder: Path, stop: threading.Event)
             entries = list(parse_entrypoints(wheel.read_dist_info("entry_points.txt"))) if declared else []
             installer.install(wheel, _Destination(folder, stop), {})
     except _DAMAGE as error:
-        raise Refusal(f"{name} is not a valid wheel: {reason(error)}") from None
+        raise UserError(f"{name} is not a valid wheel: {reason(error)}") from None
     return Manifest(size, {script: f"{module}:{attr}" for script, module, attr, kind in entries if kind == "console"})
 
 
@@ -69,7 +69,7 @@ def unpack_folder(name: str, file: BinaryIO, folder: Path, stop: threading.Event
                 with target.open("wb") as copy:
                     shutil.copyfileobj(content, copy)
     except (tarfile.TarError, ValueError) as error:
-        raise Refusal(f"{name} cannot be unpacked: {error}") from None
+        raise UserError(f"{name} cannot be unpacked: {error}") from None
     return Manifest(size)
 
 
@@ -81,7 +81,7 @@ def _check(name: str, archive: zipfile.ZipFile) -> int:
 
 def _check_size(name: str, size: int) -> int:
     if size > MAX_CODE:
-        raise Refusal(f"{name} unpacks to {size / 2**30:.1f} GiB, past the limit of {MAX_CODE >> 30} GiB")
+        raise UserError(f"{name} unpacks to {size / 2**30:.1f} GiB, past the limit of {MAX_CODE >> 30} GiB")
     return size
 
 

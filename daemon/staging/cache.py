@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 
 _FORMAT = 1
 _PARTIAL = "partial-"
@@ -118,5 +118,5 @@ def _size(entry: Path) -> int:
 def _capacity() -> int:
     megabytes = os.environ.get("MPJ_CACHE_MB", str(_DEFAULT_MEGABYTES))
     if not megabytes.isdecimal():
-        raise Refusal(f"MPJ_CACHE_MB must be a number of megabytes, not '{megabytes}'")
+        raise UserError(f"MPJ_CACHE_MB must be a number of megabytes, not '{megabytes}'")
     return int(megabytes) << 20

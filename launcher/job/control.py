@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.views import Order, Reply
 from mpj.launcher.job.state import Failure
 from mpj.net import local, records
@@ -28,7 +28,7 @@ async def obey(coordinator: "Coordinator", verb: str) -> Reply:
         coordinator.cancel(CANCELLED)
     elif verb != "glance":
         return Reply(problem=f"cannot {verb} a job that is running")
-    return Reply(coordinator.watcher.view(ranks))
+    return Reply(coordinator.snapshots.view(ranks))
 
 
 async def serve(coordinator: "Coordinator", name: str) -> None:
@@ -36,7 +36,7 @@ async def serve(coordinator: "Coordinator", name: str) -> None:
     waiting: list[asyncio.StreamWriter] = []
 
     async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(Refusal, OSError, asyncio.CancelledError):
+        with contextlib.suppress(UserError, OSError, asyncio.CancelledError):
             while local.is_ours(writer.get_extra_info("socket")) and (order := await records.receive(reader, Order)):
                 if order.verb == "wait":
                     waiting.append(writer)
@@ -53,6 +53,6 @@ async def serve(coordinator: "Coordinator", name: str) -> None:
     finally:
         server.close()
         for writer in waiting:
-            report = None if coordinator.again else coordinator.watcher.report()
+            report = None if coordinator.again else coordinator.snapshots.report()
             writer.write(records.encode(Reply(report=report and replace(report, ranks=[]))))
             writer.close()

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable
+from mpj.core.errors import BROKEN, TIME_LIMIT, UserError, printable
 from mpj.core.ranges import named
 from mpj.core.views import RankView
 from mpj.launcher.job import stack_table, verdict
 from mpj.launcher.job.exchange import Exchange
-from mpj.launcher.job.snapshots import Watcher
-from mpj.launcher.job.state import SETTLE, Failure, Job, Phase
+from mpj.launcher.job.snapshots import Snapshots
+from mpj.launcher.job.state import SETTLE, Failure, JobState, Phase
 from mpj.launcher.request import Request
 from mpj.launcher.stdio.progress import Progress
-from mpj.launcher.stdio.routing import Output
+from mpj.launcher.stdio.routing import OutputRouter
 from mpj.launcher.stdio.stdin import StdinRelay
 from mpj.launcher.transport.nodes import Link, Nodes
 
@@ -45,10 +45,10 @@ class Coordinator:
         self.before_stop: Callable[[], None] = lambda: None  # for Ctrl-Z
         self.again = False  # another attempt is to follow
         self._loop = asyncio.get_running_loop()
-        self._job = Job(request.spec, len(links), began)
-        self.watcher = Watcher(request, nodes, self._job, began)
+        self._job = JobState(request.spec, len(links), began)
+        self.snapshots = Snapshots(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = Output(request, nodes, self._credit, self._output_failed)
+        self._output = OutputRouter(request, nodes, self._credit, self._output_failed)
         self._unready = set(range(len(links)))
         self._busy = set(range(len(links)))
         self._over = asyncio.Event()
@@ -76,7 +76,7 @@ class Coordinator:
             what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
             self._job.failures.append(Failure(BROKEN, what))
         self._progress.finish()
-        if (ranks := self.watcher.last_look()) and self._job.status == TIME_LIMIT:
+        if (ranks := self.snapshots.last_look()) and self._job.status == TIME_LIMIT:
             self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
         cause = verdict.lines(self._job, self._nodes)[-1:]
         for link in self._links:
@@ -106,7 +106,7 @@ class Coordinator:
         self._advance()
 
     async def look(self, with_stacks: bool) -> list[RankView]:
-        return await self.watcher.look(self._busy if self._job.started else (), with_stacks)
+        return await self.snapshots.look(self._busy if self._job.started else (), with_stacks)
 
     def show_stacks(self) -> None:
         async def show() -> None:
@@ -128,8 +128,8 @@ class Coordinator:
             while (message := await self._links[node].stream.receive()) and not isinstance(message, m.Done):
                 self._hear(node, message)
             problem = None if message else self._links[node].explain_loss()
-        except Refusal as refusal:
-            problem = refusal.message
+        except UserError as error:
+            problem = error.message
         self._busy.remove(node)
         if problem and self._job.running:
             self.end(Failure(BROKEN, f"lost {self._nodes.names[node]}: {problem}"), gone=self._nodes.ranks[node])
@@ -146,7 +146,7 @@ class Coordinator:
                 self._output.take_over(rank, pipes)
             case m.Want(digest, offset, count):
                 self._send(node, self._request.chunk(message))
-                size = os.fstat(self._request.parcels[digest].fileno()).st_size
+                size = os.fstat(self._request.payloads[digest].fileno()).st_size
                 self._progress.update(node, digest, offset + count, size, now)
             case m.Notice(text):
                 self._output.say(self._locate(node, text))
@@ -186,7 +186,7 @@ class Coordinator:
                 self._output.catch_up(message.rank)
                 self._on_failing(message)
             case m.Seen():
-                self.watcher.hear(node, message)
+                self.snapshots.hear(node, message)
             case m.Debugging(at_prompt):
                 job.debugging(at_prompt, now)
             case m.Stuck():
@@ -213,8 +213,8 @@ class Coordinator:
             self._progress.finish()
             try:
                 self._output.open_files(range(len(self._nodes.of_rank)))
-            except Refusal as refusal:
-                self.end(Failure(refusal.status, refusal.message))
+            except UserError as error:
+                self.end(Failure(error.status, error.message))
             self._job.start(self._env)
 
     async def _spawn(self, question: m.Question, spawn: m.Spawn) -> None:
@@ -231,9 +231,9 @@ class Coordinator:
         self._spawner = self._spawner or Spawner(self._nodes, self._job, self._reach)
         try:
             world = str(await self._spawner.spawn(spawn, listen, admit)).encode()
-        except Refusal as refusal:
+        except UserError as error:
             world = None
-            self._output.say(f"rank {spawn.parent} could not spawn: {refusal.message}")
+            self._output.say(f"rank {spawn.parent} could not spawn: {error.message}")
         self._send(question.node, m.Answer(question.node, question.ticket, world))
 
     def _on_failing(self, news: m.Failing) -> None:

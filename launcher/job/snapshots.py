@@ -11,7 +11,7 @@ from mpj.core import messages as m
 from mpj.core.errors import printable
 from mpj.core.views import JobView, RankReport, RankView, Report
 from mpj.launcher.job import stack_table, verdict
-from mpj.launcher.job.state import Job, Phase, signal_name
+from mpj.launcher.job.state import JobState, Phase, signal_name
 from mpj.launcher.request import Request
 from mpj.launcher.stdio import terminal
 from mpj.launcher.transport.nodes import Nodes
@@ -19,8 +19,8 @@ from mpj.launcher.transport.nodes import Nodes
 _PATIENCE = 3  # for a node's answer
 
 
-class Watcher:
-    def __init__(self, request: Request, nodes: Nodes, job: Job, began: float) -> None:
+class Snapshots:
+    def __init__(self, request: Request, nodes: Nodes, job: JobState, began: float) -> None:
         self._request = request
         self._nodes = nodes
         self._job = job

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 
 from mpj.core import hosts as host_lists
 from mpj.core import messages as m
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host, Placement
 from mpj.daemon.matching import is_own_name
-from mpj.launcher.job.state import Job, Phase
+from mpj.launcher.job.state import JobState, Phase
 from mpj.launcher.transport.nodes import Link, Nodes
 from mpj.net.addresses import is_loopback
 
@@ -27,14 +27,14 @@ def choose(hosts: list[Host], load: Counter[str], count: int) -> list[str]:
     for _ in range(count):
         roomy = [host for host in hosts if host.max_slots is None or load[host.name.lower()] < host.max_slots]
         if not roomy:
-            raise Refusal("max_slots leaves no room for more ranks")
+            raise UserError("max_slots leaves no room for more ranks")
         chosen.append(min(roomy, key=fullness).name)
         load[chosen[-1].lower()] += 1
     return chosen
 
 
 class Spawner:
-    def __init__(self, nodes: Nodes, job: Job, reach: Callable[[str], Awaitable[Link]] | None) -> None:
+    def __init__(self, nodes: Nodes, job: JobState, reach: Callable[[str], Awaitable[Link]] | None) -> None:
         self._nodes = nodes
         self._job = job
         self._reach = reach
@@ -59,7 +59,7 @@ class Spawner:
             everyone = range(len(nodes.links))
             for node, problem in enumerate(await asyncio.gather(*(self._ask(node, birth) for node in everyone))):
                 if problem:
-                    raise Refusal(problem if len(everyone) == 1 else f"on {nodes.names[node]}: {problem}")
+                    raise UserError(problem if len(everyone) == 1 else f"on {nodes.names[node]}: {problem}")
             self._check_running()
             admit(nodes.adopt(birth))
             for link in nodes.links:
@@ -68,12 +68,12 @@ class Spawner:
 
     def _check_running(self) -> None:
         if self._job.phase is not Phase.RUNNING:
-            raise Refusal("the job is ending")
+            raise UserError("the job is ending")
 
     def _place(self, spawn: m.Spawn) -> list[str]:
         sizes = [app.size for app in spawn.apps]
         if min(sizes) < 0 or not 0 < sum(sizes) <= MAX_RANKS - len(self._nodes.of_rank):
-            raise Refusal(f"it asked for {sum(sizes):,} ranks, and a job may have 1 to {MAX_RANKS:,}")
+            raise UserError(f"it asked for {sum(sizes):,} ranks, and a job may have 1 to {MAX_RANKS:,}")
         load = Counter(self._nodes.placement.host(rank).lower() for rank in self._job.running)
         return [host for app in spawn.apps for host in choose(self._hosts(app, spawn.parent), load, app.size)]
 
@@ -87,7 +87,7 @@ class Spawner:
             if name not in ours and (is_loopback(name) or (len(ours) == 1 and is_own_name(name))):
                 name = self._nodes.placement.host(parent).lower()
             if name not in ours:
-                raise Refusal(f"{host.name} is not a host of this job; name it with -hosts or -f")
+                raise UserError(f"{host.name} is not a host of this job; name it with -hosts or -f")
             wanted.append(Host(ours[name].name, host.slots or ours[name].slots, ours[name].max_slots))
         return wanted
 
@@ -99,13 +99,13 @@ class Spawner:
             return
         listen(node)
         if problem := await self._expect(node, 0):
-            raise Refusal(problem)
+            raise UserError(problem)
         link.stream.send(m.Go())
         for birth in self._nodes.births:
             link.stream.send(birth)
             link.stream.send(m.Go(birth.world))
 
-    def _ask(self, node: int, birth: m.Offspring) -> asyncio.Future[str | None]:
+    def _ask(self, node: int, birth: m.SpawnedWorld) -> asyncio.Future[str | None]:
         self._nodes.links[node].stream.send(birth)
         return self._expect(node, birth.world)
 

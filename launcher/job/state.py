@@ -37,7 +37,7 @@ class Failure(Struct, frozen=True):
     echo: bool = False  # an error in MPI, which is how ranks learn that a peer has vanished
 
 
-class Job:
+class JobState:
     def __init__(self, spec: JobSpec, nodes: int, now: float) -> None:
         self._spec = spec
         self._several_nodes = nodes > 1

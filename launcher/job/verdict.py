@@ -1,7 +1,7 @@
 """Putting a job's failures into words."""
 
 from mpj.core.ranges import counted, named
-from mpj.launcher.job.state import Failure, Job, signal_name
+from mpj.launcher.job.state import Failure, JobState, signal_name
 from mpj.launcher.transport.nodes import Nodes
 
 _MAX_SHOWN = 10  # different tracebacks in full, and different further failures
@@ -20,7 +20,7 @@ def tracebacks(failures: list[Failure]) -> bytes:
     return b"".join(parts)
 
 
-def lines(job: Job, nodes: Nodes) -> list[str]:
+def lines(job: JobState, nodes: Nodes) -> list[str]:
     """What else went wrong, and last of all the cause."""
     if not job.failures:
         return []
@@ -43,7 +43,7 @@ def lines(job: Job, nodes: Nodes) -> list[str]:
     return [*others[:_MAX_SHOWN], text]
 
 
-def exit_codes(job: Job) -> list[str]:
+def exit_codes(job: JobState) -> list[str]:
     groups: dict[int, list[int]] = {}
     for rank, news in sorted(job.exits.items()):
         groups.setdefault(news.code, []).append(rank)

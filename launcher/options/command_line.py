@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.launcher.options.flags import BY_SPELLING, FLAGS, Flag
 
 _Given = list[tuple[Flag, object]]
@@ -32,7 +32,7 @@ def parse(words: list[str]) -> CommandLine:
     parts = list(_cut(words, job, []))
     if (path := _settings(job).config_file) is not None:
         if len(parts) > 1 or parts[0][1]:
-            raise Refusal(f"the programs are in {path}, so the command line cannot name one too")
+            raise UserError(f"the programs are in {path}, so the command line cannot name one too")
         parts = _read_sections(path, job, parts[0][0])
     return CommandLine(_settings(job), [Part(_settings(flags), argv) for flags, argv in parts])
 
@@ -77,11 +77,11 @@ def _value(flag: Flag, spelling: str, words: list[str], rest: list[str]) -> obje
     if flag.words == 2 and words:  # Hydra also takes `-genv K=V`
         words = words[0].split("=", 1) if "=" in words[0] or not rest else [*words, rest.pop()]
     if len(words) < flag.words or not words[0]:
-        raise Refusal(f"{spelling} needs {flag.value.name} after it")
+        raise UserError(f"{spelling} needs {flag.value.name} after it")
     try:
         return flag.value.parse(*words)
     except ValueError as error:
-        raise Refusal(f"{spelling}: {error}") from None
+        raise UserError(f"{spelling}: {error}") from None
 
 
 def _recognise(word: str) -> tuple[Flag, list[str]]:
@@ -95,9 +95,9 @@ def _recognise(word: str) -> tuple[Flag, list[str]]:
 
         known = {spelling.lstrip("-"): spelling for flag in FLAGS for spelling in flag.spellings.split()}
         nearest = difflib.get_close_matches(spelling.lstrip("-")[:100], known, 1, 0)[0]
-        raise Refusal(f"{spelling} is not a flag of mpjrun; the nearest is {known[nearest]} (see mpjrun --help)")
+        raise UserError(f"{spelling} is not a flag of mpjrun; the nearest is {known[nearest]} (see mpjrun --help)")
     if equals and not flag.words:
-        raise Refusal(f"{spelling} takes no value")
+        raise UserError(f"{spelling} takes no value")
     return flag, [value] if equals else []
 
 
@@ -110,17 +110,17 @@ def _read_sections(path: str, job: _Given, shared: _Given) -> list[tuple[_Given,
             found: _Given = []
             cut = list(_cut(_words(text), found, shared))
             if _settings(found).config_file is not None:
-                raise Refusal("a file of sections cannot name another")
+                raise UserError("a file of sections cannot name another")
             for flags, argv in cut:
                 if argv:
                     parts.append((flags, argv))
                 elif flags != shared:
-                    raise Refusal("no program follows the flags")
-        except (ValueError, Refusal) as error:
-            raise Refusal(f"{path}:{line}: {error}") from None
+                    raise UserError("no program follows the flags")
+        except (ValueError, UserError) as error:
+            raise UserError(f"{path}:{line}: {error}") from None
         job += found
     if not parts:
-        raise Refusal(f"{path} names no program")
+        raise UserError(f"{path} names no program")
     return parts
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from mpj.core import hosts as host_files
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host, Placement, place
 from mpj.core.ranges import counted
@@ -38,11 +38,13 @@ def build(line: CommandLine, within: Allocation | None = None) -> Layout:
         host, wanted = layout.placement.hosts[index], count * (layout.cpus_per_rank or 1)
         if host.lower() not in granted:
             if line.flags.launcher in (None, "auto", "slurm") and host not in ("localhost", "127.0.0.1"):
-                raise Refusal(f"{host} is not in this {within.manager} allocation; say how to reach it with --launcher")
+                raise UserError(
+                    f"{host} is not in this {within.manager} allocation; say how to reach it with --launcher"
+                )
             return layout
         if wanted > granted[host.lower()] and not _may_oversubscribe(line.flags):
             have = f"{within.manager} has granted {granted[host.lower()]}"
-            raise Refusal(f"the job needs {counted(wanted, 'CPU')} on {host}, and {have}; see --oversubscribe")
+            raise UserError(f"the job needs {counted(wanted, 'CPU')} on {host}, and {have}; see --oversubscribe")
     return layout._replace(allocation=within)
 
 
@@ -70,10 +72,10 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     if flags.queue or flags.detach:
         return _for_queue(flags, any(named), sizes, per_host, cpus)
     if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False)]:
-        raise Refusal(f"{stray[0]} needs --queue or --detach")
+        raise UserError(f"{stray[0]} needs --queue or --detach")
     if flags.conf is not None:
         if any(named) or per_host or flags.nodes or mapping.by == "node":
-            raise Refusal("--conf places every rank, so it cannot go with hosts, -nn, -ppn or --map-by node")
+            raise UserError("--conf places every rank, so it cannot go with hosts, -nn, -ppn or --map-by node")
         return _from_conf(flags.conf, sizes, cpus)
 
     def slots(hosts: list[Host]) -> int:
@@ -86,7 +88,7 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     named = [_first(flags.nodes, hosts or named[0]) for hosts in named]
     sizes = [size or (slots(hosts) if len(sizes) == 1 else 1) for size, hosts in zip(sizes, named, strict=True)]
     if sum(sizes) > MAX_RANKS:
-        raise Refusal(f"{sum(sizes):,} ranks is past the limit of {MAX_RANKS:,}")
+        raise UserError(f"{sum(sizes):,} ranks is past the limit of {MAX_RANKS:,}")
     shared = all(hosts == named[0] for hosts in named)
     here = [Host(os.uname().nodename)]
     pieces = [
@@ -110,24 +112,24 @@ def _for_queue(
         "--bind-to, since jobs share nodes": flags.bind_to not in (None, "none"),
     }
     if clash := next((what for what, given in clashes.items() if given), None):
-        raise Refusal(f"the scheduler places a queued job, which cannot have {clash}")
+        raise UserError(f"the scheduler places a queued job, which cannot have {clash}")
     if flags.detach and flags.debug_rank is not None:
-        raise Refusal("a detached job has no terminal for --debug-rank; use --queue")
+        raise UserError("a detached job has no terminal for --debug-rank; use --queue")
     counts = [size or ((flags.nodes or 1) * (per_host or 1) if len(sizes) == 1 else 1) for size in sizes]
     if flags.nodes and per_host and sum(counts) > flags.nodes * per_host:
-        raise Refusal(f"-nn {flags.nodes} and -ppn {per_host} leave no room for {sum(counts):,} ranks")
+        raise UserError(f"-nn {flags.nodes} and -ppn {per_host} leave no room for {sum(counts):,} ranks")
     return Layout(place([Host("queue")], sum(counts)), counts, sum(counts), cpus, [])
 
 
 def _agreed(flag: str, value: int | None, from_mapping: int | None) -> int | None:
     if value and from_mapping and value != from_mapping:
-        raise Refusal(f"{flag} says {value}, but --map-by says {from_mapping}")
+        raise UserError(f"{flag} says {value}, but --map-by says {from_mapping}")
     return value or from_mapping
 
 
 def _named_hosts(flags: SimpleNamespace) -> list[Host]:
     if flags.host_file is not None and flags.hosts:
-        raise Refusal("give the hosts in a file or in a list, not both")
+        raise UserError("give the hosts in a file or in a list, not both")
     if flags.host_file is not None:
         return host_files.parse_file(read_text(flags.host_file), flags.host_file)
     return host_files.parse_list(",".join(flags.hosts), "-hosts") if flags.hosts else []
@@ -136,7 +138,7 @@ def _named_hosts(flags: SimpleNamespace) -> list[Host]:
 def _first(count: int | None, hosts: list[Host]) -> list[Host]:
     if count and count > (len(hosts) or 1):
         have = counted(len(hosts), "host") if hosts else "only this machine; name hosts with -hosts or -f"
-        raise Refusal(f"-nn asks for {count} nodes, but the job has {have}")
+        raise UserError(f"-nn asks for {count} nodes, but the job has {have}")
     return hosts[:count]
 
 
@@ -148,5 +150,5 @@ def _from_conf(where: str, sizes: list[int | None], cpus: int | None) -> Layout:
     if sizes.count(None) == 1:
         counts[sizes.index(None)] += max(len(placement) - sum(counts), 0)
     if sum(counts) != len(placement):
-        raise Refusal(f"{where} has {counted(len(placement), 'rank')}, but -n asks for {sum(counts):,}")
+        raise UserError(f"{where} has {counted(len(placement), 'rank')}, but -n asks for {sum(counts):,}")
     return Layout(placement, counts, len(placement), cpus, [Host(name) for name in placement.hosts], lines)

@@ -5,10 +5,10 @@ import sys
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
-from mpj.core.errors import Refusal, printable
+from mpj.core.errors import UserError, printable
 from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
-from mpj.core.spec import JobSpec, Parcel, Section
+from mpj.core.spec import JobSpec, Payload, Section
 from mpj.launcher.options import to_placement, values
 from mpj.launcher.options.command_line import CommandLine, Part
 from mpj.launcher.request import Display, Request, Route
@@ -20,16 +20,16 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
-        raise Refusal("the current folder has been removed; change to one that exists") from None
+        raise UserError("the current folder has been removed; change to one that exists") from None
     files: dict[str, BinaryIO] = {}
     size = len(layout.placement)
     if flags.debug_rank is not None and flags.stdin not in (None, flags.debug_rank):
-        raise Refusal("--debug-rank takes the input, so --stdin cannot give it to another rank")
+        raise UserError("--debug-rank takes the input, so --stdin cannot give it to another rank")
     flag, reader = ("--stdin", flags.stdin or 0) if flags.debug_rank is None else ("--debug-rank", flags.debug_rank)
     if reader >= size:
-        raise Refusal(f"{flag} names rank {reader}, but the job has {counted(size, 'rank')}")
+        raise UserError(f"{flag} names rank {reader}, but the job has {counted(size, 'rank')}")
     if flags.no_preload and flags.preload:
-        raise Refusal("--preload and --no-preload contradict each other")
+        raise UserError("--preload and --no-preload contradict each other")
     os.umask(umask := os.umask(0o077))
     spec = JobSpec(
         sections=[
@@ -64,7 +64,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         report=flags.report and _writable(flags.report),
         restarts=flags.restarts or 0,
         display=_display(flags, size),
-        parcels=files,
+        payloads=files,
         route=_route(flags, layout),
         conf=flags.conf,
         conf_lines=layout.conf_lines or [],
@@ -74,9 +74,9 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
 def _mode(flags: SimpleNamespace) -> dict[str, Any]:
     threads = flags.mode == "thread" if flags.mode else flags.device in ("multicore", "hybdev")
     if flags.device and threads != (flags.device in ("multicore", "hybdev")):
-        raise Refusal(f"--mode {flags.mode} and -dev {flags.device} contradict each other")
+        raise UserError(f"--mode {flags.mode} and -dev {flags.device} contradict each other")
     if threads and (flags.torch_env or flags.gpus_per_rank):
-        raise Refusal(
+        raise UserError(
             "ranks that are threads share their variables, so --torch-env and -gpus-per-proc need --mode process"
         )
     return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
@@ -99,16 +99,16 @@ def _writable(path: str) -> str:
         why = (
             "it is a folder" if os.path.isdir(path) else "no permission" if os.path.isdir(folder) else "no such folder"
         )
-        raise Refusal(f"cannot write {path}: {why}")
+        raise UserError(f"cannot write {path}: {why}")
     return path
 
 
-def _shipped(folder: str, files: dict[str, BinaryIO]) -> Parcel:
+def _shipped(folder: str, files: dict[str, BinaryIO]) -> Payload:
     from mpj.launcher.staging import folders
 
-    parcel, file = folders.pack(os.path.abspath(folder))
-    files[parcel.digest] = file
-    return parcel
+    payload, file = folders.pack(os.path.abspath(folder))
+    files[payload.digest] = file
+    return payload
 
 
 def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:
@@ -119,10 +119,10 @@ def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str
     job, own, first = line.flags, part.flags, line.parts[0].flags
     if not part.argv or part.argv == ["-m"]:
         where = "after -m" if part.argv else "to run" if len(line.parts) == 1 else "on one side of a `:`"
-        raise Refusal(f"no program {where}; try `mpjrun -n 4 app.py`, or `mpjrun --help`")
+        raise UserError(f"no program {where}; try `mpjrun -n 4 app.py`, or `mpjrun --help`")
     is_wheel = sources.base_name(part.argv[0]).endswith(".whl")
     if own.entry is not None and not is_wheel:
-        raise Refusal(f"--entry chooses what to run from a wheel, and {part.argv[0]} is not one")
+        raise UserError(f"--entry chooses what to run from a wheel, and {part.argv[0]} is not one")
     python, path = own.python or first.python, own.path
     env = {f"OMPI_MCA_{name}": value for name, value in job.mca} | dict(job.genv)
     env |= _exported(own.exports or first.exports) | dict(own.env)
@@ -157,18 +157,18 @@ def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
         ("g", job.genvall, job.genvnone, job.genvlist),
     ]:
         if everything and (nothing or lists):
-            raise Refusal(f"-{g}envall contradicts -{g}env{'none' if nothing else 'list'}")
+            raise UserError(f"-{g}envall contradicts -{g}env{'none' if nothing else 'list'}")
         if everything or nothing or lists:
             return None if everything else [name for names in lists for name in names]
     return None
 
 
-def _wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Parcel:
+def _wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Payload:
     from mpj.launcher.staging import wheels
 
-    parcel, file = wheels.open_wheel(where, is_program)
-    files[parcel.digest] = file
-    return parcel
+    payload, file = wheels.open_wheel(where, is_program)
+    files[payload.digest] = file
+    return payload
 
 
 def _timeout(flags: SimpleNamespace) -> float | None:
@@ -178,13 +178,13 @@ def _timeout(flags: SimpleNamespace) -> float | None:
     try:
         return values.seconds(text) or None if text not in ("", "-1") else None  # Hydra's word for no limit
     except ValueError as error:
-        raise Refusal(f"MPIEXEC_TIMEOUT: {error}") from None
+        raise UserError(f"MPIEXEC_TIMEOUT: {error}") from None
 
 
 def _display(flags: SimpleNamespace, size: int) -> Display:
     for first, _ in flags.only_ranks or ():
         if first >= size:
-            raise Refusal(f"--only-ranks names rank {first}, but the job has {counted(size, 'rank')}")
+            raise UserError(f"--only-ranks names rank {first}, but the job has {counted(size, 'rank')}")
     patterns = {STDOUT: flags.out_pattern, STDERR: flags.err_pattern}
     return Display(
         prefix=flags.prefix or ("[%r] " if flags.tag else ""),

@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 from pathspec import GitIgnoreSpec
 
-from mpj.core.errors import Refusal, reason
+from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_CODE
-from mpj.core.spec import Parcel
+from mpj.core.spec import Payload
 from mpj.launcher.staging.sources import read_text
 
 _NEVER = {".git", ".hg", ".svn", "__pycache__"}
@@ -22,7 +22,7 @@ _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _Rules = list[tuple[Path, GitIgnoreSpec]]  # each with the folder that it speaks for, outermost first
 
 
-def pack(folder: str) -> tuple[Parcel, BinaryIO]:
+def pack(folder: str) -> tuple[Payload, BinaryIO]:
     root = Path(folder)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
@@ -31,7 +31,7 @@ def pack(folder: str) -> tuple[Parcel, BinaryIO]:
             members.append((path, status))
             if (size := size + status.st_size * stat.S_ISREG(status.st_mode)) > MAX_CODE:
                 advice = "list what the job does not need in .gitignore"
-                raise Refusal(f"{folder} is past the limit of {MAX_CODE >> 30} GiB for shipped code; {advice}")
+                raise UserError(f"{folder} is past the limit of {MAX_CODE >> 30} GiB for shipped code; {advice}")
         with tarfile.open(fileobj=file, mode="w") as archive:
             for path, status in members:
                 member = tarfile.TarInfo(str(path.relative_to(root)))
@@ -44,9 +44,9 @@ def pack(folder: str) -> tuple[Parcel, BinaryIO]:
                 with path.open("rb") as content:
                     archive.addfile(member, content)
     except OSError as error:
-        raise Refusal(f"cannot ship {error.filename or folder}: {reason(error)}") from None
+        raise UserError(f"cannot ship {error.filename or folder}: {reason(error)}") from None
     file.seek(0)
-    return Parcel("the shipped folder", hashlib.file_digest(file, "sha256").hexdigest(), file.tell()), file
+    return Payload("the shipped folder", hashlib.file_digest(file, "sha256").hexdigest(), file.tell()), file
 
 
 def _walk(folder: Path, rules: _Rules, above: set[Path]) -> Iterator[tuple[Path, os.stat_result]]:
@@ -88,4 +88,4 @@ def _read_rules(base: Path, file: Path) -> _Rules:
     try:
         return [(base, GitIgnoreSpec.from_lines(read_text(str(file)).splitlines()))] if file.is_file() else []
     except ValueError as error:
-        raise Refusal(f"{file}: {error}") from None
+        raise UserError(f"{file}: {error}") from None

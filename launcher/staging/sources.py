@@ -4,7 +4,7 @@ import os
 import stat
 from typing import BinaryIO
 
-from mpj.core.errors import Refusal, reason
+from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_FILE
 
 _TIMEOUT = 30
@@ -23,7 +23,7 @@ def base_name(where: str) -> str:
 
 
 def open_source(where: str, limit: int) -> BinaryIO:
-    """A regular file with the content. Raises OSError for a path, and Refusal otherwise."""
+    """A regular file with the content. Raises OSError for a path, and UserError otherwise."""
     if is_url(where):
         return _download(where, limit)
     file = open(where, "rb")  # noqa: SIM115
@@ -40,9 +40,9 @@ def read_text(where: str) -> str:
         with open_source(where, MAX_FILE) as file:
             text = file.read().decode("utf-8-sig", "surrogateescape")
     except OSError as error:
-        raise Refusal(f"cannot read {where}: {reason(error)}") from None
+        raise UserError(f"cannot read {where}: {reason(error)}") from None
     if "\0" in text:
-        raise Refusal(f"{where} has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text")
+        raise UserError(f"{where} has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text")
     return text
 
 
@@ -55,11 +55,11 @@ def _download(url: str, limit: int) -> BinaryIO:
             _check_size(url, response.length or 0, limit)
             file = _spool(url, response, limit)
             if response.length:
-                raise Refusal(f"cannot fetch {url}: the server stopped {response.length:,} bytes short")
+                raise UserError(f"cannot fetch {url}: the server stopped {response.length:,} bytes short")
             return file
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", None)
-        raise Refusal(f"cannot fetch {url}: {reason(cause if isinstance(cause, OSError) else error)}") from None
+        raise UserError(f"cannot fetch {url}: {reason(cause if isinstance(cause, OSError) else error)}") from None
 
 
 def _spool(where: str, source: BinaryIO, limit: int) -> BinaryIO:
@@ -76,4 +76,4 @@ def _spool(where: str, source: BinaryIO, limit: int) -> BinaryIO:
 def _check_size(where: str, size: int, limit: int) -> None:
     if size > limit:
         amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
-        raise Refusal(f"{where} is past the limit of {amount}")
+        raise UserError(f"{where} is past the limit of {amount}")

@@ -4,19 +4,19 @@ import hashlib
 import os
 from typing import BinaryIO
 
-from mpj.core.errors import NOT_FOUND, USAGE, Refusal, reason
+from mpj.core.errors import NOT_FOUND, USAGE, UserError, reason
 from mpj.core.limits import MAX_CODE
-from mpj.core.spec import Parcel
+from mpj.core.spec import Payload
 from mpj.launcher.staging import sources
 
 
-def open_wheel(where: str, is_program: bool) -> tuple[Parcel, BinaryIO]:
+def open_wheel(where: str, is_program: bool) -> tuple[Payload, BinaryIO]:
     if not sources.base_name(where).endswith(".whl"):
-        raise Refusal(f"{where} is not a wheel: its name must end in .whl")
+        raise UserError(f"{where} is not a wheel: its name must end in .whl")
     try:
         file = sources.open_source(where, MAX_CODE)
         digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload, arg-type, unused-ignore]
     except OSError as error:
         missing = is_program and isinstance(error, FileNotFoundError)
-        raise Refusal(f"cannot read {where}: {reason(error)}", NOT_FOUND if missing else USAGE) from None
-    return Parcel(sources.base_name(where), digest, os.fstat(file.fileno()).st_size), file
+        raise UserError(f"cannot read {where}: {reason(error)}", NOT_FOUND if missing else USAGE) from None
+    return Payload(sources.base_name(where), digest, os.fstat(file.fileno()).st_size), file

@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from mpj.core.errors import BROKEN, Refusal, printable, reason
+from mpj.core.errors import BROKEN, UserError, printable, reason
 from mpj.core.messages import STDERR, STDOUT, VALUE, Credit
 from mpj.host import ipc
 from mpj.launcher.request import Request, window_for
 from mpj.launcher.stdio.line_merging import Source
-from mpj.launcher.stdio.sink import Outlet, Writer
+from mpj.launcher.stdio.sink import Sink, Writer
 from mpj.launcher.transport.nodes import Nodes
 from mpj.net.pipes import Reader
 
@@ -29,12 +29,12 @@ class _Channel(Struct):
 
     rank: int
     stream: int
-    routes: list[tuple[Outlet, Source]] = []
+    routes: list[tuple[Sink, Source]] = []
     received: int = 0
     credited: int = 0
 
 
-class Output:
+class OutputRouter:
     def __init__(
         self,
         request: Request,
@@ -51,7 +51,7 @@ class Output:
         self._writers = [Writer() for _ in range(4)]  # for files, then by stream
         self._values_under_way = 0
         self._value_written = asyncio.Event()
-        self._files: dict[str, Outlet] = {}
+        self._files: dict[str, Sink] = {}
         self._channels: dict[tuple[int, int], _Channel] = {}
         self._channel_of: dict[Source, _Channel] = {}
         self._pipes: dict[int, Reader] = {}  # the stdout of the ranks that we read ourselves
@@ -71,7 +71,7 @@ class Output:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             except OSError as error:
-                raise Refusal(f"cannot write {path}: {reason(error)}") from None
+                raise UserError(f"cannot write {path}: {reason(error)}") from None
             self._files[path] = self._outlet(fd, path, self._writers[0])
         for path in filter(os.path.isfile, () if self._attempt else paths):
             os.ftruncate(self._files[path].fd, 0)
@@ -146,14 +146,14 @@ class Output:
             self._values_under_way += 1
             self._writers[VALUE].write(self._display.values, ipc.pack("value", self._attempt, rank, data), written)
 
-    def _outlet(self, fd: int, name: str, writer: Writer) -> Outlet:
+    def _outlet(self, fd: int, name: str, writer: Writer) -> Sink:
         def on_error(error: OSError) -> None:
             if error.errno == errno.EPIPE:
                 self._fail(128 + signal.SIGPIPE, f"the reader of {name} has gone")
             else:
                 self._fail(BROKEN, f"cannot write {name}: {reason(error)}")
 
-        return Outlet(fd, writer, self._window, self._on_written, on_error)
+        return Sink(fd, writer, self._window, self._on_written, on_error)
 
     def _open_channel(self, rank: int, stream: int) -> _Channel:
         display = self._display

@@ -60,7 +60,7 @@ def write_all(fd: int, data: bytes | bytearray) -> None:
             select.select([], [fd], [])
 
 
-class Outlet:
+class Sink:
     def __init__(
         self,
         fd: int,

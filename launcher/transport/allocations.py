@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mpj.core import hosts as host_lists
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
 from mpj.core.spec import Share
 from mpj.launcher.staging.sources import read_text
@@ -47,7 +47,7 @@ def refuse_many_copies(env: Mapping[str, str]) -> None:
     if tasks != "1" and "MPJ_RANK" not in env and _in_step(env):
         if env.get("SLURM_PROCID", "0") != "0":
             raise SystemExit(2)
-        raise Refusal(f"srun has started {tasks} copies of mpjrun; run mpjrun without srun, in sbatch or salloc")
+        raise UserError(f"srun has started {tasks} copies of mpjrun; run mpjrun without srun, in sbatch or salloc")
 
 
 def _in_step(env: Mapping[str, str]) -> bool:
@@ -74,7 +74,7 @@ def _repeated(env: Mapping[str, str], name: str, hosts: int) -> list[int] | None
         if not found or len(counts) > hosts:
             break
     if not found or len(counts) != hosts:
-        raise Refusal(f"{name}={env[name][:60]} does not give a count for each host of SLURM_JOB_NODELIST")
+        raise UserError(f"{name}={env[name][:60]} does not give a count for each host of SLURM_JOB_NODELIST")
     return counts
 
 
@@ -84,7 +84,7 @@ def _counted(manager: str, where: str, entries: list[tuple[str, str]], launcher:
         for host, count in entries:
             slots[host_lists.host_name(host)] += host_lists.number(count, f"the slots of {host}", 1, MAX_RANKS)
     except ValueError as error:
-        raise Refusal(f"{where}: {error}") from None
+        raise UserError(f"{where}: {error}") from None
     if not slots:
-        raise Refusal(f"{where} names no host")
+        raise UserError(f"{where} names no host")
     return Allocation(manager, [Share(host, count, count) for host, count in slots.items()], launcher)

@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterable
 from typing import NamedTuple, TypeVar
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.matching import is_own_name
 from mpj.launcher.request import Request
 from mpj.launcher.transport import subprocesses
@@ -31,7 +31,7 @@ class Owner(NamedTuple):
     hosts: set[str]
 
 
-class Reach:
+class Connector:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._route = request.route
@@ -48,7 +48,7 @@ class Reach:
         for owner in self._owners.values():
             if host in owner.hosts:
                 return owner.link
-        raise Refusal(f"{host}: no daemon takes it as its own")
+        raise UserError(f"{host}: no daemon takes it as its own")
 
     async def _find_owners(self, hosts: list[str]) -> None:
         launcher = self._route.launcher
@@ -105,7 +105,7 @@ class Reach:
         except tls.NoAnswer as silence:
             if insist:
                 advice = "start one with `mpjboot machines`, or name its port with -dport"
-                raise Refusal(f"{silence.message}; {advice}", BROKEN) from None
+                raise UserError(f"{silence.message}; {advice}", BROKEN) from None
             return False
         link = self._keep(Link(stream, remote=True))
         claim = await ask(link, host, survey, self._route.lease)
@@ -115,7 +115,7 @@ class Reach:
 
     async def _try_qrsh(self, host: str, found: list[str]) -> None:
         """A parallel environment without control_slaves refuses it, and leaves ssh."""
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(UserError):
             await self._through(subprocesses.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
 
     async def _try_ssh(self, host: str) -> None:
@@ -148,12 +148,12 @@ async def ask(link: Link, host: str, survey: m.Survey, lease: float) -> m.Claim:
             answer = await link.stream.receive()
     except TimeoutError:
         answer = m.Refused(f"no answer in {seconds:g} s", BROKEN)
-    except Refusal as refusal:
-        answer = m.Refused(refusal.message, BROKEN)
+    except UserError as error:
+        answer = m.Refused(error.message, BROKEN)
     if isinstance(answer, m.Claim):
         return answer
     why = answer.message if isinstance(answer, m.Refused) else link.explain_loss()
-    raise Refusal(f"cannot start on {host}{' over ssh' if link.child else ''}: {why}", BROKEN)
+    raise UserError(f"cannot start on {host}{' over ssh' if link.child else ''}: {why}", BROKEN)
 
 
 def settle(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list[Link]]:
@@ -164,7 +164,7 @@ def settle(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list[Link]
             claims[host].append(owner)
     problems = [_dispute(request, host, claimants) for host, claimants in claims.items() if len(claimants) != 1]
     if problems:
-        raise Refusal("; ".join(problems[:5]))
+        raise UserError("; ".join(problems[:5]))
     numbers: dict[Link, int] = {}
     of_host = [numbers.setdefault(owner.link, len(numbers)) for (owner,) in claims.values()]
     return Nodes(request, of_host), list(numbers)

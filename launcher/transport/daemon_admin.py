@@ -7,7 +7,7 @@ import time
 from typing import Literal, NamedTuple
 
 from mpj.core import messages as m
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.placement import Host
 from mpj.launcher.transport import subprocesses
 from mpj.launcher.transport.connect import is_here
@@ -41,10 +41,10 @@ class Admin:
             if verb == "boot":
                 return await self._boot(host)
             report = await self._ask("halt" if verb == "halt" else "clean" if verb == "clean" else "status", host.name)
-        except Refusal as refusal:
-            if verb == "halt" and isinstance(refusal, tls.NoAnswer) and refusal.refused:
+        except UserError as error:
+            if verb == "halt" and isinstance(error, tls.NoAnswer) and error.refused:
                 return Outcome(host.name, True, "not running")
-            return Outcome(host.name, False, refusal.message)
+            return Outcome(host.name, False, error.message)
         state = {"halt": "halted", "clean": "cleaned"}.get(verb, "draining" if report.draining else "running")
         return Outcome(host.name, True, state, report)
 
@@ -61,7 +61,7 @@ class Admin:
         finally:
             stream.abort()
         if not isinstance(report, m.DaemonReport):
-            raise Refusal("the daemon did not answer")
+            raise UserError("the daemon did not answer")
         return report
 
     async def _boot(self, host: Host) -> Outcome:
@@ -72,7 +72,7 @@ class Admin:
         try:  # under two names of one machine, one start loses the race for the port, and that is no failure
             return Outcome(host.name, True, "started", await self._ask("status", host.name))
         except tls.NoAnswer as silence:
-            raise Refusal(problem or f"started, but {silence.message}; is a firewall in the way?") from None
+            raise UserError(problem or f"started, but {silence.message}; is a firewall in the way?") from None
 
     async def _start_daemon(self, host: Host) -> str | None:
         if not self._ssh_program and not host.user and is_here(host.name, await addresses.resolve(host.name)):

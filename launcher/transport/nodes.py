@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import astuple
 
-from mpj.core.messages import Offspring, Spawn, Start
+from mpj.core.messages import Spawn, SpawnedWorld, Start
 from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, window_for
 
@@ -48,7 +48,7 @@ class Nodes:
         self.of_name = {host.lower(): node for host, node in zip(request.placement.hosts, of_host, strict=True)}
         self.hosts = request.hosts or [Host(name) for name in request.placement.hosts]
         self.links: list[Link] = []
-        self.births: list[Offspring] = []
+        self.births: list[SpawnedWorld] = []
 
     def start(self, node: int, remote: bool = False) -> Start:
         request = self._request
@@ -87,8 +87,8 @@ class Nodes:
         self.of_name[host.lower()] = self.links.index(link)
         return node
 
-    def offspring(self, spawn: Spawn, placement: Placement) -> Offspring:
-        return Offspring(
+    def offspring(self, spawn: Spawn, placement: Placement) -> SpawnedWorld:
+        return SpawnedWorld(
             world=len(self.births) + 1,
             first_rank=len(self.of_rank),
             parent=spawn.parent,
@@ -99,7 +99,7 @@ class Nodes:
             addresses=[link.address for link in self.links],
         )
 
-    def adopt(self, birth: Offspring) -> range:
+    def adopt(self, birth: SpawnedWorld) -> range:
         self.births.append(birth)
         for index in birth.placement.host_index:
             self.ranks[node := birth.node_of_host[index]].append(len(self.of_rank))

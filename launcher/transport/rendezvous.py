@@ -9,7 +9,7 @@ import signal
 from msgspec.structs import replace
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.daemon import matching
 from mpj.launcher.request import Request
 from mpj.launcher.transport import connect
@@ -20,7 +20,7 @@ from mpj.net.stream import Stream
 _RETRY_SECONDS = 0.2
 
 
-class Rendezvous(connect.Reach):
+class Rendezvous(connect.Connector):
     def __init__(self, request: Request, listen: str | None) -> None:
         super().__init__(request)
         self._listen = listen
@@ -39,7 +39,7 @@ class Rendezvous(connect.Reach):
         if not self._own:
             source = self._request.conf or "the hosts"
             me = only or os.uname().nodename
-            raise Refusal(f"no line of {source} matches this node, {me}; say which address it is with --listen")
+            raise UserError(f"no line of {source} matches this node, {me}; say which address it is with --listen")
         return hosts[0] in self._own
 
     async def connect(self) -> tuple[Nodes, list[Link]]:
@@ -49,9 +49,9 @@ class Rendezvous(connect.Reach):
         try:
             await self._gather()
             return connect.settle(self._request, self._owners.values())
-        except Refusal as refusal:
+        except UserError as error:
             for link in self._opened:
-                link.stream.send(m.Verdict(refusal.status, refusal.message))
+                link.stream.send(m.Verdict(error.status, error.message))
             raise
 
     async def _gather(self) -> None:
@@ -63,7 +63,7 @@ class Rendezvous(connect.Reach):
 
         async def welcome(stream: Stream) -> None:
             link = self._keep(Link(stream, remote=True))
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(UserError):
                 claim = await connect.ask(link, "a node", m.Survey({}), self._route.lease)
                 if claim.identity != self._shape:
                     stream.send(m.Verdict(2, f"{hosts[0]} coordinates a job whose conf or sections differ from these"))
@@ -81,7 +81,7 @@ class Rendezvous(connect.Reach):
             await asyncio.wait_for(complete.wait(), self._route.lease)
         except TimeoutError:
             absent = "; ".join(self._request.origin(host) for host in hosts if host in missing)
-            raise Refusal(f"no node arrived within {self._route.lease:g} s (--lease) for {absent}", BROKEN) from None
+            raise UserError(f"no node arrived within {self._route.lease:g} s (--lease) for {absent}", BROKEN) from None
         finally:
             serving.cancel()
 
@@ -111,8 +111,8 @@ class Rendezvous(connect.Reach):
                     down.send(message)
         except TimeoutError:
             message = m.Verdict(BROKEN, f"{leader}, which coordinates, never started the job")
-        except Refusal as refusal:
-            message = m.Verdict(BROKEN, f"lost {leader}, which coordinates: {refusal.message}")
+        except UserError as error:
+            message = m.Verdict(BROKEN, f"lost {leader}, which coordinates: {error.message}")
         relaying.cancel()
         return message if isinstance(message, m.Verdict) else m.Verdict(BROKEN, f"lost {leader}, which coordinates")
 
@@ -139,5 +139,5 @@ class Rendezvous(connect.Reach):
             except tls.NoAnswer as silence:
                 if loop.time() > deadline:
                     waited = f"rank 0's node did not arrive within {self._route.lease:g} s (--lease)"
-                    raise Refusal(f"{waited}: {silence.message}", BROKEN) from None
+                    raise UserError(f"{waited}: {silence.message}", BROKEN) from None
             await asyncio.sleep(_RETRY_SECONDS)

@@ -10,7 +10,7 @@ import subprocess
 import time
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.launcher.request import Request
 from mpj.launcher.transport import connect, subprocesses
 from mpj.launcher.transport.nodes import Link, Nodes
@@ -24,14 +24,14 @@ _ABOUT_TASKS = (
 )
 
 
-class Srun(connect.Reach):
+class Srun(connect.Connector):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._steps: list[subprocesses.Child] = []
 
     async def connect(self) -> tuple[Nodes, list[Link]]:
         if not os.environ.get("SLURM_JOB_ID"):
-            raise Refusal(
+            raise UserError(
                 "--launcher slurm works inside sbatch or salloc; from outside, use --queue --scheduler slurm:"
             )
         return await super().connect()
@@ -48,7 +48,7 @@ class Srun(connect.Reach):
 
         async def welcome(stream: Stream) -> None:
             link = self._keep(Link(stream, remote=True))
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(UserError):
                 claim = await connect.ask(link, "a node", m.Survey({}), self._route.lease)
                 if host := missing.pop(claim.identity.lower(), None):
                     self._owners[host] = connect.Owner(link._replace(address=claim.address), host, {host})
@@ -59,10 +59,10 @@ class Srun(connect.Reach):
             deadline = time.monotonic() + self._route.lease
             while missing:
                 if srun.wait(0) is not None:
-                    raise Refusal(f"srun could not start the job: {srun.last_words()}", BROKEN)
+                    raise UserError(f"srun could not start the job: {srun.last_words()}", BROKEN)
                 if time.monotonic() > deadline:
                     late = f"{', '.join(missing.values())} did not call back within {self._route.lease:g} s (--lease)"
-                    raise Refusal(": ".join(filter(None, [late, srun.last_words()])), BROKEN)
+                    raise UserError(": ".join(filter(None, [late, srun.last_words()])), BROKEN)
                 await asyncio.sleep(0.005)
         finally:
             serving.cancel()

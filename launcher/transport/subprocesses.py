@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.host import linux
 
 
@@ -59,7 +59,7 @@ class Child:
             )
         except OSError as error:
             self._said.close()
-            raise Refusal(f"cannot run {argv[0]}: {reason(error)}", BROKEN) from None
+            raise UserError(f"cannot run {argv[0]}: {reason(error)}", BROKEN) from None
         if self._process.stdin:
             with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
                 pipe.write(json.dumps(stdin).encode())

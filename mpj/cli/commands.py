@@ -6,7 +6,7 @@ from collections.abc import Callable
 import click
 import msgspec
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
@@ -16,7 +16,7 @@ def run(group: click.Group, name: str, words: list[str]) -> int:
     try:
         return int(group.main(words or ["--help"], name, standalone_mode=False) or 0)
     except click.ClickException as error:
-        raise Refusal(" ".join(error.format_message().split())) from None
+        raise UserError(" ".join(error.format_message().split())) from None
     except click.Abort:
         return 130
 

@@ -5,7 +5,7 @@ import os
 import click
 from click.shell_completion import shell_complete
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.launcher.options.flags import FLAGS, TOPICS, Flag
 
 _INTRODUCTION = """\
@@ -29,7 +29,7 @@ def page(topic: str) -> str:
         return "\n".join([_INTRODUCTION, *map(_summary, TOPICS), _ENDING])
     chosen = [name for name in TOPICS if topic == "all" or name.lower().startswith(topic.lower())]
     if not chosen:
-        raise Refusal(f"{topic} is not a topic; try all, {', '.join(name.split()[0].lower() for name in TOPICS)}")
+        raise UserError(f"{topic} is not a topic; try all, {', '.join(name.split()[0].lower() for name in TOPICS)}")
     text = click.HelpFormatter(max_width=110)
     for name in chosen:
         with text.section(name):

@@ -11,7 +11,7 @@ from mpj.core.views import JobView
 from mpj.scheduler import protocol as p
 
 
-def jobs(local: list[JobView], queued: list[p.QueuedJob]) -> None:
+def jobs(local: list[JobView], queued: list[p.QueuedJobView]) -> None:
     if not queued:
         rows = [
             [job.id, job.state, job.size, _some(job.hosts), units.duration(job.seconds), job.command] for job in local
@@ -29,7 +29,7 @@ def jobs(local: list[JobView], queued: list[p.QueuedJob]) -> None:
     tables.show("JOB NAME USER POOL STATE RANKS TIME WHERE/WHY", rows)
 
 
-def record(job: p.QueuedJob) -> None:
+def record(job: p.QueuedJobView) -> None:
     each = counted(job.cpus_per_rank, "CPU") + (
         f" and {counted(job.gpus_per_rank, 'GPU')}" if job.gpus_per_rank else ""
     )

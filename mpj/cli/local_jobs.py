@@ -2,7 +2,7 @@
 
 import time
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import JobView, Order, Reply
 from mpj.host import linux
 from mpj.net import local, records
@@ -11,7 +11,7 @@ _GLANCE_SECONDS = 2
 _ANSWER_SECONDS = 15
 
 
-class Gone(Refusal):
+class Gone(UserError):
     """The job has ended."""
 
 
@@ -25,18 +25,18 @@ class LocalJob:
             with local.connect(self.name, _ANSWER_SECONDS) as sock, sock.makefile("rb") as replies:
                 launcher = linux.Process(linux.peer(sock)[0])
                 if launcher.state == "T" and verb != "wait":
-                    raise Refusal(f"job {self.name} is stopped, as by Ctrl-Z; use `fg` in its terminal", BROKEN)
+                    raise UserError(f"job {self.name} is stopped, as by Ctrl-Z; use `fg` in its terminal", BROKEN)
                 sock.settimeout(seconds)
                 sock.sendall(records.encode(Order(verb)))
                 reply: Reply | None = records.read(replies, Reply)
         except TimeoutError:
-            raise Refusal(f"job {self.name} does not answer", BROKEN) from None
+            raise UserError(f"job {self.name} does not answer", BROKEN) from None
         except OSError:
             reply = None
         if not reply:
             raise Gone(f"job {self.name} has ended", BROKEN)
         if reply.problem:
-            raise Refusal(reply.problem)
+            raise UserError(reply.problem)
         return reply
 
     def view(self, with_stacks: bool = False) -> JobView:
@@ -63,7 +63,7 @@ def running() -> dict[str, JobView]:
             view = LocalJob(name).ask("glance").job
         except Gone:
             continue
-        except Refusal:
+        except UserError:
             view = None
         views[name] = view or JobView(id=name, state="stopped", command="", size=0, hosts=[], seconds=0, pid=None)
     return dict(sorted(views.items(), key=lambda item: -item[1].seconds))

@@ -12,7 +12,7 @@ import click
 from mpj.cli import commands, local_jobs
 from mpj.cli.local_jobs import LocalJob
 from mpj.cli.queued_jobs import QueuedJob
-from mpj.core.errors import Refusal, printable
+from mpj.core.errors import UserError, printable
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
 from mpj.launcher.options import values
@@ -32,11 +32,11 @@ def _scheduler() -> Address:
     return submission.address(click.get_current_context().meta.get("scheduler"))
 
 
-def _queued(ended: int = 0) -> list[p.QueuedJob]:
+def _queued(ended: int = 0) -> list[p.QueuedJobView]:
     """None, and no complaint, if nobody has named a scheduler and there is none here."""
     named = click.get_current_context().meta.get("scheduler") or os.environ.get("MPJ_SCHEDULER")
     with (
-        contextlib.suppress(*() if named and not submission.manager(named) else (Refusal,)),
+        contextlib.suppress(*() if named and not submission.manager(named) else (UserError,)),
         Client(_scheduler()) as client,
     ):
         return client.ask(p.List(ended), p.Jobs).jobs
@@ -52,9 +52,11 @@ def _find(wanted: str | None) -> LocalJob | QueuedJob:
         own = [job for job in _queued() if job.user == submission.user()]
         names += [job.id for job in own if job.nodes] or ([] if names else [job.id for job in own])
     if len(names) > 1:
-        raise Refusal(f"say which job: {', '.join(names[:10])}; `mpjctl jobs` lists them")
+        raise UserError(f"say which job: {', '.join(names[:10])}; `mpjctl jobs` lists them")
     if not names:
-        raise Refusal(f"there is no running job {wanted}; `mpjctl jobs` lists them" if wanted else "no job is running")
+        raise UserError(
+            f"there is no running job {wanted}; `mpjctl jobs` lists them" if wanted else "no job is running"
+        )
     return _find(names[0]) if names[0].isdigit() else LocalJob(names[0])
 
 
@@ -157,7 +159,7 @@ def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
 def logs(job: str | None, follow: bool) -> None:
     """Print a detached job's output."""
     if not isinstance(found := _find(job), QueuedJob):
-        raise Refusal(f"job {found.name} is attached, so its output goes to the mpjrun that started it")
+        raise UserError(f"job {found.name} is attached, so its output goes to the mpjrun that started it")
     found.print_log(follow)
 
 
@@ -194,9 +196,9 @@ def _steer(jobs: tuple[str, ...]) -> int:
     for job in jobs or [None]:
         try:
             _find(job).steer(click.get_current_context().info_name or "")
-        except Refusal as refusal:
-            click.echo(f"mpjctl: {refusal.message}", err=True)
-            status = refusal.status
+        except UserError as error:
+            click.echo(f"mpjctl: {error.message}", err=True)
+            status = error.status
     return status
 
 

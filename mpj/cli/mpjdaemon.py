@@ -12,7 +12,7 @@ import msgspec
 from mpj.cli import commands
 from mpj.core import conf
 from mpj.core import hosts as host_files
-from mpj.core.errors import Refusal, printable
+from mpj.core.errors import UserError, printable
 from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
@@ -74,7 +74,7 @@ def mpjdaemon() -> None:
 def init(force: bool) -> None:
     """Make the cluster key."""
     if not key.install(key.generate(), force):
-        raise Refusal(f"{key.path()} already exists; --force replaces it")
+        raise UserError(f"{key.path()} already exists; --force replaces it")
     print(f"made the cluster key {printable(str(key.path()))}")
 
 

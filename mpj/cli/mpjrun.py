@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.version import VERSION
 from mpj.launcher import run
 from mpj.launcher.options import command_line, to_placement, to_request
@@ -33,7 +33,7 @@ def main(words: list[str], as_node: bool = False, templates: "Templates | None" 
         return 0
     if not as_node:
         if flags.listen:
-            raise Refusal("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
+            raise UserError("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
         request = to_request.build(line, layout)
         if not (flags.queue or flags.detach):
             return run.Run(request, templates=templates).as_launcher().status
@@ -44,7 +44,7 @@ def main(words: list[str], as_node: bool = False, templates: "Templates | None" 
         print(submission.detach(flags, request))
         return 0
     if not layout.hosts or flags.launcher:
-        raise Refusal("`mpjdaemon run` needs --conf FILE, and takes no --launcher")
+        raise UserError("`mpjdaemon run` needs --conf FILE, and takes no --launcher")
     host, port = flags.listen or (None, None)
     flags.port = port or flags.port
     return run.Run(to_request.build(line, layout)).as_node(host).status

@@ -5,7 +5,7 @@ import time
 from typing import Any, Literal
 
 from mpj.cli.local_jobs import Gone
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import JobView
 from mpj.scheduler import protocol as p
 from mpj.scheduler.connection import Address, Client, persist
@@ -16,7 +16,7 @@ class QueuedJob:
         self._address = address
         self._number = number
 
-    def record(self, verb: Literal["glance", "show", "stacks"] = "show") -> p.QueuedJob:
+    def record(self, verb: Literal["glance", "show", "stacks"] = "show") -> p.QueuedJobView:
         with Client(self._address) as client:
             return client.ask(p.Show(self._number, verb), p.Jobs).jobs[0]
 
@@ -42,7 +42,7 @@ class QueuedJob:
     def wait(self) -> int:
         (job,) = persist(self._address, lambda client: client.ask(p.Wait([self._number]), p.Jobs)).jobs
         if job.status:
-            raise Refusal(f"job {job.id}: {job.reason}", job.status)
+            raise UserError(f"job {job.id}: {job.reason}", job.status)
         return 0
 
     def print_log(self, follow: bool) -> None:

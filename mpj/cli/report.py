@@ -3,7 +3,7 @@
 import os
 import sys
 
-from mpj.core.errors import BROKEN, Refusal, printable, reason
+from mpj.core.errors import BROKEN, UserError, printable, reason
 
 TYPE_CHECKING = False  # the thin client of a warm start imports this module
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ def guarded(name: str, command: "Callable[[], int]") -> int:
         return int(stop.code or 0)
     except BrokenPipeError:
         return 141
-    except Refusal as refusal:
-        message, status = refusal.message, refusal.status
+    except UserError as error:
+        message, status = error.message, error.status
     except OSError as error:
         message, status = f"{error.filename}: {reason(error)}" if error.filename else reason(error), BROKEN
     try:  # noqa: SIM105

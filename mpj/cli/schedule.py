@@ -2,7 +2,7 @@
 
 import logging
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.net import key
 from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder
@@ -25,8 +25,8 @@ async def serve(path: str | None, listen: Place, page: Place | None) -> None:
         host, port = page or ("127.0.0.1", None)
         if host != "none":
             await Page(scheduler.desk).serve(host, PAGE_PORT if port is None else port)
-    except Refusal as refusal:
+    except UserError as error:
         if page:
             raise
-        log.warning("%s", refusal.message)
+        log.warning("%s", error.message)
     await scheduler.run(listener)

@@ -12,8 +12,8 @@ import signal
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, Refusal, printable, reason
-from mpj.core.spec import Parcel
+from mpj.core.errors import BROKEN, UserError, printable, reason
+from mpj.core.spec import Payload
 from mpj.core.views import Report
 from mpj.host import ipc
 from mpj.launcher.job.coordinator import Coordinator
@@ -26,8 +26,8 @@ from mpj.warm.handover import Order
 def run(order: Order) -> None:
     try:
         report = _run(order)
-    except Refusal as refusal:
-        report = Report(job_id="", command="", status=refusal.status, cause=refusal.message)
+    except UserError as error:
+        report = Report(job_id="", command="", status=error.status, cause=error.message)
     except OSError as error:
         report = Report(job_id="", command="", status=BROKEN, cause=printable(reason(error)))
     with contextlib.suppress(OSError):
@@ -48,11 +48,11 @@ def _run(order: Order) -> Report:
     caller, (name, *words), (pickled,) = order.socket.fileno(), order.words, order.fds
     line = command_line.parse(words)
     request = to_request.build(line, to_placement.build(line, allocations.find(os.environ)))
-    parcel = Parcel(name, "call", os.fstat(pickled).st_size)
+    payload = Payload(name, "call", os.fstat(pickled).st_size)
     request = replace(
         request,
-        spec=replace(request.spec, call=parcel),
-        parcels=request.parcels | {parcel.digest: os.fdopen(pickled, "rb")},
+        spec=replace(request.spec, call=payload),
+        payloads=request.payloads | {payload.digest: os.fdopen(pickled, "rb")},
         display=replace(request.display, values=caller),
     )
     if line.flags.queue:

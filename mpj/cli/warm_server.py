@@ -14,7 +14,7 @@ import mpj.daemon.shepherd.shepherd
 import mpj.launcher.job.control  # noqa: F401  (imported once here, not in each job)
 from mpj.cli import mpjrun, warm_call
 from mpj.cli.report import guarded
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.daemon.shepherd import keeper_connection
 from mpj.host import linux
 from mpj.launcher.options import command_line, to_placement, to_request
@@ -37,7 +37,7 @@ _LOAD_MORE = signal.SIGURG  # from that job to the server
 
 def _rehearse() -> None:
     """A job's first steps. In the server they fill caches; in a forked process they copy the pages that they touch."""
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(UserError):
         line = command_line.parse(["-n", "2", "--timeout", "1", "true"])
         start = Nodes(to_request.build(line, to_placement.build(line, None)), [0]).start(0)
         decoder = frames.Decoder(greeted=True)
@@ -49,7 +49,7 @@ def _rehearse() -> None:
 def _load_more(server: Server) -> None:
     for name in _LATER:
         importlib.import_module(name)
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(UserError):
         importlib.import_module("mpj.net.key").context(server=False)
     server.note_code()
 

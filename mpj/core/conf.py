@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.hosts import host_name, lines_of, number, quoted
 from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Placement
@@ -34,16 +34,16 @@ def parse(text: str, where: str) -> Conf:
                 names[host] = host_name(host)
             places[rank] = names[host], port, line
         except ValueError as error:
-            raise Refusal(f"{where}:{line}: {error}") from None
+            raise UserError(f"{where}:{line}: {error}") from None
     size = len(places)
     if not size:
-        raise Refusal(f"{where} has no host@port@rank line")
+        raise UserError(f"{where} has no host@port@rank line")
     if header and header[0][1] != size:
         line, count = header[0]
-        raise Refusal(f"{where}:{line}: the count says {counted(count, 'rank')}, but the file has {size:,}")
+        raise UserError(f"{where}:{line}: the count says {counted(count, 'rank')}, but the file has {size:,}")
     if (last := max(places)) >= size:
         missing = [rank for rank in range(size) if rank not in places][:20]
-        raise Refusal(
+        raise UserError(
             f"{where}:{places[last][2]}: rank {last} is past the end, and no line has {named('rank', missing)};"
             f" ranks must be 0..{size - 1}, each once"
         )

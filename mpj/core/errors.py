@@ -7,7 +7,7 @@ NOT_RUNNABLE = 126
 NOT_FOUND = 127
 
 
-class Refusal(Exception):
+class UserError(Exception):
     """Something that cannot be done: one line saying what, where and what to do, and an exit status."""
 
     def __init__(self, message: str, status: int = USAGE) -> None:

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host
 
@@ -77,9 +77,9 @@ def _merge(lines: Iterable[tuple[str, str]], where: str) -> list[Host]:
                 key = host.name.lower()
                 hosts[key] = _added(hosts[key], host) if key in hosts else host
         except ValueError as error:
-            raise Refusal(f"{place}: {error}") from None
+            raise UserError(f"{place}: {error}") from None
     if not hosts:
-        raise Refusal(f"{where} names no host")
+        raise UserError(f"{where} names no host")
     return list(hosts.values())
 
 

@@ -76,7 +76,7 @@ class App(msgspec.Struct, frozen=True):
     env: list[bytes] = []
 
 
-class Offspring(_Message, frozen=True):
+class SpawnedWorld(_Message, frozen=True, tag="Offspring"):
     """Prepare this node's part of a spawned world, then say Prepared. Its ranks are numbered on from the job's."""
 
     world: int
@@ -183,7 +183,7 @@ class Notice(_Message, frozen=True):
 
 
 class Want(_Message, frozen=True):
-    """Send these bytes of a parcel."""
+    """Send these bytes of a payload."""
 
     digest: str
     offset: int
@@ -361,7 +361,7 @@ Message = (
     | Credit
     | Input
     | BarrierOut
-    | Offspring
+    | SpawnedWorld
     | Prepared
     | Gathered
     | Answer

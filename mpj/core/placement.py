@@ -5,7 +5,7 @@ from itertools import chain, islice, repeat
 
 from msgspec import Struct
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
 from mpj.core.ranges import counted
 
@@ -56,7 +56,7 @@ class Placement(Struct, frozen=True):
 def place(hosts: list[Host], size: int, per_host: int | None = None, by_node: bool = False) -> Placement:
     """Deal out `size` ranks: `per_host` at a time, else by slots, else in even blocks."""
     if size > MAX_RANKS:
-        raise Refusal(f"{size:,} ranks is past the limit of {MAX_RANKS:,}")
+        raise UserError(f"{size:,} ranks is past the limit of {MAX_RANKS:,}")
     if per_host:
         shares = [per_host] * len(hosts)
     elif any(host.slots for host in hosts):
@@ -66,7 +66,7 @@ def place(hosts: list[Host], size: int, per_host: int | None = None, by_node: bo
         shares = [even + (index < extra) for index in range(len(hosts))]
     room = [size if host.max_slots is None else host.max_slots for host in hosts]
     if sum(room) < size:
-        raise Refusal(f"max_slots leaves room for {counted(sum(room), 'rank')}, not {size:,}")
+        raise UserError(f"max_slots leaves room for {counted(sum(room), 'rank')}, not {size:,}")
     order = _one_by_one(shares) if by_node else _in_blocks(shares)
     chosen = islice(_within(order, room), size)
     return Placement.of((hosts[index].name, 0) for index in chosen)

@@ -7,7 +7,7 @@ from msgspec import Struct
 Binding = Literal["none", "hwthread", "core", "socket", "numa"]
 
 
-class Parcel(Struct, frozen=True):
+class Payload(Struct, frozen=True):
     """Code that the launcher hands to the nodes, which cache it by content."""
 
     name: str
@@ -31,7 +31,7 @@ class Section(Struct, frozen=True, kw_only=True):
     argv: list[str]
     wdir: str
     python: str | None = None
-    wheel: Parcel | None = None  # set when argv[0] is a wheel
+    wheel: Payload | None = None  # set when argv[0] is a wheel
     entry: str | None = None
     search_path: list[str] = []
     inherit: list[str] | None = None  # which of the job's variables the ranks get; None is all
@@ -44,8 +44,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     cwd: str
     python: str  # the launcher's interpreter, for programs that name none
     umask: int
-    wheels: list[Parcel] = []
-    shipped: Parcel | None = None
+    wheels: list[Payload] = []
+    shipped: Payload | None = None
     shipped_from: str = ""  # the folder's path on the launcher's side
     preload: list[str] = []
     fork: bool = True
@@ -67,7 +67,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     gpus_per_rank: int | None = None
     shares: dict[str, Share] = {}  # by host, in lower case
     debug_rank: int | None = None
-    call: Parcel | None = None  # for mpj.run, the function and its arguments
+    call: Payload | None = None  # for mpj.run, the function and its arguments
 
     @property
     def size(self) -> int:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import platformdirs
 
-from mpj.core.errors import USAGE, Refusal
+from mpj.core.errors import USAGE, UserError
 from mpj.drmaa import errors
 from mpj.launcher.transport import subprocesses
 from mpj.scheduler import protocol as p
@@ -29,43 +29,43 @@ class Contact:
         where = where or os.environ.get("MPJ_SCHEDULER", "").strip() or "private"
         try:
             if not re.fullmatch("[0-9a-f]{16}", self.session):
-                raise Refusal("what comes before the @ is not a session's name")
+                raise UserError("what comes before the @ is not a session's name")
             folder = Folder(platformdirs.user_state_path("mpj") / "sessions" / self.session)
             self._address = Address(folder=folder) if where == "private" else submission.address(where)
-        except Refusal as refusal:
-            raise errors.InvalidContactStringException(f"{text or where!r}: {refusal.message}") from None
+        except UserError as error:
+            raise errors.InvalidContactStringException(f"{text or where!r}: {error.message}") from None
         self.text = f"{self.session}@{'private' if self._address.folder else self._address}"
         try:
             self._presence = self._connect()  # a private scheduler stays for as long as anybody is connected
-        except Refusal as refusal:
+        except UserError as error:
             kind = errors.DrmsInitException if self._address.folder else errors.DrmCommunicationException
-            raise kind(refusal.message) from None
+            raise kind(error.message) from None
 
     def close(self) -> None:
         """Jobs go on. A private scheduler that has none ends now."""
         try:
             busy = self._private and any(job.state != "held" for job in self._presence.ask(p.List(), p.Jobs).jobs)
-        except Refusal:
+        except UserError:
             busy = True
         self._presence.close()
         if self._private and not busy:
             self._private.wait(5)
 
-    def ask(self, question: p.Question) -> list[p.QueuedJob]:
+    def ask(self, question: p.Question) -> list[p.QueuedJobView]:
         return self.work(lambda client: client.ask(question, p.Jobs).jobs)
 
     def work(self, task: Callable[[Client], _T]) -> _T:
         try:
             return persist(self._address, task, self._revive)
-        except Declined as refusal:
-            if refusal.kind == "state":
+        except Declined as error:
+            if error.kind == "state":
                 raise
-            if refusal.kind == "unknown":
-                raise errors.InvalidJobException(refusal.message.partition(";")[0]) from None
-            kind = errors.DeniedByDrmException if refusal.status == USAGE else errors.TryLaterException
-            raise kind(refusal.message) from None
-        except Refusal as refusal:
-            raise errors.DrmCommunicationException(refusal.message) from None
+            if error.kind == "unknown":
+                raise errors.InvalidJobException(error.message.partition(";")[0]) from None
+            kind = errors.DeniedByDrmException if error.status == USAGE else errors.TryLaterException
+            raise kind(error.message) from None
+        except UserError as error:
+            raise errors.DrmCommunicationException(error.message) from None
 
     def _revive(self) -> None:
         if self._address.folder:
@@ -82,7 +82,7 @@ class Contact:
                 if not self._address.folder or time.monotonic() > deadline:
                     raise
             if self._private and (status := self._private.wait(0) or 0) > 0:
-                raise Refusal(f"the private scheduler ended with status {status}: {self._private.last_words()}")
+                raise UserError(f"the private scheduler ended with status {status}: {self._private.last_words()}")
             if not self._private or self._private.wait(0) is not None:
                 command = [*subprocesses.own_command("mpj.scheduler.server.private"), str(self._address.folder.path)]
                 self._private = subprocesses.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)

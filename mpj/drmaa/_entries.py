@@ -8,14 +8,14 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from mpj.core.errors import Refusal, printable
+from mpj.core.errors import UserError, printable
 from mpj.drmaa import _times, const, errors
 from mpj.drmaa._template import JobTemplate
 from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.request import Request
 from mpj.scheduler.client import submission
 from mpj.scheduler.protocol import Entry
-from mpj.scheduler.stored_job import Launch
+from mpj.scheduler.stored_job import StoredJob
 
 _NOT_NATIVE = ("help", "version", "scheduler", "listen", "queue")
 
@@ -37,17 +37,17 @@ class Entries:
         try:
             self._flags, self._request = self._parse()
             self._need = submission.need(self._flags, self._request)
-        except (Refusal, ValueError) as error:
+        except (UserError, ValueError) as error:
             raise errors.InvalidAttributeValueException(f"nativeSpecification: {error}") from None
-        self.parcels: dict[str, BinaryIO] = self._request.parcels
+        self.payloads: dict[str, BinaryIO] = self._request.payloads
 
     def _parse(self) -> tuple[SimpleNamespace, Request]:
         command = self._job.remoteCommand
         line = command_line.parse([*shlex.split(self._job.nativeSpecification), "--detach", "--", "program"])
         if [part.argv for part in line.parts] != [["program"]]:
-            raise Refusal("it takes only flags; the program goes in remoteCommand")
+            raise UserError("it takes only flags; the program goes in remoteCommand")
         if stray := [name for name in _NOT_NATIVE if getattr(line.flags, name)]:
-            raise Refusal(f"--{stray[0]} has no meaning in a template")
+            raise UserError(f"--{stray[0]} has no meaning in a template")
         line.parts[0].argv[:] = [command, *self._job.args]
         line.flags.quiet = True  # the error file is the program's
         return line.flags, to_request.build(line, to_placement.build(line))
@@ -83,7 +83,7 @@ class Entries:
             session=self._session,
         )
         launch = replace(
-            Launch.of(request),
+            StoredJob.of(request),
             streams={
                 fd: os.path.join(wdir, filled(path.partition(":")[2], wdir)) for fd, path in enumerate(paths) if path
             },

@@ -123,9 +123,9 @@ class Session:
         for number in sorted(_numbers([jobId]), reverse=verb != "release"):
             try:
                 contact.ask(p.Steer(number, verb))
-            except Declined as refusal:
+            except Declined as error:
                 if operation in _REFUSALS and os.fsencode(jobId) != const.JOB_IDS_SESSION_ALL:
-                    raise _REFUSALS[operation](refusal.message) from None
+                    raise _REFUSALS[operation](error.message) from None
 
     @staticmethod
     def synchronize(jobIds: Iterable[str | bytes], timeout: float = -1, dispose: bool = False) -> None:
@@ -174,18 +174,18 @@ def _submit(template: JobTemplate, indexes: Iterable[int | None]) -> list[str]:
             batches.append([])
         batches[-1].append(entry)
     for batch in batches:
-        ids += [job.id for job in contact.work(partial(Client.submit, entries=batch, parcels=entries.parcels))]
+        ids += [job.id for job in contact.work(partial(Client.submit, entries=batch, payloads=entries.payloads))]
     return ids
 
 
-def _wait(numbers: list[int], timeout: float, reap: bool, once: bool) -> list[p.QueuedJob]:
+def _wait(numbers: list[int], timeout: float, reap: bool, once: bool) -> list[p.QueuedJobView]:
     contact = _active()
     if not (ended := contact.ask(p.Wait(numbers, None if timeout < 0 else timeout, contact.session, reap, once))):
         raise errors.ExitTimeoutException(f"no end within {timeout:g} s")
     return ended
 
 
-def _info(job: p.QueuedJob) -> JobInfo:
+def _info(job: p.QueuedJobView) -> JobInfo:
     ranks, status = job.report.ranks if job.report else [], job.status or 0
     ran = [rank for rank in ranks if rank.status is not None]
     if job.report and job.report.failed_rank is not None:

@@ -8,7 +8,7 @@ import re
 
 import msgspec
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.limits import MAX_FRAME
 from mpj.core.messages import Message
 from mpj.core.version import VERSION
@@ -30,7 +30,7 @@ def encode(message: Message) -> bytearray:
 
 def _checked(size: int) -> int:
     if size > MAX_FRAME:
-        raise Refusal(f"a message of {size:,} bytes is past the limit of {MAX_FRAME >> 20} MiB", BROKEN)
+        raise UserError(f"a message of {size:,} bytes is past the limit of {MAX_FRAME >> 20} MiB", BROKEN)
     return size
 
 
@@ -48,7 +48,7 @@ class Decoder:
         return rest
 
     def next(self) -> Message | None:
-        """The next whole message, if there is one. Raises Refusal if the peer does not speak our protocol."""
+        """The next whole message, if there is one. Raises UserError if the peer does not speak our protocol."""
         buffer = self._buffer
         if not self._greeting() or len(buffer) < 4:
             return None
@@ -59,7 +59,7 @@ class Decoder:
             with memoryview(buffer) as view, view[4:end] as body:
                 message = _decoder.decode(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise Refusal(f"a message is malformed ({error})", BROKEN) from None
+            raise UserError(f"a message is malformed ({error})", BROKEN) from None
         del buffer[:end]
         return message
 
@@ -69,10 +69,10 @@ class Decoder:
         found = re.compile(_ANY_GREETING).search(self._buffer, 0, _MAX_NOISE)
         if not found:
             if len(self._buffer) >= _MAX_NOISE:
-                raise Refusal("what answers there is not mpjrun", BROKEN)
+                raise UserError("what answers there is not mpjrun", BROKEN)
             return False
         if (theirs := found[1].decode()) != VERSION:
-            raise Refusal(f"it runs mpjrun {theirs} and this is {VERSION}; install the same on both", BROKEN)
+            raise UserError(f"it runs mpjrun {theirs} and this is {VERSION}; install the same on both", BROKEN)
         del self._buffer[: found.end()]
         self._greeted = True
         return True

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from mpj.core.errors import Refusal, reason
+from mpj.core.errors import UserError, reason
 from mpj.host import linux
 
 _HEADER = b"mpjrun cluster key, format 1\n"  # PEM ignores text outside its markers
@@ -81,11 +81,11 @@ def context(server: bool) -> ssl.SSLContext:
     """TLS that accepts only a peer with the cluster key."""
     try:
         if (status := path().stat()).st_mode & 0o077:
-            raise Refusal(f"others can read the cluster key; run `chmod 600 {path()}`")
+            raise UserError(f"others can read the cluster key; run `chmod 600 {path()}`")
         return _loaded(path(), (status.st_ino, status.st_ctime_ns), server)
     except FileNotFoundError:
-        raise Refusal(f"there is no cluster key at {path()}; copy it there, or run `mpjdaemon init`") from None
+        raise UserError(f"there is no cluster key at {path()}; copy it there, or run `mpjdaemon init`") from None
     except ssl.SSLError:
-        raise Refusal(f"{path()} is not a cluster key; copy it again, or run `mpjdaemon init --force`") from None
+        raise UserError(f"{path()} is not a cluster key; copy it again, or run `mpjdaemon init --force`") from None
     except OSError as error:
-        raise Refusal(f"cannot read {path()}: {reason(error)}") from None
+        raise UserError(f"cannot read {path()}: {reason(error)}") from None

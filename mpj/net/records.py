@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.limits import MAX_FRAME
 
 if TYPE_CHECKING:
@@ -31,11 +31,11 @@ async def receive(reader: "asyncio.StreamReader", kind: Any) -> Any:
             line += await reader.readexactly(error.consumed)
         except (OSError, EOFError):
             return None
-    raise Refusal(f"a message is past the limit of {MAX_FRAME >> 20} MiB", BROKEN)
+    raise UserError(f"a message is past the limit of {MAX_FRAME >> 20} MiB", BROKEN)
 
 
 def _decode(line: bytes, kind: Any) -> Any:
     try:
         return msgspec.json.decode(line, type=kind) if line.endswith(b"\n") else None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Refusal(f"a message is malformed ({error})", BROKEN) from None
+        raise UserError(f"a message is malformed ({error})", BROKEN) from None

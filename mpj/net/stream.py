@@ -5,7 +5,7 @@ import os
 import socket
 import stat
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.messages import Beat, Message
 from mpj.net.frames import GREETING, Decoder, encode
 
@@ -13,7 +13,7 @@ READ_SIZE = 1 << 20
 _BEATS = 10  # in each lease
 
 
-class Silence(Refusal):
+class Silence(UserError):
     """The peer's lease has lapsed."""
 
 
@@ -59,7 +59,7 @@ class Stream:
             self.writer.write(encode(message))
 
     async def receive(self) -> Message | None:
-        """The next message, or None once the peer has gone. Raises Refusal if it is silent or makes no sense."""
+        """The next message, or None once the peer has gone. Raises UserError if it is silent or makes no sense."""
         while True:
             while (message := self.decoder.next()) is None:
                 try:

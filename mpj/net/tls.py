@@ -7,7 +7,7 @@ import socket
 import ssl
 from collections.abc import Callable, Coroutine
 
-from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.net.addresses import shown
 from mpj.net.stream import READ_SIZE, Stream
 from mpj.net.tcp import tuned
@@ -20,7 +20,7 @@ _MAX_SHAKING = 32
 _WILDCARDS = ("0.0.0.0", "::")
 
 
-class NoAnswer(Refusal):
+class NoAnswer(UserError):
     """Nothing took the connection."""
 
     refused = False  # the machine is there, and says that nothing listens
@@ -33,10 +33,12 @@ async def dial(host: str, addresses: list[str], port: int, tls: ssl.SSLContext, 
             sock=sock, ssl=tls, server_hostname="", limit=READ_SIZE, ssl_handshake_timeout=HANDSHAKE_SECONDS
         )
     except ssl.SSLCertVerificationError:
-        raise Refusal(f"{shown(host, port)} has a different cluster key; give both machines the same", BROKEN) from None
+        raise UserError(
+            f"{shown(host, port)} has a different cluster key; give both machines the same", BROKEN
+        ) from None
     except OSError as error:
         why = getattr(error, "reason", None) or reason(error)
-        raise Refusal(f"what answers at {shown(host, port)} is not a working mpjdaemon ({why})", BROKEN) from None
+        raise UserError(f"what answers at {shown(host, port)} is not a working mpjdaemon ({why})", BROKEN) from None
     return Stream(*connection)
 
 
@@ -74,7 +76,7 @@ class Listener:
             self._socket = socket.create_server(where, family=family, backlog=1024, dualstack_ipv6=host == "::")
         except (OSError, UnicodeError) as error:
             why = reason(error).partition(" (while")[0]
-            raise Refusal(f"cannot listen on {shown(host, port)}: {why}", BROKEN) from None
+            raise UserError(f"cannot listen on {shown(host, port)}: {why}", BROKEN) from None
         self._socket.setblocking(False)
         self._tls = tls
         self._silent: dict[asyncio.Task[None], None] = {}

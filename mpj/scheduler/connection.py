@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
-from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.net import local, records
 from mpj.net.tcp import tuned
 from mpj.scheduler import protocol as p
@@ -21,11 +21,11 @@ _RETURN_SECONDS = 60  # for a scheduler that is being restarted
 _T = TypeVar("_T")
 
 
-class Unreachable(Refusal):
+class Unreachable(UserError):
     pass
 
 
-class Declined(Refusal):
+class Declined(UserError):
     kind = ""
 
 
@@ -105,12 +105,12 @@ class Client(contextlib.closing["Client"]):
         self.send(question)
         return self.expect(kind, patient=isinstance(question, p.Wait | p.Read))
 
-    def submit(self, entries: list[p.Entry], parcels: dict[str, BinaryIO]) -> list[p.QueuedJob]:
-        sizes = {digest: os.fstat(file.fileno()).st_size for digest, file in parcels.items()}
+    def submit(self, entries: list[p.Entry], payloads: dict[str, BinaryIO]) -> list[p.QueuedJobView]:
+        sizes = {digest: os.fstat(file.fileno()).st_size for digest, file in payloads.items()}
         for digest in self.ask(p.Submit(entries, sizes), p.Wanted).digests:
             for offset in range(0, sizes[digest], 1 << 20):
                 count = min(sizes[digest] - offset, 1 << 20)
-                self.send(os.pread(parcels[digest].fileno(), count, offset).ljust(count))
+                self.send(os.pread(payloads[digest].fileno(), count, offset).ljust(count))
         return self.expect(p.Jobs).jobs
 
     def _lost(self, why: str) -> Unreachable:
@@ -147,4 +147,4 @@ def _dial(address: Address) -> socket.socket:
         try:
             return key.context(server=False).wrap_socket(tuned(sock))
         except ssl.SSLCertVerificationError:
-            raise Refusal(f"{address} has a different cluster key; give both machines the same", BROKEN) from None
+            raise UserError(f"{address} has a different cluster key; give both machines the same", BROKEN) from None

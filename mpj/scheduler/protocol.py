@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mpj.core.spec import Share
 from mpj.core.views import RankView, Reply, Report
@@ -13,7 +13,7 @@ State = Literal["waiting", "held", "running", "suspended", "done", "failed", "ca
 FINAL = ("done", "failed", "cancelled")
 
 
-class QueuedJob(Struct, frozen=True, kw_only=True):
+class QueuedJobView(Struct, frozen=True, kw_only=True):
     """A job as users see it. Its JSON is a public format, and never has the job's variables."""
 
     id: str
@@ -103,10 +103,10 @@ class Entry(Struct, frozen=True):
 
 
 class Submit(_Message, frozen=True):
-    """Answered with Wanted, after which those parcels' bytes follow, and then with Jobs."""
+    """Answered with Wanted, after which those payloads' bytes follow, and then with Jobs."""
 
     entries: list[Entry]
-    parcels: dict[str, int] = {}  # sizes by digest
+    payloads: dict[str, int] = field(default_factory=dict, name="parcels")  # sizes by digest
 
 
 class List(_Message, frozen=True):
@@ -157,7 +157,7 @@ class Wanted(_Message, frozen=True):
 
 
 class Jobs(_Message, frozen=True):
-    jobs: list[QueuedJob]
+    jobs: list[QueuedJobView]
 
 
 class Text(_Message, frozen=True):

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from mpj.core import hosts as host_lists
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging.sources import read_text
 
@@ -102,26 +102,26 @@ class Settings(Pools, frozen=True):
             listed = entry.hosts if isinstance(entry.hosts, str) else ",".join(entry.hosts)
             for host in host_lists.parse_list(listed, "nodes.hosts"):
                 if (name := host.name.lower()) in table:
-                    raise Refusal(f"the node {host.name} is listed twice")
+                    raise UserError(f"the node {host.name} is listed twice")
                 table[name] = replace(entry, cpus=entry.cpus or host.slots, rack=entry.rack.strip().lower())
         return table
 
 
 def full_name(pool: str) -> str:
     if not re.fullmatch(r"[\w-]{1,64}(\.[\w.@-]{1,64})?", pool):
-        raise Refusal(f"{host_lists.quoted(pool)} is not a pool's name; write GROUP.POOL, in letters and digits")
+        raise UserError(f"{host_lists.quoted(pool)} is not a pool's name; write GROUP.POOL, in letters and digits")
     return pool if "." in pool else f"default.{pool}"
 
 
 def load_main(path: str) -> Settings:
     """Without the pools file, which may have yet to be generated."""
     if not (text := read_text(path)).strip():  # as a failed save leaves it; it would drop every node
-        raise Refusal(f"{path} is empty; for the default settings, write `version = 1`")
+        raise UserError(f"{path} is empty; for the default settings, write `version = 1`")
     settings = _checked(parse(text, path, Settings), path)
     if settings.generator and not settings.pools_file:
-        raise Refusal(f"{path}: a generator needs a pools_file to write")
+        raise UserError(f"{path}: a generator needs a pools_file to write")
     if settings.pools_file and (settings.groups or settings.redirects):
-        raise Refusal(f"{path}: groups and redirects go either here or in the pools_file, not in both")
+        raise UserError(f"{path}: groups and redirects go either here or in the pools_file, not in both")
     return replace(
         settings, pools_file=settings.pools_file and os.path.join(os.path.dirname(path), settings.pools_file)
     )
@@ -136,9 +136,9 @@ def parse(text: str, where: str, kind: type[_T]) -> _T:
         text.encode()
         return msgspec.convert(tomllib.loads(text), kind)
     except UnicodeError:
-        raise Refusal(f"{where} is not UTF-8 text; save it as that") from None
+        raise UserError(f"{where} is not UTF-8 text; save it as that") from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise Refusal(f"{where}: {str(error).replace('$.', '').replace('Object c', 'c')}") from None
+        raise UserError(f"{where}: {str(error).replace('$.', '').replace('Object c', 'c')}") from None
 
 
 def _checked(settings: Settings, where: str) -> Settings:
@@ -146,7 +146,7 @@ def _checked(settings: Settings, where: str) -> Settings:
         settings.node_table()
         for name, group in settings.groups.items():
             if "." in name:
-                raise Refusal(f"a group's name has no dot; write [groups.{name.replace('.', '.pools.', 1)}]")
+                raise UserError(f"a group's name has no dot; write [groups.{name.replace('.', '.pools.', 1)}]")
             _check_limits(full_name(f"{name}.x")[:-2], group)
             for pool, limits in group.pools.items():
                 _check_limits(full_name(f"{name}.{pool}"), limits)
@@ -154,11 +154,11 @@ def _checked(settings: Settings, where: str) -> Settings:
         for source, target in settings.redirects.items():
             pairs = {f"{source}.{pool}": to for pool, to in target.items()} if isinstance(target, dict) else None
             redirects |= {full_name(one): full_name(to) for one, to in (pairs or {source: str(target)}).items()}
-    except Refusal as refusal:
-        raise Refusal(f"{where}: {refusal.message}") from None
+    except UserError as error:
+        raise UserError(f"{where}: {error.message}") from None
     return replace(settings, redirects=redirects)
 
 
 def _check_limits(name: str, limits: Limits) -> None:
     if limits.max is not None and limits.min > limits.max:
-        raise Refusal(f"{name} has a min of {limits.min}, above its max of {limits.max}")
+        raise UserError(f"{name} has a min of {limits.min}, above its max of {limits.max}")

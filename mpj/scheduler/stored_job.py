@@ -11,14 +11,14 @@ from mpj.core.spec import JobSpec
 from mpj.launcher.request import Display, Request, Route
 
 
-class Launch(Struct, frozen=True, kw_only=True):
+class StoredJob(Struct, frozen=True, kw_only=True):
     version: int = 1
     spec: JobSpec
     display: Display
     route: Route
     restarts: int = 0
     report: str | None = None
-    parcels: list[str] = []
+    payloads: list[str] = msgspec.field(default_factory=list, name="parcels")
     streams: dict[int, str] = {}  # files in place of no input, and of the log; output may go into a folder
     file_name: str = "job"  # for output in a folder
     joined: bool = False  # there, both streams go into one file
@@ -26,14 +26,14 @@ class Launch(Struct, frozen=True, kw_only=True):
     end_by: float | None = None  # a time since the epoch
 
     @classmethod
-    def of(cls, request: Request) -> "Launch":
+    def of(cls, request: Request) -> "StoredJob":
         return cls(
             spec=request.spec,
             display=request.display,
             route=request.route,
             restarts=request.restarts,
             report=request.report,
-            parcels=list(request.parcels),
+            payloads=list(request.payloads),
         )
 
     # Python's JSON can carry the surrogates that stand for non-UTF-8 bytes.
@@ -41,7 +41,7 @@ class Launch(Struct, frozen=True, kw_only=True):
         return json.dumps(msgspec.to_builtins(self))
 
     @classmethod
-    def unpack(cls, text: str) -> "Launch":
+    def unpack(cls, text: str) -> "StoredJob":
         return msgspec.convert(json.loads(text), cls, str_keys=True)
 
     def request(self, code: Path) -> Request:
@@ -53,5 +53,5 @@ class Launch(Struct, frozen=True, kw_only=True):
             route=self.route,
             restarts=self.restarts,
             report=self.report,
-            parcels={digest: (code / digest).open("rb") for digest in self.parcels},
+            payloads={digest: (code / digest).open("rb") for digest in self.payloads},
         )

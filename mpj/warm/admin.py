@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.host import ipc, linux
 from mpj.warm import client, identity
 
@@ -56,7 +56,7 @@ def stop(servers: Iterable[dict[str, Any]]) -> None:
             time.sleep(0.01)
         if not left:
             return
-    raise Refusal(f"process {left[0]} of a warm server does not end", BROKEN)
+    raise UserError(f"process {left[0]} of a warm server does not end", BROKEN)
 
 
 def stop_surplus() -> None:

@@ -20,13 +20,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Collection
 
-    from ..sharing.shared_imports import Share
+    from ..sharing.shared_imports import SharedImports
 
 _SLOW = 1.0  # seconds of imports, past which a warm start is worth a hint
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 
 
-def serve(fd: int, share: Share | None = None, other_variables: Collection[str] = ()) -> list[str]:
+def serve(fd: int, share: SharedImports | None = None, other_variables: Collection[str] = ()) -> list[str]:
     """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run.
 
     `share` has the imports of the template that this process was forked from, and `other_variables` are those in which
@@ -49,7 +49,7 @@ def serve(fd: int, share: Share | None = None, other_variables: Collection[str] 
 
 
 class _Keeper:
-    def __init__(self, fd: int, share: Share | None, other_variables: Collection[str]) -> None:
+    def __init__(self, fd: int, share: SharedImports | None, other_variables: Collection[str]) -> None:
         self._share = share
         self._others = other_variables
         self._parent = linux.Process(os.getppid())
@@ -117,7 +117,7 @@ class _Keeper:
     def _share_imports(self, order: dict[str, Any]) -> str:
         """Import what the forked ranks will share, or decide against forking. Says which."""
         from ..sharing.preload import UnsafeToFork
-        from ..sharing.shared_imports import Share
+        from ..sharing.shared_imports import SharedImports
 
         forked, is_warm = [command for command in self._commands.values() if command.fork], bool(self._share)
         self._observers, self._suggests = order.pop("observers"), order.pop("suggests")
@@ -128,7 +128,7 @@ class _Keeper:
                 if not self._share.suits(order):
                     os._exit(1)  # the shepherd tries another keeper
             else:
-                self._share = Share(order)
+                self._share = SharedImports(order)
                 self._share.load(retry=True)
                 linux.adopt_orphans()  # again, if this is now a child
         except UnsafeToFork as doubt:

@@ -13,7 +13,7 @@ import sys
 
 from ...host import cleanup, ipc, linux
 from ..sharing import installation, preload
-from ..sharing.shared_imports import Share
+from ..sharing.shared_imports import SharedImports
 from ..sharing.unread_variables import UnreadVariables
 from . import keeper
 
@@ -24,7 +24,7 @@ def serve(fd: int) -> list[str]:
     requests = _socket.socket(fileno=fd)
     try:
         (_, wish), _ = ipc.receive(requests)
-        if share := wish["order"] and Share(wish["order"]):
+        if share := wish["order"] and SharedImports(wish["order"]):
             share.load(retry=False)
             if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
                 os._exit(0)
@@ -66,7 +66,7 @@ def _versions_of_interpreter() -> dict[str, object]:
     return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
 
-def _guard(share: Share | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
+def _guard(share: SharedImports | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
     cleanup.remove_openmp_mark(os.getpid())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()

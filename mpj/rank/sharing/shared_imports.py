@@ -41,7 +41,7 @@ _REPORT = "imports-"
 _PLACES_THREADS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
-class Share:
+class SharedImports:
     def __init__(self, order: dict[str, Any]) -> None:
         self.order = order
         self._programs = programs = [tuple(program) for program in order["programs"]]

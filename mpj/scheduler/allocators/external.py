@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.spec import Share
 from mpj.core.views import Report
 from mpj.launcher.transport import allocations, subprocesses
@@ -30,7 +30,7 @@ _RELEASE_SECONDS = 15
 
 def request(manager: str, where: str, need: Need) -> Allocator:
     if flag := next((flag for name, flag in _ONLY_OURS.items() if getattr(need, name)), None):
-        raise Refusal(f"{flag} is for mpjrun's own scheduler, and means nothing to {manager}")
+        raise UserError(f"{flag} is for mpjrun's own scheduler, and means nothing to {manager}")
     if manager == "slurm":
         return _Holder("Slurm", _salloc(where, need), need, outlives_us=False)
     command = [
@@ -110,7 +110,7 @@ class _Holder(Allocator):
         """Where a slot is a CPU, a rank may need several."""
         shares = [replace(share, ranks=min(share.ranks, share.cpus // self._need.cpus)) for share in grant.shares]
         if sum(share.ranks for share in shares) < self._need.ranks:
-            raise Refusal(f"{self._name} has granted too few CPUs on each node for these ranks", BROKEN)
+            raise UserError(f"{self._name} has granted too few CPUs on each node for these ranks", BROKEN)
         return replace(grant, shares=[share for share in shares if share.ranks])
 
 

@@ -5,7 +5,7 @@ import os
 import select
 import time
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.views import Reply, Report
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Ending, Need, Offer
@@ -14,7 +14,7 @@ from mpj.scheduler.connection import Address, Client, Declined, Unreachable
 _RELEASE_SECONDS = 10
 
 
-class Tenancy(Allocator):
+class LeaseClient(Allocator):
     def __init__(self, address: Address, need: Need | None, token: str | None = None) -> None:
         """Without a need, it holds the detached job that has this token."""
         super().__init__()
@@ -46,12 +46,10 @@ class Tenancy(Allocator):
                 client.send(p.Renew())
         except Unreachable:
             self._drop()
-        except Declined as refusal:
+        except Declined as error:
             self._drop()
-            self.ledger.enter(
-                Offer(number=latest.number + 1, completed=[Ending(1 << 30, refusal.status, refusal.message)])
-            )
-        except Refusal:  # the key has been changed, and may be changed back
+            self.ledger.enter(Offer(number=latest.number + 1, completed=[Ending(1 << 30, error.status, error.message)]))
+        except UserError:  # the key has been changed, and may be changed back
             self._drop()
 
     def release(self, grant: int, report: Report) -> None:

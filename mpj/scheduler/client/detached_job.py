@@ -11,15 +11,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, TIME_LIMIT, Refusal, printable, reason
+from mpj.core.errors import BROKEN, TIME_LIMIT, UserError, printable, reason
 from mpj.core.views import Report
 from mpj.launcher.job.coordinator import Coordinator
 from mpj.scheduler.allocation import Grant
-from mpj.scheduler.allocators.lease_client import Tenancy
+from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address
 from mpj.scheduler.folder import Folder
-from mpj.scheduler.stored_job import Launch
+from mpj.scheduler.stored_job import StoredJob
 
 
 class Birth(msgspec.Struct, frozen=True):
@@ -42,11 +42,11 @@ def coordinate(path: str, description: int) -> None:
         (own / f"started-{birth.grant.id}").touch(exist_ok=False)
     except FileExistsError:
         return
-    tenancy = Tenancy(Address(folder=folder), None, birth.token)
+    tenancy = LeaseClient(Address(folder=folder), None, birth.token)
     try:
-        report = _run(Launch.unpack(birth.launch), folder, birth, tenancy)
-    except (Refusal, OSError) as error:
-        what = error.message if isinstance(error, Refusal) else printable(f"{error.filename}: {reason(error)}")
+        report = _run(StoredJob.unpack(birth.launch), folder, birth, tenancy)
+    except (UserError, OSError) as error:
+        what = error.message if isinstance(error, UserError) else printable(f"{error.filename}: {reason(error)}")
         with contextlib.suppress(OSError):
             os.write(2, f"mpjrun: {what}\n".encode())
         report = Report(job_id=str(birth.number), command="", status=getattr(error, "status", BROKEN), cause=what)
@@ -56,7 +56,7 @@ def coordinate(path: str, description: int) -> None:
     tenancy.release(birth.grant.id, report)
 
 
-def _run(launch: Launch, folder: Folder, birth: Birth, tenancy: Tenancy) -> Report:
+def _run(launch: StoredJob, folder: Folder, birth: Birth, tenancy: LeaseClient) -> Report:
     async def warn(coordinator: Coordinator) -> None:
         if launch.warn_after is not None:
             await asyncio.sleep(launch.warn_after)
@@ -73,7 +73,7 @@ def _run(launch: Launch, folder: Folder, birth: Birth, tenancy: Tenancy) -> Repo
     grant = birth.grant
     if launch.end_by is not None:
         if (left := launch.end_by - time.time()) <= 0:
-            raise Refusal("its deadline passed before it could start", TIME_LIMIT)
+            raise UserError("its deadline passed before it could start", TIME_LIMIT)
         grant = replace(grant, time_limit=round(min(left, grant.time_limit or left), 3))
     request = replace(launch.request(folder.code), number=birth.number)
     if 0 not in launch.streams:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from mpj.core.errors import Refusal, printable
+from mpj.core.errors import UserError, printable
 from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, new_job_id
 from mpj.launcher.run import Attendant, Outcome, Run, input_offset, start_over
@@ -29,8 +29,8 @@ def run(request: Request, allocator: Allocator, attendants: Sequence[Attendant] 
         request = replace(request, number=allocator.ledger.latest.job)
         try:
             outcome = run_once(request, grant, allocator, attendants)
-        except Refusal as refusal:
-            allocator.release(grant.id, request.bare_report(refusal.status, refusal.message))
+        except UserError as error:
+            allocator.release(grant.id, request.bare_report(error.status, error.message))
             raise
         start_over(None)
         allocator.release(grant.id, outcome.report())
@@ -72,7 +72,7 @@ def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
     while True:
         allocator.poll()
         if ending := ledger.last_word():
-            raise Refusal(ending.reason, ending.status)
+            raise UserError(ending.reason, ending.status)
         if grant := ledger.take_grant():
             return grant
         reason = ledger.latest.reason if allocator.fileno() >= 0 else "the scheduler is out of reach"
@@ -82,7 +82,7 @@ def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
                 os.write(2, f"mpjrun: {job} waits: {printable(said := reason)}\n".encode())
         watched = [fd for fd in (allocator.fileno(), caller) if fd >= 0]
         if caller in select.select(watched, [], [], _interval(allocator))[0]:
-            raise Refusal("interrupted", 128 + signal.SIGTERM)
+            raise UserError("interrupted", 128 + signal.SIGTERM)
 
 
 async def _attend(coordinator: "Coordinator", allocator: Allocator, grant: int) -> None:

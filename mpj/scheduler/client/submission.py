@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 
 from mpj.core import hosts as host_lists
-from mpj.core.errors import Refusal, printable
+from mpj.core.errors import UserError, printable
 from mpj.launcher.options import values
 from mpj.launcher.request import Request
 from mpj.launcher.run import Attendant, Outcome
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
-from mpj.scheduler.allocators.lease_client import Tenancy
+from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address, persist
-from mpj.scheduler.stored_job import Launch
+from mpj.scheduler.stored_job import StoredJob
 
 
 def run(flags: SimpleNamespace, request: Request, attendants: Sequence[Attendant] = (), caller: int = -1) -> Outcome:
@@ -24,18 +24,18 @@ def run(flags: SimpleNamespace, request: Request, attendants: Sequence[Attendant
 
 def detach(flags: SimpleNamespace, request: Request) -> str:
     """Returns the job's id."""
-    entry = p.Entry(os.urandom(16).hex(), need(flags, request), Launch.of(request).pack())
-    return persist(address(flags.scheduler), lambda client: client.submit([entry], request.parcels))[0].id
+    entry = p.Entry(os.urandom(16).hex(), need(flags, request), StoredJob.of(request).pack())
+    return persist(address(flags.scheduler), lambda client: client.submit([entry], request.payloads))[0].id
 
 
 def address(given: str | None) -> Address:
     text = (given or os.environ.get("MPJ_SCHEDULER", "")).strip()
     if manager(text):
-        raise Refusal(f"{text} is another resource manager, which mpjrun asks only for --queue; use its own commands")
+        raise UserError(f"{text} is another resource manager, which mpjrun asks only for --queue; use its own commands")
     try:
         host, port = values.address(text) if text else (None, None)
     except ValueError as error:
-        raise Refusal(f"{'--scheduler' if given else 'MPJ_SCHEDULER'}: {error}") from None
+        raise UserError(f"{'--scheduler' if given else 'MPJ_SCHEDULER'}: {error}") from None
     return Address(host, port or p.PORT) if host else Address.default()
 
 
@@ -81,7 +81,7 @@ def manager(text: str) -> tuple[str, str] | None:
 
 def _allocator(given: str | None, need: Need) -> Allocator:
     if not (other := manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
-        return Tenancy(address(given), need)
+        return LeaseClient(address(given), need)
     from mpj.scheduler.allocators import external
 
     return external.request(*other, need)

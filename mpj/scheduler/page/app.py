@@ -13,11 +13,11 @@ import msgspec
 from aiohttp import web
 
 from mpj.core import units
-from mpj.core.errors import BROKEN, Refusal, printable, reason
+from mpj.core.errors import BROKEN, UserError, printable, reason
 from mpj.net import addresses
-from mpj.scheduler.protocol import FINAL, QueuedJob
+from mpj.scheduler.protocol import FINAL, QueuedJobView
 from mpj.scheduler.server import views
-from mpj.scheduler.server.handlers import Desk
+from mpj.scheduler.server.handlers import Handlers
 from mpj.scheduler.server.queue import UnknownJob
 
 log = logging.getLogger("mpjdaemon")
@@ -32,7 +32,7 @@ _HEADERS = {
 
 
 class Page:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: Handlers) -> None:
         self._desk = desk
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("mpj.scheduler.page"),
@@ -62,7 +62,7 @@ class Page:
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
             why = reason(error).rpartition(": ")[2]
-            raise Refusal(f"no status page on {addresses.shown(host, port)}: {why}; see --page", BROKEN) from None
+            raise UserError(f"no status page on {addresses.shown(host, port)}: {why}; see --page", BROKEN) from None
         log.info("the status page is at http://%s/", addresses.shown(*runner.addresses[0][:2]))
 
     @web.middleware
@@ -74,8 +74,8 @@ class Page:
             raise web.HTTPForbidden(text="this page answers only as localhost")
         try:
             response = await handler(request)
-        except UnknownJob as refusal:
-            raise web.HTTPNotFound(text=refusal.message) from None
+        except UnknownJob as error:
+            raise web.HTTPNotFound(text=error.message) from None
         response.headers.update(_HEADERS)
         return response
 
@@ -95,7 +95,7 @@ class Page:
 
     async def _overview(self, request: web.Request) -> web.Response:
         everything, wanted = self._everything(), request.query.get("q", "").strip()
-        jobs: list[QueuedJob] = everything.pop("jobs")
+        jobs: list[QueuedJobView] = everything.pop("jobs")
         names = {job.id: f"{job.name} ({job.user})" for job in jobs if job.nodes}
         if wanted:
             jobs = [job for job in jobs if wanted.lower() in f"{job.id} {job.name} {job.user} {job.pool}".lower()]

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from mpj.core.spec import Share
 from mpj.scheduler.allocation import Need
-from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.model import Node, QueuedJob
 
 
-class Room:
+class Capacity:
     def __init__(self, nodes: Mapping[str, Node], cpus: dict[str, int], gpus: dict[str, set[str]]) -> None:
         """`gpus` has only the nodes that have any."""
         self.nodes = nodes
@@ -16,7 +16,7 @@ class Room:
         self.total = sum(count for count in cpus.values() if count > 0)
 
     @classmethod
-    def of(cls, nodes: Iterable[Node], running: Iterable[Job] = ()) -> "Room":
+    def of(cls, nodes: Iterable[Node], running: Iterable[QueuedJob] = ()) -> "Capacity":
         by_name = {node.name: node for node in nodes}
         cpus = {name: node.cpus for name, node in by_name.items()}
         gpus = {name: set(map(str, range(node.gpus))) for name, node in by_name.items() if node.gpus}
@@ -28,12 +28,12 @@ class Room:
                         gpus[share.host].difference_update(share.gpus)
         return cls(by_name, cpus, gpus)
 
-    def copy(self) -> "Room":
-        return Room(self.nodes, dict(self.cpus), {name: set(free) for name, free in self.gpus.items()})
+    def copy(self) -> "Capacity":
+        return Capacity(self.nodes, dict(self.cpus), {name: set(free) for name, free in self.gpus.items()})
 
-    def common(self, other: "Room") -> "Room":
+    def common(self, other: "Capacity") -> "Capacity":
         cpus = {name: min(count, other.cpus[name]) for name, count in self.cpus.items()}
-        return Room(self.nodes, cpus, {name: free & other.gpus[name] for name, free in self.gpus.items()})
+        return Capacity(self.nodes, cpus, {name: free & other.gpus[name] for name, free in self.gpus.items()})
 
     def take(self, shares: Iterable[Share]) -> None:
         self._change(shares, -1)
@@ -113,7 +113,7 @@ class Tally:
         return self._slots >= self._need.ranks
 
 
-def until_it_fits(room: Room, need: Need, holdings: Iterable[list[Share]]) -> int | None:
+def until_it_fits(room: Capacity, need: Need, holdings: Iterable[list[Share]]) -> int | None:
     """Give these back to `room`, one by one, until the need fits. Returns how many that took."""
     tally, count = Tally(need, room.slots(need).values()), 0
     rest = iter(holdings)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mpj.scheduler.policy.model import Job
+from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.settings import Limits, Settings
 
 
@@ -20,7 +20,7 @@ class Account:
     demand: float = 0
     share: float = 0
     running: int = 0
-    waiting: list[Job] = field(default_factory=list)
+    waiting: list[QueuedJob] = field(default_factory=list)
     pools: list["Account"] = field(default_factory=list)
 
     @classmethod
@@ -32,7 +32,9 @@ class Account:
         return self.name.partition(".")[0]
 
 
-def accounts(settings: Settings, cpus: int, waiting: Sequence[Job], running: Sequence[Job]) -> dict[str, Account]:
+def accounts(
+    settings: Settings, cpus: int, waiting: Sequence[QueuedJob], running: Sequence[QueuedJob]
+) -> dict[str, Account]:
     """By name: every pool that has jobs or settings, and its group."""
     names = {f"{name}.{pool}" for name, group in settings.groups.items() for pool in group.pools}
     names.update([job.pool for job in waiting], [job.pool for job in running])

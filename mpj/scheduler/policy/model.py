@@ -7,7 +7,7 @@ from mpj.scheduler.allocation import Ending, Grant, Need
 from mpj.scheduler.protocol import State
 
 
-class Job(Struct, kw_only=True):
+class QueuedJob(Struct, kw_only=True):
     number: int = 0
     token: str = ""
     need: Need

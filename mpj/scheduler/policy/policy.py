@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from mpj.core.ranges import counted
 from mpj.core.spec import Share
 from mpj.scheduler.policy import fair_share
-from mpj.scheduler.policy.capacity import Room, until_it_fits
+from mpj.scheduler.policy.capacity import Capacity, until_it_fits
 from mpj.scheduler.policy.fair_share import Account
-from mpj.scheduler.policy.model import Job, Node
-from mpj.scheduler.policy.preemption import Hunger, choose_victims
+from mpj.scheduler.policy.model import Node, QueuedJob
+from mpj.scheduler.policy.preemption import StarvationClock, choose_victims
 from mpj.scheduler.settings import Settings
 
 _Standing = tuple[int, float, int, str]  # promised, below min, owed, or any other; then how far; then the oldest job
@@ -27,14 +27,14 @@ _ANYWHERE: list[tuple[list[str] | None, str]] = [(None, "")]
 @dataclass
 class Decision:
     accounts: dict[str, Account] = field(default_factory=dict)
-    grants: list[tuple[Job, list[Share]]] = field(default_factory=list)
-    victims: list[Job] = field(default_factory=list)
+    grants: list[tuple[QueuedJob, list[Share]]] = field(default_factory=list)
+    victims: list[QueuedJob] = field(default_factory=list)
     starved: str = ""  # the pool for which they go
     reasons: dict[int, str] = field(default_factory=dict)  # by job
     pool_reasons: dict[str, str] = field(default_factory=dict)  # for the rest of a pool's jobs
     unfinished: bool = False  # it stopped at the most grants for a pass
 
-    def reason(self, job: Job) -> str:
+    def reason(self, job: QueuedJob) -> str:
         return self.reasons.get(job.number) or self.pool_reasons.get(job.pool, "it is about to be considered")
 
 
@@ -42,14 +42,19 @@ class Policy:
     """What is remembered from one pass to the next."""
 
     def __init__(self) -> None:
-        self._hunger = Hunger()
+        self._hunger = StarvationClock()
         self._owed: int | None = None  # a job for which CPUs have stood idle keeps its place
         self._owed_was_passed = False
         self._promised: int | None = None  # a job for which others were preempted
         self._preempted_at = -math.inf
 
     def decide(
-        self, settings: Settings, nodes: Sequence[Node], waiting: Sequence[Job], running: Sequence[Job], now: float
+        self,
+        settings: Settings,
+        nodes: Sequence[Node],
+        waiting: Sequence[QueuedJob],
+        running: Sequence[QueuedJob],
+        now: float,
     ) -> Decision:
         """`nodes` are those that are up, and `waiting` is in order of number."""
         turn = _Pass(settings, nodes, waiting, running, now)
@@ -84,24 +89,29 @@ class Policy:
 
 class _Pass:
     def __init__(
-        self, settings: Settings, nodes: Sequence[Node], waiting: Sequence[Job], running: Sequence[Job], now: float
+        self,
+        settings: Settings,
+        nodes: Sequence[Node],
+        waiting: Sequence[QueuedJob],
+        running: Sequence[QueuedJob],
+        now: float,
     ) -> None:
         self.settings, self.running, self.now = settings, running, now
-        self.room = Room.of(nodes, running)
+        self.room = Capacity.of(nodes, running)
         self.decision = Decision()
-        self.heads: dict[str, Job] = {}  # by pool, its first job that could not start
-        self.reserver: Job | None = None
+        self.heads: dict[str, QueuedJob] = {}  # by pool, its first job that could not start
+        self.reserver: QueuedJob | None = None
         self._start = math.inf  # by when the reserved job can begin
         self._spare = self.room  # what it will not need even then
         self._too_big: set[tuple[object, ...]] = set()
         self._capped: set[str] = set()  # groups and pools whose next job would pass their max
         self._users: dict[str, Counter[str]] | None = None  # running CPUs by pool and user
-        whole = Room.of(nodes)
+        whole = Capacity.of(nodes)
         self.decision.accounts = fair_share.accounts(
             settings, whole.total, list(self._eligible(waiting, whole)), running
         )
 
-    def _eligible(self, waiting: Sequence[Job], whole: Room) -> Iterator[Job]:
+    def _eligible(self, waiting: Sequence[QueuedJob], whole: Capacity) -> Iterator[QueuedJob]:
         obstacles: dict[tuple[object, ...], str] = {}
         unfit: dict[tuple[object, ...], str] = {}
         for job in waiting:
@@ -149,7 +159,7 @@ class _Pass:
                 enter(pool)
             enter_group(group)
 
-    def _in_order(self, pool: Account) -> list[Job]:
+    def _in_order(self, pool: Account) -> list[QueuedJob]:
         """The next job last."""
         mode, jobs = self.settings.pool(pool.name).mode, pool.waiting
         if mode == "deadline":
@@ -170,7 +180,7 @@ class _Pass:
                 self._users[job.pool][job.need.user] += job.cpus
         return self._users[pool]
 
-    def _offer(self, pool: Account, line: list[Job]) -> bool:
+    def _offer(self, pool: Account, line: list[QueuedJob]) -> bool:
         """Try the pool's next jobs until one starts. False if the pool can start no more."""
         reasons = self.decision.reasons
         while line:
@@ -190,7 +200,7 @@ class _Pass:
                     break
         return False
 
-    def over_max(self, job: Job) -> str | None:
+    def over_max(self, job: QueuedJob) -> str | None:
         """The pool or group that has no room for it. Jobs that pass a reserved one leave room for that too."""
         for name in (job.pool, job.pool.partition(".")[0]):
             account, reserver = self.decision.accounts[name], self.reserver
@@ -201,12 +211,12 @@ class _Pass:
                 return name
         return None
 
-    def _block(self, job: Job, reason: str) -> None:
+    def _block(self, job: QueuedJob, reason: str) -> None:
         self.heads[job.pool] = job
         self.decision.reasons[job.number] = reason
         self.decision.pool_reasons[job.pool] = f"it is behind job {job.number} in {job.pool}"
 
-    def _try(self, job: Job, behind_head: bool) -> bool:
+    def _try(self, job: QueuedJob, behind_head: bool) -> bool:
         need = job.need
         room = self.room if self._end_of(job, self.now) <= self._start < math.inf else self._spare
         shape = (need.ranks, need.nodes, need.cpus, need.gpus, room is self.room)
@@ -220,7 +230,7 @@ class _Pass:
         self._too_big.add(shape)
         return False
 
-    def _circles(self, job: Job) -> list[tuple[list[str] | None, str]]:
+    def _circles(self, job: QueuedJob) -> list[tuple[list[str] | None, str]]:
         """Ever wider sets of nodes, each with the reason for going no further yet."""
         wanted, locality, nodes = job.need.prefer, self.settings.locality, self.room.nodes
         waited = self.now - max(job.since, job.need.not_before or 0)
@@ -231,7 +241,7 @@ class _Pass:
         patient = waited < locality.node_wait + locality.rack_wait
         return [(wanted, ""), (near, "it waits for the racks of the nodes that it prefers" * patient), *_ANYWHERE]
 
-    def _grant(self, job: Job, placed: list[Share], room: Room) -> None:
+    def _grant(self, job: QueuedJob, placed: list[Share], room: Capacity) -> None:
         self.room.take(placed)
         if self._spare is not self.room:
             if room is self._spare:
@@ -243,11 +253,11 @@ class _Pass:
         self.decision.grants.append((job, placed))
         self.decision.unfinished = len(self.decision.grants) >= self.settings.grants_per_pass
 
-    def _end_of(self, job: Job, started: float) -> float:
+    def _end_of(self, job: QueuedJob, started: float) -> float:
         limit = job.grant.time_limit if job.grant and job.holds else job.need.time_limit or self.settings.max_time
         return self.now if job.recall else started + limit + job.need.grace if limit else math.inf
 
-    def _reserve(self, job: Job) -> str:
+    def _reserve(self, job: QueuedJob) -> str:
         """Returns why the job waits."""
         wants = counted(job.cpus, "CPU") + (
             f" and {counted(job.need.ranks * job.need.gpus, 'GPU')}" * bool(job.need.gpus)
@@ -266,7 +276,7 @@ class _Pass:
         return f"it is next, and needs {wants}"
 
 
-def above_max(job: Job, settings: Settings) -> str:
+def above_max(job: QueuedJob, settings: Settings) -> str:
     """Why it can never run in its pool, if so."""
     group = job.pool.partition(".")[0]
     for name, most in [(job.pool, settings.pool(job.pool).max), (group, settings.group(group).max)]:

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from mpj.scheduler.policy.capacity import Room, until_it_fits
+from mpj.scheduler.policy.capacity import Capacity, until_it_fits
 from mpj.scheduler.policy.fair_share import Account
-from mpj.scheduler.policy.model import Job
+from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.settings import Preemption, Settings
 
 
-class Hunger:
+class StarvationClock:
     def __init__(self) -> None:
         self._since: dict[tuple[str, bool], float] = {}  # by pool, and whether it is its min that it lacks
 
@@ -34,8 +34,13 @@ class Hunger:
 
 
 def choose_victims(
-    job: Job, room: Room, running: Sequence[Job], accounts: dict[str, Account], settings: Settings, now: float
-) -> list[Job] | None:
+    job: QueuedJob,
+    room: Capacity,
+    running: Sequence[QueuedJob],
+    accounts: dict[str, Account],
+    settings: Settings,
+    now: float,
+) -> list[QueuedJob] | None:
     """None unless it lets the job start."""
     later = room.copy()
     for other in running:
@@ -53,7 +58,9 @@ def choose_victims(
     return None
 
 
-def _expendable(jobs: list[Job], starved: str, accounts: dict[str, Account], settings: Settings) -> Iterator[Job]:
+def _expendable(
+    jobs: list[QueuedJob], starved: str, accounts: dict[str, Account], settings: Settings
+) -> Iterator[QueuedJob]:
     """Newest first, while its pool is above its share."""
     taken: Counter[str] = Counter()
     for job in sorted(jobs, key=lambda job: (job.started, job.number), reverse=True):
@@ -63,7 +70,7 @@ def _expendable(jobs: list[Job], starved: str, accounts: dict[str, Account], set
             yield job
 
 
-def _without_needless(job: Job, room: Room, victims: list[Job]) -> list[Job]:
+def _without_needless(job: QueuedJob, room: Capacity, victims: list[QueuedJob]) -> list[QueuedJob]:
     needed = []
     for victim in reversed(victims):
         room.take(victim.shares)

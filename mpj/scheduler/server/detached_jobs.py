@@ -13,11 +13,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from mpj.core.errors import BROKEN, Refusal, reason
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.views import Report
 from mpj.host import linux
 from mpj.scheduler.folder import Folder, try_lock
-from mpj.scheduler.policy.model import Job
+from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server.queue import Queue
 from mpj.warm import client
 from mpj.warm.private import PrivateServer
@@ -26,7 +26,7 @@ _BIRTH_SECONDS = 5  # after which a coordinator that has not appeared is asked f
 _DAY = 86400
 
 
-class Runners:
+class DetachedJobs:
     def __init__(self, folder: Folder, queue: Queue) -> None:
         self._folder = folder
         self._queue = queue
@@ -34,14 +34,14 @@ class Runners:
         self._asked: dict[tuple[int, int], float] = {}  # when, by job and grant
         self._arriving: Counter[str] = Counter()  # code that a submission is about to need
 
-    def follow(self, job: Job) -> None:
+    def follow(self, job: QueuedJob) -> None:
         """After each change to it."""
         if not job.holds:
             self._asked.pop((job.number, job.grant.id if job.grant else 0), None)
         elif job.grant and (job.number, job.grant.id) not in self._asked:
             self.check(job)
 
-    def check(self, job: Job) -> None:
+    def check(self, job: QueuedJob) -> None:
         """For a job whose coordinator is not connected: has it ended, died, or never begun?"""
         assert job.grant
         own, grant = self._folder.of_job(job.number), job.grant.id
@@ -64,7 +64,7 @@ class Runners:
             if lock is not None:
                 os.close(lock)
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: QueuedJob) -> None:
         """Ask for a coordinator, without waiting. If none appears, a later `check` asks again."""
         order = {"number": job.number, "token": job.token, "grant": job.grant}
         content = msgspec.json.encode(order | {"launch": self._queue.store.launch(job.number)})
@@ -77,15 +77,15 @@ class Runners:
             client.send_order(sock, "detached", [str(self._folder.path)], linux.umask(), [root, file.fileno()], [])
 
     @contextlib.contextmanager
-    def expecting(self, parcels: dict[str, int]) -> Iterator[list[str]]:
+    def expecting(self, payloads: dict[str, int]) -> Iterator[list[str]]:
         """Yields the digests that have yet to be sent."""
-        if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in parcels):
-            raise Refusal("a parcel's name is not a digest")
-        self._arriving += Counter(list(parcels))
+        if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in payloads):
+            raise UserError("a payload's name is not a digest")
+        self._arriving += Counter(list(payloads))
         try:
-            yield [digest for digest in parcels if not (self._folder.code / digest).exists()]
+            yield [digest for digest in payloads if not (self._folder.code / digest).exists()]
         finally:
-            self._arriving -= Counter(list(parcels))
+            self._arriving -= Counter(list(payloads))
 
     async def receive(self, reader: asyncio.StreamReader, sizes: dict[str, int]) -> None:
         """After a failure the rest is still read, so that the sender gets to hear of it."""
@@ -107,7 +107,7 @@ class Runners:
         except OSError as error:
             while left and (data := await reader.read(min(left, 1 << 20))):
                 left -= len(data)
-            raise Refusal(
+            raise UserError(
                 f"the scheduler cannot store the code in {self._folder.code}: {reason(error)}", BROKEN
             ) from None
 
@@ -120,7 +120,7 @@ class Runners:
         kept = set(map(str, store.ended_since(now - days * _DAY) | self._queue.jobs.keys()))
         for name in set(os.listdir(self._folder.jobs)) - kept:
             shutil.rmtree(self._folder.jobs / name, ignore_errors=True)
-        needed = store.parcels() | self._arriving.keys()
+        needed = store.payloads() | self._arriving.keys()
         for path in self._folder.code.iterdir():
             if path.name.partition(".")[0] not in needed:
                 path.unlink(missing_ok=True)

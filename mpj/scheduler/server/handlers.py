@@ -8,23 +8,23 @@ from collections.abc import Callable, Coroutine
 
 from msgspec.structs import replace
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.core.views import Report
 from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
-from mpj.scheduler.policy.model import Job
+from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server import views
-from mpj.scheduler.server.detached_jobs import Runners
-from mpj.scheduler.server.leases import Tenants
+from mpj.scheduler.server.detached_jobs import DetachedJobs
+from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
 
 _LOG_SECONDS = 0.1  # between looks at a log that somebody follows
 
 
-class Desk:
-    def __init__(self, queue: Queue, config: Config, folder: Folder, runners: Runners, tenants: Tenants) -> None:
+class Handlers:
+    def __init__(self, queue: Queue, config: Config, folder: Folder, runners: DetachedJobs, tenants: Leases) -> None:
         self.queue = queue
         self.connections = 0
         self.on_quiet: Callable[[], None] = lambda: None  # when a connection or a job has ended
@@ -45,7 +45,7 @@ class Desk:
             writer.close()
             self.on_quiet()
 
-    def job_ended(self, job: Job) -> None:
+    def job_ended(self, job: QueuedJob) -> None:
         for event in self._waiters.get(job.number, set()) | self._waiters.get(job.need.session, set()):
             event.set()
         self.on_quiet()
@@ -53,7 +53,7 @@ class Desk:
     def cluster(self) -> p.Cluster:
         return views.of_cluster(self.queue, self._config.error)
 
-    async def show(self, number: int, verb: str) -> p.QueuedJob:
+    async def show(self, number: int, verb: str) -> p.QueuedJobView:
         job = self.queue.find(number)
         live = (await self._tenants.ask(job, verb)).job if verb != "glance" else None
         return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=self._report(job))
@@ -71,9 +71,9 @@ class Desk:
                 answer = await _unless_hung_up(self._answer(question), reader)
             elif question:
                 answer = await self._answer(question)
-        except Refusal as refusal:
-            kind = "unknown" if isinstance(refusal, UnknownJob) else "state" if isinstance(refusal, WrongState) else ""
-            answer = p.Problem(refusal.message, refusal.status, kind)
+        except UserError as error:
+            kind = "unknown" if isinstance(error, UnknownJob) else "state" if isinstance(error, WrongState) else ""
+            answer = p.Problem(error.message, error.status, kind)
         if answer:
             writer.write(records.encode(answer))
         return bool(question and answer)
@@ -100,14 +100,14 @@ class Desk:
                 return await self._read(question)
             case p.Survey():
                 return self.cluster()
-        raise Refusal("only a job's holder may say that")
+        raise UserError("only a job's holder may say that")
 
     async def _submit(self, order: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> p.Jobs:
         drafts = [(self.queue.draft(entry.token, entry.need, detached=True), entry.launch) for entry in order.entries]
-        with self._runners.expecting(order.parcels) as missing:
+        with self._runners.expecting(order.payloads) as missing:
             writer.write(records.encode(p.Wanted(missing)))
-            await self._runners.receive(reader, {digest: order.parcels[digest] for digest in missing})
-            return p.Jobs([views.of_job(self.queue, job) for job in self.queue.submit(drafts, order.parcels)])
+            await self._runners.receive(reader, {digest: order.payloads[digest] for digest in missing})
+            return p.Jobs([views.of_job(self.queue, job) for job in self.queue.submit(drafts, order.payloads)])
 
     async def _wait(self, order: p.Wait) -> p.Jobs:
         queue = self.queue
@@ -143,7 +143,7 @@ class Desk:
     async def _read(self, order: p.Read) -> p.Text:
         job = self.queue.find(order.job)
         if not job.detached:
-            raise Refusal(f"job {job.number} is attached, so its output went to the mpjrun that started it")
+            raise UserError(f"job {job.number} is attached, so its output went to the mpjrun that started it")
         while True:
             over = job.number not in self.queue.jobs
             try:
@@ -151,13 +151,13 @@ class Desk:
                     data = os.pread(log.fileno(), 1 << 20, max(order.offset, 0))
             except FileNotFoundError:
                 if over and job.started:
-                    raise Refusal(f"the log of job {job.number} is no longer kept") from None
+                    raise UserError(f"the log of job {job.number} is no longer kept") from None
                 data = b""
             if data or over or not order.follow:
                 return p.Text(data)
             await asyncio.sleep(_LOG_SECONDS)
 
-    def _report(self, job: Job) -> Report | None:
+    def _report(self, job: QueuedJob) -> Report | None:
         return self.queue.store.report(job.number) if job.state in p.FINAL else None
 
 

@@ -13,9 +13,9 @@ from mpj.core.views import Reply
 from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Offer
-from mpj.scheduler.policy.capacity import Room
-from mpj.scheduler.policy.model import Job
-from mpj.scheduler.server.detached_jobs import Runners
+from mpj.scheduler.policy.capacity import Capacity
+from mpj.scheduler.policy.model import QueuedJob
+from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.queue import Queue, UnknownJob
 
 _ANSWER_SECONDS = 6
@@ -23,14 +23,14 @@ _ANSWER_SECONDS = 6
 
 @dataclass
 class _Tenant:
-    job: Job
+    job: QueuedJob
     writer: asyncio.StreamWriter
     number: int
     said: Offer | None = None
 
 
-class Tenants:
-    def __init__(self, queue: Queue, runners: Runners) -> None:
+class Leases:
+    def __init__(self, queue: Queue, runners: DetachedJobs) -> None:
         self._queue = queue
         self._runners = runners
         self._tenants: dict[int, _Tenant] = {}
@@ -65,7 +65,7 @@ class Tenants:
             self._lose(job, "its mpjrun has gone")
             queue.flush()
 
-    def update(self, job: Job) -> None:
+    def update(self, job: QueuedJob) -> None:
         """Send its holder an offer, if there is news."""
         if not (tenant := self._tenants.get(job.number)) or not self._queue.is_stored(job):
             return
@@ -81,7 +81,7 @@ class Tenants:
         )
         if offer != tenant.said and not tenant.writer.is_closing():
             tenant.said, tenant.number = offer, tenant.number + 1
-            room = Room.of(
+            room = Capacity.of(
                 [node for node in self._queue.nodes.values() if node.state == "up"], self._queue.holders.values()
             )
             free = {"free_cpus": room.total, "free_gpus": sum(map(len, room.gpus.values()))}
@@ -108,7 +108,7 @@ class Tenants:
         """The scheduler itself has stood still for so long."""
         self._heard = {number: when + seconds for number, when in self._heard.items()}
 
-    async def ask(self, job: Job, verb: str) -> Reply:
+    async def ask(self, job: QueuedJob, verb: str) -> Reply:
         if not (job.holds and (tenant := self._tenants.get(job.number))):
             return Reply()
         reply = self._replies[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
@@ -117,7 +117,7 @@ class Tenants:
         self._replies.pop(ticket, None)
         return reply.result() if reply.done() else Reply()
 
-    def _lose(self, job: Job, why: str) -> None:
+    def _lose(self, job: QueuedJob, why: str) -> None:
         if job.detached:
             return  # its folder tells, at the next check
         if job.holds and job.grant:

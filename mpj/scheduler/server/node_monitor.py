@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Callable
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.host import linux
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
@@ -19,7 +19,7 @@ _DIAL_SECONDS = 5
 _RETRY_SECONDS = 1
 
 
-class Probes:
+class NodeMonitor:
     def __init__(self, queue: Queue, changed: Callable[[], None]) -> None:
         self._queue = queue
         self._changed = changed
@@ -63,8 +63,8 @@ class Probes:
                     name, await tls.dial(name, await addresses.resolve(name), port, context, _DIAL_SECONDS)
                 )
                 why = "its daemon has gone"
-            except Refusal as refusal:
-                why = refusal.message
+            except UserError as error:
+                why = error.message
             self._set(name, "down", why)
             await asyncio.sleep(_RETRY_SECONDS)
 

@@ -10,7 +10,7 @@ import shutil
 import sys
 import time
 
-from mpj.core.errors import Refusal
+from mpj.core.errors import UserError
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.server.reload import Config
 from mpj.scheduler.server.service import Scheduler
@@ -25,7 +25,7 @@ async def _serve(folder: Folder) -> None:
 
     try:
         scheduler = Scheduler(folder, config := Config(None))
-    except Refusal:
+    except UserError:
         if try_lock(folder.path / "lock") is None:  # an earlier one has yet to end
             return
         raise

@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.ranges import counted
 from mpj.core.views import Report
 from mpj.host import linux
 from mpj.scheduler.allocation import Ending, Grant, Need
-from mpj.scheduler.policy.capacity import Room
-from mpj.scheduler.policy.model import Job, Node
+from mpj.scheduler.policy.capacity import Capacity
+from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Decision, Policy, above_max
 from mpj.scheduler.protocol import FINAL, State
 from mpj.scheduler.server.store import Store
@@ -26,16 +26,16 @@ _STEPS: dict[str, tuple[State, State]] = {
 }
 
 
-class UnknownJob(Refusal):
+class UnknownJob(UserError):
     pass
 
 
-class WrongState(Refusal):
+class WrongState(UserError):
     pass
 
 
 class Queue:
-    def __init__(self, store: Store, settings: Settings, announce: Callable[[Job], None]) -> None:
+    def __init__(self, store: Store, settings: Settings, announce: Callable[[QueuedJob], None]) -> None:
         """`announce` hears of each change once it is stored."""
         self.store = store
         self.jobs = {job.number: job for job in store.active()}  # in order of number
@@ -45,7 +45,7 @@ class Queue:
         self.trouble: str | None = None  # with the disk
         self._announce = announce
         self._policy = Policy()
-        self._unsaved: dict[int, Job] = {}
+        self._unsaved: dict[int, QueuedJob] = {}
         self._reports: dict[int, Report] = {}
         self._boot = linux.machine_identity()
         self.configure(settings)
@@ -55,31 +55,31 @@ class Queue:
         for job in self.jobs.values():
             job.pool = settings.pool_for(job.need.pool, job.need.user)
 
-    def find(self, number: int) -> Job:
+    def find(self, number: int) -> QueuedJob:
         if not (job := self.jobs.get(number) or self.store.by_number(number)):
             raise UnknownJob(f"the queue has no job {number}; `mpjctl jobs --all` lists them")
         return job
 
-    def draft(self, token: str, need: Need, detached: bool) -> Job:
+    def draft(self, token: str, need: Need, detached: bool) -> QueuedJob:
         """Refuses a job that could never run."""
         now, pool = time.time(), self.settings.pool_for(need.pool, need.user)
         state: State = "held" if need.hold else "waiting"
-        job = Job(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
+        job = QueuedJob(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
         if obstacle := self._obstacle(need) or above_max(job, self.settings):
-            raise Refusal(f"the job could never run: {obstacle}")
+            raise UserError(f"the job could never run: {obstacle}")
         return job
 
-    def submit(self, drafts: Sequence[tuple[Job, str | None]], parcels: Iterable[str] = ()) -> list[Job]:
+    def submit(self, drafts: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str] = ()) -> list[QueuedJob]:
         """A token that is known already stands for its first job."""
         known = {job.token: self.store.by_token(job.token) for job, _ in drafts}
         new = [(job, launch) for job, launch in drafts if not known[job.token]]
-        self.store.add(new, list(parcels))
+        self.store.add(new, list(payloads))
         for job, _ in new:
             self.jobs[job.number] = job
             self._announce(job)
         return [self.find((known[job.token] or job).number) for job, _ in drafts]
 
-    def steer(self, job: Job, verb: str) -> None:
+    def steer(self, job: QueuedJob, verb: str) -> None:
         if verb == "cancel" and job.state not in FINAL:
             self.stop(job, CANCELLED, "cancelled by mpjctl")
         elif verb != "cancel" and job.state in _STEPS[verb]:
@@ -88,9 +88,9 @@ class Queue:
             raise WrongState(f"cannot {verb} job {job.number}: it is {job.state}")
         self.flush()
         if self.trouble:
-            raise Refusal(f"the order will take effect once it can be stored, but {self.trouble}", BROKEN)
+            raise UserError(f"the order will take effect once it can be stored, but {self.trouble}", BROKEN)
 
-    def stop(self, job: Job, status: int, reason: str, requeue: bool = False) -> None:
+    def stop(self, job: QueuedJob, status: int, reason: str, requeue: bool = False) -> None:
         """A job that holds CPUs keeps them until it has ended."""
         ending = Ending(job.grant.id if job.grant else 0, status, reason, requeue)
         if not job.holds:
@@ -99,7 +99,7 @@ class Queue:
             job.recall = ending
             self._unsaved[job.number] = job
 
-    def finish(self, job: Job, grant: int, status: int, cause: str, report: Report | None = None) -> None:
+    def finish(self, job: QueuedJob, grant: int, status: int, cause: str, report: Report | None = None) -> None:
         if not (job.holds and job.grant and job.grant.id == grant):
             return
         del self.holders[job.number]
@@ -138,10 +138,10 @@ class Queue:
         """What cannot be stored now is tried again at the next call."""
         try:
             self.store.save(self._unsaved.values(), self._reports)
-        except Refusal as refusal:
+        except UserError as error:
             if not self.trouble:
-                log.error("no job starts until this is mended: %s", refusal.message)
-            self.trouble = refusal.message
+                log.error("no job starts until this is mended: %s", error.message)
+            self.trouble = error.message
             return
         saved, self._unsaved, self._reports, self.trouble = self._unsaved, {}, {}, None
         for job in saved.values():
@@ -150,10 +150,10 @@ class Queue:
             log.info("job %d is %s%s", job.number, job.state, f": {why}" if (why := self.reason(job)) else "")
             self._announce(job)
 
-    def is_stored(self, job: Job) -> bool:
+    def is_stored(self, job: QueuedJob) -> bool:
         return job.number not in self._unsaved
 
-    def reason(self, job: Job) -> str:
+    def reason(self, job: QueuedJob) -> str:
         if job.state == "waiting":
             return self.trouble or self.decision.reason(job)
         if job.state == "held":
@@ -161,11 +161,11 @@ class Queue:
         ending = job.recall if job.holds else job.outcome
         return ending.reason if ending else ""
 
-    def _conclude(self, job: Job, ending: Ending, cancelled: bool) -> None:
+    def _conclude(self, job: QueuedJob, ending: Ending, cancelled: bool) -> None:
         job.outcome = ending
         self._enter(job, "cancelled" if cancelled else "failed" if ending.status else "done")
 
-    def _enter(self, job: Job, state: State) -> None:
+    def _enter(self, job: QueuedJob, state: State) -> None:
         if state != job.state:
             job.state, job.since = state, time.time()
             self._unsaved[job.number] = job
@@ -178,7 +178,7 @@ class Queue:
             return f"its time limit of {need.time_limit:g} s is above the cluster's of {most:g} s"
         if unknown := [host for host in need.prefer if host not in self.nodes]:
             return f"it prefers {unknown[0]}, which is not a node; `mpjctl nodes` lists them"
-        if not all(node.cpus for node in nodes) or Room.of(nodes).fits(need):  # one that is unseen may have room
+        if not all(node.cpus for node in nodes) or Capacity.of(nodes).fits(need):  # one that is unseen may have room
             return None
         each = counted(need.cpus, "CPU") + (f" and {counted(need.gpus, 'GPU')}" if need.gpus else "")
         spread = f", evenly over {counted(need.nodes, 'node')}" if need.nodes else ""

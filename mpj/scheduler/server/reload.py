@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from mpj.core.errors import Refusal, reason
+from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_FILE
 from mpj.launcher.staging.sources import read_text
 from mpj.scheduler import settings as files
@@ -33,7 +33,7 @@ class Config:
         return "; ".join(self._errors.values()) or None
 
     async def load(self) -> None:
-        """Raises Refusal, and then changes no setting."""
+        """Raises UserError, and then changes no setting."""
         if not self._path:
             return
         self._loaded = self._stamps()
@@ -67,10 +67,10 @@ class Config:
         try:
             yield
             self._errors.pop(source, None)
-        except Refusal as refusal:
-            if self._errors.get(source) != refusal.message:
-                log.error("the old settings stay: %s", refusal.message)
-            self._errors[source] = refusal.message
+        except UserError as error:
+            if self._errors.get(source) != error.message:
+                log.error("the old settings stay: %s", error.message)
+            self._errors[source] = error.message
 
     def _stamps(self) -> list[object]:
         stamps: list[object] = []
@@ -94,7 +94,7 @@ class Config:
                     file.write(text)
                 os.replace(draft, settings.pools_file)
         except (OSError, ValueError) as error:
-            raise Refusal(f"{name}: {reason(error)}") from None
+            raise UserError(f"{name}: {reason(error)}") from None
 
 
 async def _output_of(command: list[str], folder: str, name: str) -> str:
@@ -105,13 +105,13 @@ async def _output_of(command: list[str], folder: str, name: str) -> str:
         try:
             status = await asyncio.wait_for(child.wait(), _GENERATOR_SECONDS)
         except TimeoutError:
-            raise Refusal(f"{name} took more than {_GENERATOR_SECONDS} s") from None
+            raise UserError(f"{name} took more than {_GENERATOR_SECONDS} s") from None
         finally:
             if child.returncode is None:
                 os.killpg(child.pid, signal.SIGKILL)
         if status:
             said = os.fsdecode(os.pread(err.fileno(), 4096, max(os.fstat(err.fileno()).st_size - 4096, 0)))
-            raise Refusal(f"{name} failed with status {status}: {''.join(said.strip().splitlines()[-1:])}")
+            raise UserError(f"{name} failed with status {status}: {''.join(said.strip().splitlines()[-1:])}")
         if os.fstat(out.fileno()).st_size > MAX_FILE:
-            raise Refusal(f"the output of {name} is past the limit of {MAX_FILE >> 20} MiB")
+            raise UserError(f"the output of {name} is past the limit of {MAX_FILE >> 20} MiB")
         return os.pread(out.fileno(), MAX_FILE, 0).decode("utf-8-sig", "surrogateescape")

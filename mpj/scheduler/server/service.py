@@ -8,18 +8,18 @@ import signal
 import time
 from collections.abc import Iterator
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.version import VERSION
 from mpj.net import addresses, local
 from mpj.net.stream import Stream
 from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder, try_lock
-from mpj.scheduler.policy.model import Job
+from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL
-from mpj.scheduler.server.detached_jobs import Runners
-from mpj.scheduler.server.handlers import Desk
-from mpj.scheduler.server.leases import Tenants
-from mpj.scheduler.server.node_monitor import Probes
+from mpj.scheduler.server.detached_jobs import DetachedJobs
+from mpj.scheduler.server.handlers import Handlers
+from mpj.scheduler.server.leases import Leases
+from mpj.scheduler.server.node_monitor import NodeMonitor
 from mpj.scheduler.server.queue import Queue
 from mpj.scheduler.server.reload import Config
 from mpj.scheduler.server.store import Store
@@ -36,18 +36,18 @@ class Scheduler:
         for path in (folder.path, folder.code, folder.jobs):
             path.mkdir(0o700, parents=True, exist_ok=True)
         if try_lock(folder.path / "lock") is None:
-            raise Refusal(f"another scheduler is using {folder.path}; give this one its own XDG_STATE_HOME", BROKEN)
+            raise UserError(f"another scheduler is using {folder.path}; give this one its own XDG_STATE_HOME", BROKEN)
         self._folder = folder
         self._config = config
         self._loop = asyncio.get_running_loop()
         self._queue = Queue(Store(folder.path / "queue.db"), config.settings, self._on_change)
-        self._runners = Runners(folder, self._queue)
-        self._tenants = Tenants(self._queue, self._runners)
-        self._probes = Probes(self._queue, self._ask_for_pass)
+        self._runners = DetachedJobs(folder, self._queue)
+        self._tenants = Leases(self._queue, self._runners)
+        self._probes = NodeMonitor(self._queue, self._ask_for_pass)
         self._pass: asyncio.TimerHandle | None = None
         self._rested = 0.0
         self._tidied = -float("inf")
-        self.desk = Desk(self._queue, config, folder, self._runners, self._tenants)
+        self.desk = Handlers(self._queue, config, folder, self._runners, self._tenants)
         self.stopping = asyncio.Event()
 
     async def run(self, listener: Listener | None) -> None:
@@ -77,7 +77,7 @@ class Scheduler:
             await self.desk.serve(reader, writer)
         writer.close()
 
-    def _on_change(self, job: Job) -> None:
+    def _on_change(self, job: QueuedJob) -> None:
         if job.holds or job.state in FINAL or job.preemptions:
             self._tenants.update(job)
         if job.detached:
@@ -127,5 +127,5 @@ class Scheduler:
 def _logged() -> Iterator[None]:
     try:
         yield
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         log.error("%s", error)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from mpj.core.errors import BROKEN, Refusal
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import Report
-from mpj.scheduler.policy.model import Job
+from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL
 
 FORMAT = 1
@@ -38,21 +38,21 @@ class Store:
         with self._explained("open"):
             self._db = sqlite3.connect(path)
             if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise Refusal(f"{path} has format {found}, and this mpjrun knows only {FORMAT}; upgrade it", BROKEN)
+                raise UserError(f"{path} has format {found}, and this mpjrun knows only {FORMAT}; upgrade it", BROKEN)
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
             if not found:
                 self._db.executescript(_SCHEMA)
 
-    def add(self, jobs: Sequence[tuple[Job, str | None]], parcels: Iterable[str]) -> None:
+    def add(self, jobs: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str]) -> None:
         """Number the jobs, each given with its launch, and keep all or none."""
         with self._explained("store the job in"), self._db:
             for job, launch in jobs:
                 row = job.token, job.need.session or None, _json(job)
                 job.number = self._db.execute("INSERT INTO jobs VALUES (NULL, ?, ?, NULL, ?, NULL)", row).lastrowid or 0
                 if launch:
-                    self._db.execute("INSERT INTO launches VALUES (?, ?, ?)", (job.number, launch, " ".join(parcels)))
+                    self._db.execute("INSERT INTO launches VALUES (?, ?, ?)", (job.number, launch, " ".join(payloads)))
 
-    def save(self, jobs: Iterable[Job], reports: dict[int, Report]) -> None:
+    def save(self, jobs: Iterable[QueuedJob], reports: dict[int, Report]) -> None:
         with self._explained("write"), self._db:
             for job in jobs:
                 report = _json(reports[job.number]) if job.number in reports else None
@@ -61,22 +61,22 @@ class Store:
                 if job.state in FINAL:
                     self._db.execute("DELETE FROM launches WHERE number = ?", (job.number,))
 
-    def active(self) -> list[Job]:
+    def active(self) -> list[QueuedJob]:
         return self._jobs("ended IS NULL ORDER BY number")
 
-    def latest_ended(self, count: int) -> list[Job]:
+    def latest_ended(self, count: int) -> list[QueuedJob]:
         return self._jobs("ended IS NOT NULL ORDER BY ended DESC LIMIT ?", count)
 
-    def by_number(self, number: int) -> Job | None:
+    def by_number(self, number: int) -> QueuedJob | None:
         return next(iter(self._jobs("number = ?", number)), None) if 0 < number < 2**63 else None
 
-    def by_token(self, token: str) -> Job | None:
+    def by_token(self, token: str) -> QueuedJob | None:
         return next(iter(self._jobs("token = ?", token)), None)
 
-    def unreaped(self, session: str) -> list[Job]:
+    def unreaped(self, session: str) -> list[QueuedJob]:
         return self._jobs("session = ?", session)
 
-    def first_unreaped(self, session: str) -> Job | None:
+    def first_unreaped(self, session: str) -> QueuedJob | None:
         """One that has ended, if there is any."""
         ended = self._jobs("session = ? AND ended IS NOT NULL ORDER BY ended LIMIT 1", session)
         return next(iter(ended or self._jobs("session = ? LIMIT 1", session)), None)
@@ -90,7 +90,7 @@ class Store:
     def launch(self, number: int) -> str:
         return str(self._db.execute("SELECT launch FROM launches WHERE number = ?", (number,)).fetchone()[0])
 
-    def parcels(self) -> set[str]:
+    def payloads(self) -> set[str]:
         return {
             digest for (row,) in self._db.execute("SELECT DISTINCT parcels FROM launches") for digest in row.split()
         }
@@ -106,17 +106,19 @@ class Store:
     def ended_since(self, when: float) -> set[int]:
         return {number for (number,) in self._db.execute("SELECT number FROM jobs WHERE ended >= ?", (when,))}
 
-    def _jobs(self, where: str, *values: object) -> list[Job]:
+    def _jobs(self, where: str, *values: object) -> list[QueuedJob]:
         with self._explained("read"):
             rows = self._db.execute(f"SELECT number, job FROM jobs WHERE {where}", values).fetchall()
-        return [msgspec.structs.replace(msgspec.json.decode(job, type=Job), number=number) for number, job in rows]
+        return [
+            msgspec.structs.replace(msgspec.json.decode(job, type=QueuedJob), number=number) for number, job in rows
+        ]
 
     @contextlib.contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            raise Refusal(f"the scheduler cannot {doing} {self._path}: {error}", BROKEN) from None
+            raise UserError(f"the scheduler cannot {doing} {self._path}: {error}", BROKEN) from None
 
 
 def _json(record: object) -> str:

@@ -4,15 +4,15 @@ import math
 from collections import defaultdict
 
 from mpj.scheduler.policy import fair_share
-from mpj.scheduler.policy.capacity import Room
-from mpj.scheduler.policy.model import Job
-from mpj.scheduler.protocol import FINAL, Cluster, NodeView, PoolView, QueuedJob
+from mpj.scheduler.policy.capacity import Capacity
+from mpj.scheduler.policy.model import QueuedJob
+from mpj.scheduler.protocol import FINAL, Cluster, NodeView, PoolView, QueuedJobView
 from mpj.scheduler.server.queue import Queue
 
 
-def of_job(queue: Queue, job: Job) -> QueuedJob:
+def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
     need, over = job.need, job.state in FINAL
-    return QueuedJob(
+    return QueuedJobView(
         id=str(job.number),
         name=need.name,
         user=need.user,
@@ -36,7 +36,7 @@ def of_job(queue: Queue, job: Job) -> QueuedJob:
     )
 
 
-def of_jobs(queue: Queue, ended: int) -> list[QueuedJob]:
+def of_jobs(queue: Queue, ended: int) -> list[QueuedJobView]:
     """Those that run, those that wait, and the latest that have ended."""
     active = sorted(queue.jobs.values(), key=lambda job: not job.holds)
     return [of_job(queue, job) for job in active + queue.store.latest_ended(ended)]
@@ -47,7 +47,7 @@ def of_cluster(queue: Queue, config_error: str | None) -> Cluster:
 
 
 def _nodes(queue: Queue) -> list[NodeView]:
-    room = Room.of(queue.nodes.values(), queue.holders.values())
+    room = Capacity.of(queue.nodes.values(), queue.holders.values())
     jobs: dict[str, dict[str, int]] = defaultdict(dict)
     for job in queue.holders.values():
         for share in job.shares:

@@ -1,4 +1,4 @@
-"""Collective operations, in two levels: a node's ranks meet in memory, and then the nodes send one parcel each way.
+"""Collective operations, in two levels: a node's ranks meet in memory, and then the nodes send one payload each way.
 
 No rank leaves before all have come, which MPI allows of any collective. So a mismatch is always seen.
 """
@@ -94,8 +94,8 @@ def enter(
             given = meeting.given  # the ranks that take the result meet the same error
     with waiting.lock:
         for node, places in team.on_node.items():
-            parcel = given if node == here else _parcel(given, to, root, places)
-            bridge.call(node, _deliver, key, meeting.call, seat.rank.number, parcel)
+            payload = given if node == here else _parcel(given, to, root, places)
+            bridge.call(node, _deliver, key, meeting.call, seat.rank.number, payload)
     return meeting
 
 
@@ -114,12 +114,12 @@ def _mismatch(meeting: Meeting, call: tuple[str, int | None], number: int) -> st
 
 
 @bridge.reachable
-def _deliver(key: tuple[str, int], call: tuple[str, int | None], sender: int, parcel: Table) -> None:
+def _deliver(key: tuple[str, int], call: tuple[str, int | None], sender: int, payload: Table) -> None:
     meeting = _meetings.get(key) or _meetings.setdefault(key, Meeting(call, sender))
     if meeting.call != call:
         waiting.report_stuck(_mismatch(meeting, call, sender))
         return
-    meeting.table.update(parcel)
+    meeting.table.update(payload)
     meeting.heard.add(ranks.node_of[sender])
     if meeting.team and len(meeting.heard) == len(meeting.team.on_node):
         del _meetings[key]
