@@ -9,8 +9,7 @@ import threading
 
 from .. import ranks
 from . import bridge, communicators, groups, handles, point_to_point
-from .cartesian import Cartcomm, Topocomm
-from .communicators import Comm, Intracomm
+from .communicators import Cartcomm, Comm, Intracomm, Topocomm
 from .library import error, real, refusal, refuse_the_rest
 from .operations import Op
 from .requests import Prequest, Request
