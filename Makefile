@@ -3,6 +3,7 @@ PYTHON ?= python3
 MPI ?= mpich
 VENV ?= .venv$(if $(filter openmpi,$(MPI)),-openmpi)
 BIN := $(VENV)/bin
+CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
 .PHONY: demo test test-openmpi test-rig test-real conformance soak fuzz lint bench bench-real clean
@@ -16,12 +17,12 @@ test: $(VENV)/installed $(VENV)/tools
 # The tests whose outcome depends on the MPI library.
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
 test-openmpi:
-	$(MAKE) test MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/test_%.py)'
+	$(MAKE) test MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
 
 # mpi4py's own tests, under mpjrun and under the library's launcher. two_hosts needs what test-rig does.
 PARTS ?= threads one_host two_hosts
 conformance: $(VENV)/installed $(VENV)/tools
-	$(BIN)/python tests/conformance.py $(PARTS)
+	$(CAMPAIGN)/conformance.py $(PARTS)
 
 # Needs root, and the Debian packages that .ci/run installs.
 test-rig: $(VENV)/installed $(VENV)/tools
@@ -31,13 +32,13 @@ test-rig: $(VENV)/installed $(VENV)/tools
 JOBS ?= 1000
 SEED ?= 0
 soak: $(VENV)/installed $(VENV)/tools
-	$(BIN)/python tests/soak.py $(JOBS) $(SEED)
+	$(CAMPAIGN)/soak.py $(JOBS) $(SEED)
 
 # Seconds for each parser.
 SECONDS ?= 180
 fuzz: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pip install --quiet atheris
-	$(BIN)/python tests/fuzz.py $(SECONDS)
+	$(CAMPAIGN)/fuzz.py $(SECONDS)
 
 lint: $(VENV)/installed $(VENV)/tools
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ HYDRA = shutil.which("mpiexec", path=BIN)
 # That of this environment's MPI library.
 PEER = [BIN / "mpirun", "--allow-run-as-root", "--oversubscribe"] if (BIN / "ompi_info").exists() else [HYDRA]
 TIME_LIMIT = 300
-sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for its rigs
+sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the package `support`
 
 # Users do not have these set, and they change what is measured.
 ENV = {name: value for name, value in os.environ.items() if name not in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")}

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from measure import BIN, ENV, HYDRA, MPJRUN, PROGRAMS, growth, in_turn, output_of, report, run_parts
-from sandbox import Sandbox, wait_until
+from support.sandbox import Sandbox, wait_until
 
 # A process's peak memory starts at its parent's, so the parent must be small.
 _METER = """

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from measure import growth, in_turn, report, run_parts
-from sandbox import Sandbox
-from scheduling import Scheduler
-from sites import Site
+from support.sandbox import Sandbox
+from support.scheduling import Scheduler
+from support.sites import Site
 
 from mpj.core.spec import Share
 from mpj.scheduler.allocation import Grant, Need

@@ -7,7 +7,7 @@ import time
 
 import psutil
 from measure import BIN, HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report
-from rig import Rig
+from support.rig import Rig
 
 HOSTS = "10.77.0.1,10.77.0.2,10.77.0.3"
 

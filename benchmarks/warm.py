@@ -10,7 +10,7 @@ import psutil
 from measure import ENV, HYDRA, MPJRUN, PROGRAMS, in_turn, output_of, report, run_parts, seconds
 
 # isort: split
-from loopback import HOSTS, Daemons
+from support.loopback import HOSTS, Daemons
 
 
 def starts():

@@ -2,14 +2,13 @@ import functools
 import http.server
 import subprocess
 import threading
-from pathlib import Path
 
-import loopback
 import pytest
 from hypothesis import settings
-from rig import Rig
-from sandbox import BIN, LIMIT, Sandbox
-from sites import Site
+from support import loopback
+from support.rig import Rig
+from support.sandbox import BIN, C_PROGRAM, LIMIT, Sandbox
+from support.sites import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -70,9 +69,9 @@ def site():
 
 @pytest.fixture(scope="session")
 def c_program(tmp_path_factory):
-    """tests/program.c, built with the MPI library's own compiler wrapper."""
+    """support/program.c, built with the MPI library's own compiler wrapper."""
     binary = tmp_path_factory.mktemp("c") / "program"
-    subprocess.run([BIN / "mpicc", Path(__file__).with_name("program.c"), "-o", binary], check=True, timeout=LIMIT)
+    subprocess.run([BIN / "mpicc", C_PROGRAM, "-o", binary], check=True, timeout=LIMIT)
     return binary
 
 

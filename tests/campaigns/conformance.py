@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from rig import Rig
-from sandbox import BIN, OPEN_MPI, Sandbox
+from support.rig import Rig
+from support.sandbox import BIN, OPEN_MPI, Sandbox
 
 RELEASE = "mpi4py-4.1.2"
 LIMIT = 400

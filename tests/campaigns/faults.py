@@ -9,9 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 import psutil
-from rig import NUMBERS
-from sandbox import LIMIT, wait_until
+from support.rig import NUMBERS
+from support.sandbox import LIMIT, is_server, wait_until
 
+_WARM_SERVER = "mpj.cli.warm_server"  # the scheduler has one, from which detached coordinators are forked
 _SERVERS = {
     "steady daemon": (2, "serve --listen ::"),  # it is never killed, so that its memory tells
     "daemon": (3, "serve --listen ::"),
@@ -77,14 +78,15 @@ class Lab:
         servers = {server.pid for server in self.servers.values()}
         try:
             words, leads = " ".join(process.cmdline()), os.getsid(process.pid) == process.pid
-            if process.pid in servers or (process.ppid() in servers and ("template" in words or "runner" in words)):
+            forks_coordinators = process.ppid() in servers and _WARM_SERVER in words
+            if process.pid in servers or forks_coordinators or is_server(process):
                 return None
             if "boot.py" in words:
                 return "rank" if os.getpgid(process.pid) == process.pid and not leads else "fork server"
             if "python" not in words.partition(" ")[0] or not leads:
                 return "other"
             starter = process.parent()
-            launches = starter.pid == os.getpid() or ("runner" in words and starter.ppid() in servers)
+            launches = starter.pid == os.getpid() or (_WARM_SERVER in words and starter.ppid() in servers)
             return "launcher" if launches else "shepherd"
         except (psutil.Error, ProcessLookupError, AttributeError):
             return "other"

@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["mpj"]), contextlib.redirect_stderr(io.
     from mpj.net import frames
     from mpj.scheduler import settings
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 _VARIABLES = ["SLURM_JOB_NODELIST", "SLURM_JOB_CPUS_PER_NODE", "SLURM_TASKS_PER_NODE", "LSB_MCPU_HOSTS", "LSB_HOSTS"]
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 from faults import FAULTS, Lab
-from sandbox import LIMIT, Sandbox, wait_until
-from sites import Site
+from support.sandbox import LIMIT, Sandbox, wait_until
+from support.sites import Site
 
 LABS = 4  # side by side, since many faults are followed by a wait
 LINES = 300

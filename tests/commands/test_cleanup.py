@@ -10,7 +10,7 @@ import uuid
 
 import psutil
 import pytest
-from sandbox import OPEN_MPI, SHARED_MEMORY, wait_until
+from support.sandbox import OPEN_MPI, SHARED_MEMORY, wait_until
 
 # Holds MPI's segments and multiprocessing's, and starts a process that has left its session and its parent.
 BUSY = """
@@ -155,7 +155,8 @@ def test_a_keeper_that_never_hears_of_its_job_removes_nothing(here):
     """The moment is too short to hit with a kill, so the shepherd's part is played here."""
     source = """
         import socket
-        from mpj.rank import keeper, linux
+        from mpj.host import linux
+        from mpj.rank.forkserver import keeper
         linux.SHARED_MEMORY = "shm"
         keeper.serve(socket.socketpair()[0].detach())
         """

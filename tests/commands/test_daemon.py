@@ -12,9 +12,9 @@ import time
 
 import psutil
 import pytest
-from loopback import HOSTS, free_port, use_stand_in_ssh
-from sandbox import LIMIT, ROOT, wait_until
-from wheels import make_wheel
+from support.loopback import HOSTS, free_port, use_stand_in_ssh
+from support.sandbox import LIMIT, ROOT, wait_until
+from support.wheels import make_wheel
 
 A, B = HOSTS
 WAITS = ["sh", "-c", "echo up; cat; test $MPJ_RANK = 0 || while [ ! -e stop ]; do sleep 0.1; done"]

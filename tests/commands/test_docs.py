@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from sandbox import ROOT
+from support.sandbox import ROOT
 
 PAGES = [path for path in sorted(ROOT.glob("docs/*.md")) if "```console" in path.read_text()]
 

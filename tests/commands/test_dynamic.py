@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from sandbox import OPEN_MPI
+from support.sandbox import OPEN_MPI
 
 
 @pytest.fixture(autouse=True)

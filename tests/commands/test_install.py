@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from sandbox import ROOT, Sandbox
+from support.sandbox import ROOT, Sandbox
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
 

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from sandbox import OPEN_MPI
+from support.sandbox import OPEN_MPI
 
 SHOW = ["-n", 1, "sh", "-c", "echo ${UCX_MEM_EVENTS-unset}"]
 plain_node = pytest.mark.skipif(

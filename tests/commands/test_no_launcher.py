@@ -3,8 +3,8 @@
 import time
 
 import pytest
-from loopback import HOSTS, MPI_ON_LOOPBACK, free_port
-from wheels import make_wheel
+from support.loopback import HOSTS, MPI_ON_LOOPBACK, free_port
+from support.wheels import make_wheel
 
 A, B = HOSTS
 C = "127.0.0.4"

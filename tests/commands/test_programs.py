@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from sandbox import BIN, ROOT
+from support.sandbox import BIN, ROOT
 
 SUM = """
 import sys

@@ -5,8 +5,8 @@ import signal
 
 import psutil
 import pytest
-from loopback import HOSTS
-from sandbox import wait_until
+from support.loopback import HOSTS
+from support.sandbox import wait_until
 
 
 def script(sandbox, source):

@@ -1,8 +1,8 @@
 """Programs on conda-forge's builds of real packages print what they print under Hydra, however their ranks start."""
 
 import pytest
-from learning import WARM, run
-from sandbox import ROOT
+from support.learning import WARM, run
+from support.sandbox import ROOT
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -1,8 +1,8 @@
 """Installed packages that misbehave as they are imported. Harmless ones are shared, and no rank can tell."""
 
 import pytest
-from learning import SITE, WARM, install, install_native, like_fresh, run
-from terminal import Terminal
+from support.learning import SITE, WARM, install, install_native, like_fresh, run
+from support.terminal import Terminal
 
 PRELUDE = "import os, sys\nVALUE = None\n"
 NOTE = "with open('log', 'a') as log: log.write(__name__ + '\\n')"

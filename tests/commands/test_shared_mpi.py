@@ -1,7 +1,7 @@
 """mpi4py.MPI is imported before the fork and started after it, on any node and with either MPI library."""
 
 import pytest
-from learning import like_fresh, run
+from support.learning import like_fresh, run
 
 REPORT = """
 from mpi4py import MPI

@@ -1,7 +1,7 @@
 """Programs that make settings before their imports, which shared imports must obey as fresh ones do."""
 
 import pytest
-from learning import install, install_native, like_fresh, run
+from support.learning import install, install_native, like_fresh, run
 
 READER = "import os\nCOLOUR = os.environ.get('COLOUR')"
 NATIVE_READER = 'char *size = getenv("TOOL_SIZE"); value = size ? atoi(size) : 0;'

@@ -2,8 +2,8 @@
 
 import psutil
 import pytest
-from sandbox import wait_until
-from terminal import Terminal
+from support.sandbox import wait_until
+from support.terminal import Terminal
 
 
 @pytest.fixture

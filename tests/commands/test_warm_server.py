@@ -12,9 +12,9 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sandbox import BIN, Sandbox, is_server, wait_until
-from scheduling import Scheduler
-from terminal import Terminal
+from support.sandbox import BIN, Sandbox, is_server, wait_until
+from support.scheduling import Scheduler
+from support.terminal import Terminal
 
 from mpj.core.errors import UserError
 from mpj.launcher.options import command_line

@@ -5,8 +5,8 @@ import signal
 
 import psutil
 import pytest
-from loopback import HOSTS
-from sandbox import is_server, wait_until
+from support.loopback import HOSTS
+from support.sandbox import is_server, wait_until
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from sandbox import wait_until
-from terminal import Terminal
+from support.sandbox import wait_until
+from support.terminal import Terminal
 
 DEADLOCK = """
     import mpj

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 from packaging.tags import sys_tags
-from sandbox import LIMIT, ROOT
-from wheels import make_wheel
+from support.sandbox import LIMIT, ROOT
+from support.wheels import make_wheel
 
 WHERE = {"app.py": "def main(): print(__file__)\ndef other(): print('other')"}
 

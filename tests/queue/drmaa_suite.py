@@ -12,7 +12,7 @@ import psutil
 import pytest
 from drmaa import JobControlAction as Action
 from drmaa import JobState, JobTemplate, Session, errors
-from sandbox import LIMIT, wait_until
+from support.sandbox import LIMIT, wait_until
 
 OURS = drmaa.__name__ == "mpj.drmaa"
 HELD = drmaa.JobSubmissionState.HOLD_STATE

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from scheduling import Scheduler
+from support.scheduling import Scheduler
 
 from mpj import drmaa
 from mpj.drmaa import _times

@@ -6,9 +6,9 @@ import signal
 import urllib.error
 
 import pytest
-from loopback import HOSTS
-from sandbox import ROOT, Sandbox, wait_until
-from scheduling import Scheduler
+from support.loopback import HOSTS
+from support.sandbox import ROOT, Sandbox, wait_until
+from support.scheduling import Scheduler
 
 from mpj.scheduler.settings import Settings, load_main
 

@@ -6,8 +6,8 @@ import time
 
 import psutil
 import pytest
-from sandbox import wait_until
-from scheduling import Scheduler
+from support.sandbox import wait_until
+from support.scheduling import Scheduler
 
 
 @pytest.mark.parametrize("seed", range(2))

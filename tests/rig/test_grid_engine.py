@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from sandbox import BIN, wait_until
+from support.sandbox import BIN, wait_until
 
 pytestmark = pytest.mark.rig
 

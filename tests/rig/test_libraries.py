@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sandbox import LIMIT, ROOT
+from support.sandbox import C_PROGRAM, LIMIT, ROOT
 
 pytestmark = pytest.mark.rig
 SONAMES = {"mpich": "libmpich.so.12", "openmpi": "libmpi.so.40"}
@@ -14,7 +14,7 @@ SONAMES = {"mpich": "libmpich.so.12", "openmpi": "libmpi.so.40"}
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("debian")
     for name in SONAMES:
-        command = [f"/usr/bin/mpicc.{name}", Path(__file__).with_name("program.c"), "-o", folder / name]
+        command = [f"/usr/bin/mpicc.{name}", C_PROGRAM, "-o", folder / name]
         subprocess.run(command, check=True, timeout=LIMIT)
     return folder
 

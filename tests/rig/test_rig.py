@@ -5,8 +5,8 @@ import re
 import time
 
 import pytest
-from sandbox import wait_until
-from wheels import make_wheel
+from support.sandbox import wait_until
+from support.wheels import make_wheel
 
 pytestmark = pytest.mark.rig
 

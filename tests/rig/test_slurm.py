@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from sandbox import wait_until
+from support.sandbox import wait_until
 
 pytestmark = pytest.mark.rig
 

@@ -4,7 +4,7 @@ import re
 import subprocess
 from typing import NamedTuple
 
-from sandbox import LIMIT
+from support.sandbox import LIMIT
 
 SITE = "site-packages"
 WARM = "from a warm template"

@@ -5,7 +5,8 @@ import re
 import socket
 
 import psutil
-from sandbox import Sandbox, wait_until
+
+from support.sandbox import Sandbox, wait_until
 
 HOSTS = ["127.0.0.2", "127.0.0.3"]
 # UCX cannot be kept on the loopback device, and libfabric can.

@@ -12,7 +12,8 @@ import subprocess
 from pathlib import Path
 
 import psutil
-from sandbox import is_server, wait_until
+
+from support.sandbox import is_server, wait_until
 
 NUMBERS = (1, 2, 3)
 _PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}

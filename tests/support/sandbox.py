@@ -16,7 +16,8 @@ from typing import NamedTuple
 import psutil
 
 BIN = Path(sys.executable).parent
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
+C_PROGRAM = Path(__file__).with_name("program.c")
 LIMIT = 60  # for anything that should be quick; a busy machine needs the room
 OPEN_MPI = (BIN / "ompi_info").exists()  # the library of this environment, which is otherwise MPICH
 SHARED_MEMORY = Path("/dev/shm")
@@ -47,7 +48,11 @@ def is_server(process):
             return is_server(process.parent())
     except (psutil.Error, AttributeError, OSError):
         return False
-    return ("serve" in words and "serve" not in parents_words) or ("template" in words and "serve" in parents_words)
+    return "template" in words if _names_a_daemon(parents_words) else _names_a_daemon(words)
+
+
+def _names_a_daemon(words):
+    return "serve" in words or "mpj.daemon.boot" in words
 
 
 def _listens(process):

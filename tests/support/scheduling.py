@@ -6,8 +6,8 @@ import re
 import textwrap
 import urllib.request
 
-from loopback import HOSTS
-from sandbox import LIMIT, wait_until
+from support.loopback import HOSTS
+from support.sandbox import LIMIT, wait_until
 
 
 class Scheduler(contextlib.AbstractContextManager):

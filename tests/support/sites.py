@@ -9,8 +9,8 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
-from rig import Rig
-from sandbox import wait_until
+from support.rig import Rig
+from support.sandbox import wait_until
 
 WORKERS = (2, 3)
 _SHARED, _TOOLS = Path("/usr/share/gridengine"), Path("/usr/lib/gridengine")

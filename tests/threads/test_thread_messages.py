@@ -1,10 +1,12 @@
 """Ranks as threads give the results that real MPI gives."""
 
-import pytest
-from loopback import HOSTS
-from sandbox import ROOT
+from pathlib import Path
 
-RANDOM_CALLS = ROOT / "tests" / "random_calls.py"
+import pytest
+from support.loopback import HOSTS
+from support.sandbox import ROOT
+
+RANDOM_CALLS = Path(__file__).with_name("random_calls.py")
 THREADS = ["--mode", "thread"]
 
 

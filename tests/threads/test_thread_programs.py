@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from wheels import make_wheel
+from support.wheels import make_wheel
 
 THREADS = ["--mode", "thread"]
 START = """
