@@ -5,13 +5,21 @@ import threading
 
 import pytest
 from hypothesis import settings
-from support import loopback
+from support import loopback, shared_memory
 from support.rig import Rig
 from support.sandbox import BIN, C_PROGRAM, LIMIT, Sandbox
 from support.sites import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    shared_memory.make_private()  # before xdist starts its workers, which inherit it
+
+
+def pytest_report_header():
+    return "/dev/shm: " + ("private" if shared_memory.is_private() else "shared, so leaks are told by owner and name")
 
 
 @pytest.fixture

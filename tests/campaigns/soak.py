@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 from faults import FAULTS, Lab
+from support import shared_memory
 from support.sandbox import LIMIT, Sandbox, wait_until
 from support.sites import Site
 
@@ -114,6 +115,7 @@ def run_lab(seeds):
 
 
 def main(jobs=1000, seed=0):
+    shared_memory.make_private()
     began = time.monotonic()
     with ProcessPoolExecutor(LABS) as pool:
         shares = [range(seed, seed + jobs)[first::LABS] for first in range(min(LABS, jobs))]

@@ -10,7 +10,8 @@ import uuid
 
 import psutil
 import pytest
-from support.sandbox import OPEN_MPI, SHARED_MEMORY, wait_until
+from support import shared_memory
+from support.sandbox import OPEN_MPI, wait_until
 
 # Holds MPI's segments and multiprocessing's, and starts a process that has left its session and its parent.
 BUSY = """
@@ -136,7 +137,7 @@ def test_an_outer_job_takes_an_inner_one_with_it(here):
 
 
 def test_what_is_not_the_jobs_is_left_alone(here):
-    decoy = SHARED_MEMORY / f"mpich_shar_tmp_decoy{uuid.uuid4().hex}"
+    decoy = shared_memory.FOLDER / f"mpich_shar_tmp_decoy{uuid.uuid4().hex}"
     other = here.write("other.py", "from mpi4py import MPI\nprint('up')\nif MPI.COMM_WORLD.rank == 0: input()")
     bystander = here.start("-n", 2, other, stdin=subprocess.PIPE)
     bystander.read_until("up", 2)
@@ -149,6 +150,27 @@ def test_what_is_not_the_jobs_is_left_alone(here):
     finally:
         decoy.unlink(missing_ok=True)
     assert bystander.finish(b"\n").status == 0
+
+
+def test_the_fixtures_check_sees_a_segment_that_a_job_leaks(here):
+    """mpjrun cannot know of a file that no process holds, so this one does stay."""
+    leak = shared_memory.FOLDER / f"mpich_shm_{uuid.uuid4().hex}_0"
+    try:
+        assert here.run("-n", 1, "touch", leak).lines == []
+        assert leak in here.leftovers()
+    finally:
+        leak.unlink(missing_ok=True)
+
+
+def test_in_a_shared_dev_shm_the_fixtures_check_passes_over_other_programs_files(here, tmp_path, monkeypatch):
+    (folder := tmp_path / "shm").mkdir()
+    monkeypatch.setattr(shared_memory, "FOLDER", folder)
+    monkeypatch.setattr(shared_memory, "is_private", lambda: False)
+    for name in ("PostgreSQL.123", "mpich_shm_1_0"):
+        (folder / name).touch()
+    assert here.leftovers() == [folder / "mpich_shm_1_0"]
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    assert here.leftovers() == []
 
 
 def test_a_keeper_that_never_hears_of_its_job_removes_nothing(here):

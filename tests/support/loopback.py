@@ -70,7 +70,7 @@ class Daemons(contextlib.AbstractContextManager):
         sandbox.watched.append(self.leftovers)
 
     def leftovers(self):
-        return [*self.box.processes(), *self.box.tmp.iterdir(), *self.box.home.glob("*/mpj/*/partial-*")]
+        return [*self.box.processes(), *self.box.tmp.glob("*"), *self.box.home.glob("*/mpj/*/partial-*")]
 
     def process(self, host):
         return psutil.Process(self.running[host].pid)

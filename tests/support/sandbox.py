@@ -4,23 +4,27 @@ import contextlib
 import os
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import uuid
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from support import shared_memory
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 C_PROGRAM = Path(__file__).with_name("program.c")
 LIMIT = 60  # for anything that should be quick; a busy machine needs the room
 OPEN_MPI = (BIN / "ompi_info").exists()  # the library of this environment, which is otherwise MPICH
-SHARED_MEMORY = Path("/dev/shm")
 
 # `make test &` and nohup ignore these, and every command would inherit that. A handler is not inherited.
 for signum in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
@@ -113,10 +117,12 @@ class Running(subprocess.Popen):
 class Sandbox:
     def __init__(self, folder):
         self.dir = folder / "work"
-        self.tmp = folder / "tmp"
         self.home = folder / "home"
-        for path in (self.dir, self.tmp, self.home):
+        for path in (self.dir, self.home):
             path.mkdir()
+        # Programs put sockets here, whose paths may have 107 bytes. pytest's folders are too deep for that.
+        self.tmp = Path(tempfile.mkdtemp(prefix="test-", dir="/tmp"))
+        self._remove_tmp = weakref.finalize(self, shutil.rmtree, self.tmp, ignore_errors=True)
         self.mark = uuid.uuid4().hex
         self.env = {
             "PATH": f"{BIN}:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -177,10 +183,10 @@ class Sandbox:
 
     def leftovers(self):
         elsewhere = [item for look in self.watched for item in look()]
-        return self.processes() + list(self.tmp.iterdir()) + self._abandoned_segments() + elsewhere
+        return self.processes() + list(self.tmp.iterdir()) + shared_memory.abandoned(self._segments) + elsewhere
 
     def excuse_segments(self):
-        self._segments = set(SHARED_MEMORY.iterdir())
+        self._segments = shared_memory.listing()
 
     def assert_nothing_left(self, limit=15):
         deadline = time.monotonic() + limit
@@ -195,14 +201,4 @@ class Sandbox:
         for started in self._started:
             with started:
                 started.kill()
-
-    def _abandoned_segments(self):
-        """Tests run side by side, so a new segment counts only if no process has it."""
-        new = [path for path in SHARED_MEMORY.iterdir() if path not in self._segments and "decoy" not in path.name]
-        held = ""
-        for pid in psutil.pids() if new else ():
-            with contextlib.suppress(OSError):
-                held += Path(f"/proc/{pid}/maps").read_text(errors="replace")
-                for fd in Path(f"/proc/{pid}/fd").iterdir():  # a job's folder has the name of its temporary one
-                    held += os.path.realpath(fd).replace("/mpj-", f"{SHARED_MEMORY}/mpj-")
-        return [path for path in new if str(path) not in held and path.exists()]
+        self._remove_tmp()
