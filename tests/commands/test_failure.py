@@ -4,15 +4,30 @@ import re
 import signal
 
 import pytest
+from support.sandbox import LIMIT
+
+from mpj.launcher.job.state import SETTLE
+
+PAST_SETTLING = SETTLE + 0.3  # a rank that lives this long after a failure was not stopped for it
 
 
-def one_rank_does(action, others="world.barrier()"):
+def one_rank_does(action, others="world.barrier()", first="pass"):
+    """Every rank does `first` before any goes on. `await_failure` returns once rank 1 has reported its end, or died."""
     return f"""
-        import ctypes, os, signal, sys, time
+        import atexit, os, signal, sys, time
         from mpi4py import MPI
+
+        def await_failure():
+            deadline = time.monotonic() + {LIMIT}
+            while not os.path.exists("ending") and os.path.exists(f"/proc/{{pids[1]}}"):
+                assert time.monotonic() < deadline
+                time.sleep(0.005)
+
         world = MPI.COMM_WORLD
-        world.barrier()
+        {first}
+        pids = world.allgather(os.getpid())
         if world.rank == 1:
+            atexit.register(os.mkdir, "ending")
             {action}
         else:
             {others}
@@ -59,33 +74,34 @@ def test_a_syntax_error_is_pythons_own(here):
 
 
 def test_the_first_cause_wins_and_later_ones_are_listed(here):
-    result = here.python(2, one_rank_does("sys.exit(3)", "time.sleep(0.4); sys.exit(4)"))
+    result = here.python(2, one_rank_does("sys.exit(3)", "await_failure(); sys.exit(4)"))
     assert result.status == 3
     assert result.err.splitlines()[0] == "mpjrun: later, rank 0 exited with status 4"
 
 
 def test_the_others_get_a_moment_to_finish_their_report(anywhere):
-    result = anywhere.python(2, one_rank_does("sys.exit(1)", "time.sleep(0.3); print('report')"))
+    result = anywhere.python(2, one_rank_does("sys.exit(1)", "await_failure(); print('report')"))
     assert (result.status, result.out) == (1, "report\n")
     assert "stopped" not in result.verdict
 
 
 def test_ranks_are_asked_to_stop_and_then_killed(anywhere):
-    stubborn = "signal.signal(15, lambda *_: print('asked')); time.sleep(600)"
-    result = anywhere.python(2, one_rank_does("os._exit(3)", stubborn), "--grace", 1, "-print-all-exitcodes")
+    source = one_rank_does("os._exit(3)", "time.sleep(600)", first="signal.signal(15, lambda *_: print('asked'))")
+    result = anywhere.python(2, source, "--grace", 1, "-print-all-exitcodes")
     assert (result.status, result.out) == (3, "asked\n")
     assert "mpjrun: rank 0: SIGKILL\nmpjrun: rank 1: exit status 3\n" in result.err
 
 
 def test_the_grace_covers_a_program_whose_wrapper_has_died(here):
-    saves = "signal.signal(15, lambda *_: (time.sleep(1.5), print('saved'), os._exit(0))); time.sleep(600)"
-    here.write("app.py", one_rank_does("os._exit(3)", saves))
+    saves = "signal.signal(15, lambda *_: (time.sleep(1.5), print('saved'), os._exit(0)))"
+    here.write("app.py", one_rank_does("os._exit(3)", "time.sleep(600)", first=saves))
     assert here.run("--grace", 30, "-n", 2, "sh", "-c", "python app.py; exit $?").out == "saved\n"
 
 
 @pytest.mark.parametrize(("action", "status"), [("1 / 0", 1), ("sys.exit(6)", 6), ("os.kill(os.getpid(), 9)", 137)])
 def test_failing_after_finalize_stops_nobody(here, action, status):
-    result = here.python(2, one_rank_does(f"MPI.Finalize(); {action}", "MPI.Finalize(); time.sleep(2); print('done')"))
+    goes_on = f"MPI.Finalize(); await_failure(); time.sleep({PAST_SETTLING}); print('done')"
+    result = here.python(2, one_rank_does(f"MPI.Finalize(); {action}", goes_on))
     assert (result.status, result.out) == (status, "done\n")
 
 
@@ -149,7 +165,8 @@ def test_a_failing_child_of_a_rank_is_not_the_rank(here):
 
 
 def test_keep_going_lets_the_others_finish(anywhere):
-    script = "if [ $MPJ_RANK = 0 ]; then exit 4; fi; sleep 1.5; echo finished"
+    script = f"""if [ $MPJ_RANK = 0 ]; then touch ending; exit 4; fi
+        until [ -e ending ]; do sleep 0.02; done; sleep {PAST_SETTLING}; echo finished"""
     result = anywhere.run("-disable-auto-cleanup", "-n", 2, "sh", "-c", script)
     assert (result.status, result.out) == (4, "finished\n")
 

@@ -1,9 +1,10 @@
 """Deadlocks are explained, and failures end the job, when ranks are threads."""
 
+import re
 import signal
-import time
 
 import pytest
+from support.sandbox import wait_until
 
 THREADS = ["--mode", "thread"]
 START = """
@@ -110,7 +111,14 @@ def test_a_failure_ends_ranks_that_wait_or_are_stuck_in_c(anywhere, source, stat
 
 
 def test_a_failure_is_reported_though_another_rank_then_keeps_the_gil(here):
-    source = "    1 / 0 if rank else (time.sleep(0.3), ctypes.PyDLL(None).sleep(999))"
+    source = """
+    other = comm.bcast(threading.get_native_id(), root=1)
+    if rank == 1:
+        1 / 0
+    while os.path.exists(f"/proc/self/task/{other}"):
+        time.sleep(0.005)
+    ctypes.PyDLL(None).sleep(999)
+    """
     assert "rank 1 on " in here.python(2, START + source, *THREADS).verdict
 
 
@@ -140,7 +148,7 @@ def test_ctrl_c_reaches_ranks_that_wait(here):
     """
     job = here.start(*THREADS, "-n", 3, here.write("app.py", START + source))
     job.read_until("ready", 3)
-    time.sleep(0.1)
+    wait_until(lambda: re.search(r"ranks 1-2 .*comm\.recv", here.command("mpjctl", "stacks").out))
     job.send_signal(signal.SIGINT)
     result = job.finish()
     assert (result.status, result.out.count("interrupted")) == (130, 3)
