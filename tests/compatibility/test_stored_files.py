@@ -1,0 +1,108 @@
+"""Today's commands open what commit 9d6c4f0 left on disk, and run its jobs. make_samples.py says how it was made."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+
+import msgspec
+import pytest
+from support.loopback import HOSTS, Daemons
+from support.samples import SAMPLES, extends, placeholders
+from support.sandbox import BIN
+from support.scheduling import Scheduler
+
+from mpj.core.views import Report
+from mpj.scheduler.server.store import Store
+from mpj.scheduler.stored_job import StoredJob
+
+ENDED, RUNNING, WAITING, HELD, ATTACHED = range(1, 6)
+
+
+def restore_database(path, words):
+    dump = (SAMPLES / "queue.sql").read_text()
+    for word, value in words.items():
+        dump = dump.replace(word, value)
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(dump)
+
+
+@pytest.fixture
+def daemons(here, tmp_path):
+    """They have the stored key, and so has the launcher."""
+    daemons = Daemons(tmp_path / "daemons")
+    with contextlib.closing(daemons.box):
+        (key := daemons.box.home / ".config/mpj/cluster.key").parent.mkdir(0o700, parents=True)
+        shutil.copy(SAMPLES / key.name, key).chmod(0o600)
+        for host in HOSTS:
+            daemons.start(host)
+        daemons.attach(here)
+        yield daemons
+        here.assert_nothing_left()
+
+
+def test_no_field_of_the_database_is_lost_in_reading_it(tmp_path):
+    restore_database(path := tmp_path / "queue.db", {})
+    store = Store(path)
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        rows = db.execute("SELECT number, job, report, launch FROM jobs LEFT JOIN launches USING (number)").fetchall()
+    assert len(rows) == 5
+    for number, job, report, launch in rows:
+        read = [store.by_number(number), store.report(number), launch and StoredJob.unpack(store.launch(number))]
+        stored = [json.loads(job) | {"number": number}, json.loads(report or "null"), json.loads(launch or "null")]
+        assert extends(json.loads(msgspec.json.encode(read)), stored), number
+
+
+def test_a_stored_queue_keeps_its_settings_and_history_and_runs_its_jobs(here, daemons):
+    state = shutil.copytree(SAMPLES / "queue", here.home / ".local/state/mpj/queue")
+    restore_database(state / "queue.db", placeholders(here, daemons))
+    queue = Scheduler(here, daemons)
+    queue.config.write_text((SAMPLES / "scheduler.toml").read_text().replace("@PORT@", str(daemons.port)))
+    with queue:
+        assert queue.ctl("logs", ENDED).lines == ["history"]
+        assert queue.job(ENDED)["report"]["ranks"][0]["status"] == 0
+        assert "exited with status 7" in queue.ctl("wait", RUNNING).refusal(7)
+
+        assert queue.ctl("wait", WAITING).lines == []
+        said = [line.split()[:2] for line in queue.ctl("logs", WAITING).lines]
+        assert said == [[f"[{rank}]", "stored"] for rank in range(3)]
+        assert json.loads((here.dir / "later.json").read_text())["status"] == 0
+
+        held = queue.job(HELD)
+        assert [held[key] for key in ("state", "name", "user", "pool", "priority")] == [
+            "held",
+            "held",
+            "ann",
+            "lab.batch",
+            5,
+        ]
+        assert queue.ctl("release", HELD).lines == []
+        assert queue.ctl("logs", "-f", HELD).lines == ["shipped"] * 2
+
+        assert (queue.job(ATTACHED)["name"], queue.job(ATTACHED)["detached"]) == ("attached", False)
+        pools = {pool["name"]: pool for pool in json.loads(queue.ctl("pools", "--json").out)}
+        assert (pools["lab"]["weight"], pools["lab.batch"]["max"], pools["lab.batch"]["mode"]) == (3, 4, "fair")
+        assert queue.detach("--hold", "true") == "6"
+
+
+def test_a_stored_cache_entry_is_used_as_it_is(here):
+    cache = shutil.copytree(SAMPLES / "cache", here.home / ".cache/mpj")
+    (script,) = cache.glob("code-1/*/scripts/app")
+    script.write_text(script.read_text().replace("@BIN@", str(BIN)))
+    (module,) = cache.glob("code-1/*/site/app.py")
+    module.write_text(module.read_text() + "print('not unpacked again')\n")
+    result = here.run("-x", "WORD=cached", "-n", 1, *SAMPLES.glob("*.whl"))
+    assert result.lines == [f"cached {module}", "not unpacked again"]
+
+
+def test_a_stored_report_is_read_whole_and_the_same_job_reports_the_same_today(here, daemons):
+    def steady(record):
+        """Only the type is kept of what changes from run to run."""
+        varying = ("job_id", "wall_seconds", "cpu_seconds", "peak_memory")
+        return {key: isinstance(value, str) if key in varying else value for key, value in record.items()}
+
+    stored = (SAMPLES / "report.json").read_text()
+    assert extends(msgspec.to_builtins(msgspec.json.decode(stored, type=Report)), json.loads(stored))
+    here.run("--report", "report.json", "--keep-going", "-n", 2, "sh", "-c", "exit $((MPJ_RANK * 3))")
+    new, old = (json.loads(text, object_hook=steady) for text in ((here.dir / "report.json").read_text(), stored))
+    assert extends(new, old), new
