@@ -9,14 +9,15 @@ import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple
 
-from mpj.core.errors import BROKEN, UserError
+from mpj.core.errors import UserError
 from mpj.core.imports import without
 from mpj.core.messages import Beat, Claim, Start, Survey
 from mpj.core.spec import JobSpec
 from mpj.host import linux
 from mpj.net.frames import GREETING, Decoder, encode
+from mpj.warm import child
 
 if TYPE_CHECKING:
     from mpj.net.stream import Stream
@@ -40,7 +41,7 @@ def fork(start: Start, templates: "Templates | None" = None, local: Local | None
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()
-        _become_shepherd(lambda: _serve_forked(start, theirs, templates, local))
+        child.run_and_exit(lambda: _serve_forked(start, theirs, templates, local))
     theirs.close()
     return pid, ours
 
@@ -51,24 +52,7 @@ def collect(pid: int) -> None:
     os.waitpid(pid, 0)
 
 
-def _become_shepherd(serve: Callable[[], None]) -> NoReturn:
-    try:
-        with contextlib.suppress(PermissionError):  # sshd has already made it a leader
-            os.setsid()
-        signal.set_wakeup_fd(-1)
-        for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
-            signal.signal(signum, signal.SIG_DFL)
-        linux.adopt_orphans()
-        linux.keep_freed_memory()
-        serve()
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(BROKEN)
-
-
 def _serve_forked(start: Start, sock: socket.socket, templates: "Templates | None", local: Local | None) -> None:
-    gc.freeze()  # the parent's objects must never close their descriptors' numbers here
     if templates:
         ours = [each.fileno() for each in (sock, local and local.pipes) if each]
         linux.close_all_but([*ours, *templates.descriptors()])
@@ -87,6 +71,8 @@ def _serve(
     from mpj.daemon.plan.plan import Plan
     from mpj.daemon.shepherd.keeper_connection import KeeperConnection
 
+    linux.adopt_orphans()
+    linux.keep_freed_memory()
     spec, pipes = local or (None, None)
     plan = Plan(start, spec)
     keeper = None
@@ -115,7 +101,7 @@ def _serve_command(how: str) -> None:
     with contextlib.suppress(UserError, TimeoutError, ConnectionError):  # the launcher has seen the same
         if how == "call-back":
             _serve_call_back()
-            os._exit(0)
+            return
         read_fd, write_fd = (os.dup(fd) for fd in ([int(how)] * 2 if how else [0, 1]))
         if how:
             os.close(int(how))
@@ -123,7 +109,6 @@ def _serve_command(how: str) -> None:
         decoder = Decoder()
         if start := _wait_for_start(read_fd, write_fd, decoder):
             _serve(start, os.dup(write_fd), lambda kind: kind.over_pair(read_fd, write_fd, decoder))
-    os._exit(0)
 
 
 def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | None:
@@ -144,15 +129,24 @@ def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | No
 
 
 def _serve_call_back() -> None:
+    """Under srun: connect to the launcher, with the address and the one-job key that come as JSON on stdin."""
     import asyncio
+    import json
 
     from mpj.daemon.plan.plan import Plan
     from mpj.daemon.shepherd.keeper_startup import KeeperStartup
     from mpj.daemon.shepherd.shepherd import Shepherd
+    from mpj.net import addresses, key, tls
 
     async def main() -> None:
-        gc.enable()
-        stream = await _call_back()
+        # srun says from where it reached this node.
+        found = [*os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split(), *await addresses.resolve(settings["host"])]
+        context = key.passing_context(settings["key"].encode(), server=False)
+        try:
+            stream = await tls.dial(settings["host"], list(dict.fromkeys(found)), settings["port"], context, 10)
+        except UserError as error:
+            print(f"{os.uname().nodename} cannot call mpjrun back: {error.message}", file=sys.stderr, flush=True)
+            raise
         async with asyncio.timeout(START_SECONDS):
             while isinstance(message := await stream.receive(), Survey):
                 stream.send(Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address))
@@ -160,26 +154,14 @@ def _serve_call_back() -> None:
             plan, lifeline = Plan(message), os.dup(stream.writer.get_extra_info("socket").fileno())
             await Shepherd(plan, stream, KeeperStartup(plan, lifeline, None, None)).run()
 
-    asyncio.new_event_loop().run_until_complete(main())
-
-
-async def _call_back() -> "Stream":
-    import json
-
-    from mpj.net import addresses, key, tls
-
-    order = json.load(sys.stdin)
+    settings = json.load(sys.stdin)
     linux.redirect_to_null(0, 1)
-    # srun says from where it reached this node.
-    found = [*os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split(), *await addresses.resolve(order["host"])]
-    context = key.passing_context(order["key"].encode(), server=False)
-    try:
-        return await tls.dial(order["host"], list(dict.fromkeys(found)), order["port"], context, 10)
-    except UserError as error:
-        print(f"{os.uname().nodename} cannot call mpjrun back: {error.message}", file=sys.stderr, flush=True)
-        raise
+    linux.adopt_orphans()
+    linux.keep_freed_memory()
+    gc.enable()
+    asyncio.new_event_loop().run_until_complete(main())
 
 
 if __name__ == "__main__":
     gc.disable()  # imports make much that lasts and no garbage; it is turned on again once the job starts
-    _become_shepherd(lambda: _serve_command("".join(sys.argv[1:])))
+    child.run_and_exit(lambda: _serve_command("".join(sys.argv[1:])))

@@ -20,17 +20,20 @@ from mpj.core.imports import without
 from mpj.core.views import Report
 from mpj.daemon import shepherd_start
 from mpj.host import linux
-from mpj.launcher.job import signals
 from mpj.launcher.request import Request
+from mpj.launcher.stdio import terminal
 from mpj.launcher.transport.nodes import Link, Nodes
 from mpj.net.frames import Decoder
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from mpj.launcher.job.coordinator import Coordinator
     from mpj.launcher.transport.connect import Connector
     from mpj.warm.templates import Templates
 
 Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves
 
 
@@ -119,7 +122,7 @@ class Run:
         with theirs:
             theirs.setblocking(False)
             local = shepherd_start.Local(self._request.spec, theirs)
-            pid, sock = shepherd_start.fork(nodes.start(0), self._templates, local)
+            pid, sock = shepherd_start.fork(nodes.start(0, forked=True), self._templates, local)
 
         with without("ssl"):
             import asyncio
@@ -163,7 +166,7 @@ class Run:
         gc.freeze()
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)
-        signals.pass_to(coordinator)
+        _handle_signals(coordinator, asyncio.get_running_loop())
         beside = [asyncio.create_task(attend(coordinator)) for attend in self._attendants]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
@@ -175,6 +178,25 @@ class Run:
             await asyncio.wait(beside)
 
 
+def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop") -> None:
+    """Turn the signals that mpjrun gets into actions on its job."""
+
+    def suspend() -> None:
+        coordinator.before_stop()
+        coordinator.forward(signal.SIGSTOP)
+        terminal.command.stop()
+        coordinator.forward(signal.SIGCONT)
+
+    loop.add_signal_handler(signal.SIGTSTP, suspend)
+    loop.add_signal_handler(signal.SIGQUIT, coordinator.show_stacks)
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    for signum in (signal.SIGUSR1, signal.SIGUSR2):
+        loop.add_signal_handler(signum, coordinator.forward, signum)
+    for signum in ENDING:
+        if signum is not signal.SIGHUP or signal.getsignal(signum) is not signal.SIG_IGN:  # nohup
+            loop.add_signal_handler(signum, coordinator.interrupt, signum)
+
+
 def input_offset() -> int | None:
     try:
         return os.lseek(0, 0, os.SEEK_CUR)
@@ -184,7 +206,7 @@ def input_offset() -> int | None:
 
 def start_over(offset: int | None) -> None:
     """Between one coordinator and the next, a signal simply ends mpjrun."""
-    for signum in signals.ENDING:
+    for signum in ENDING:
         if signal.getsignal(signum) is not signal.SIG_IGN:
             signal.signal(signum, lambda signum, _: os._exit(128 + signum))
     if offset is not None:

@@ -13,7 +13,7 @@ _WORD = re.compile(rb"([^ =]+)=((?:\\.|[^ ])*)")  # a backslash keeps a space in
 
 
 class ProtocolError(Exception):
-    pass
+    """A rank has sent what is not PMI-1. The text names it."""
 
 
 class Parser:

@@ -6,6 +6,7 @@ result, in a process of its own. It is kept in the user's cache, with a first li
 
 import contextlib
 import os
+import subprocess
 import sys
 import zlib
 
@@ -77,8 +78,6 @@ def _is_whole(xml: bytes) -> bool:
 
 
 def _export(library: str, env: dict[str, str]) -> bytes:
-    import subprocess
-
     command = [sys.executable, "-I", "-S", _EXPORTER, library]
     try:
         return subprocess.run(command, env=env, input=b"", capture_output=True, timeout=_EXPORT_SECONDS).stdout

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
@@ -14,8 +15,6 @@ from mpj.daemon.pmi import pmi_server, topology
 
 if TYPE_CHECKING:
     from mpj.daemon.pmi.pmix_server import PmixServer
-
-About = m.NameRequest | m.Spawn | m.Fetch
 
 
 class Rank(Protocol):
@@ -56,9 +55,8 @@ class Wireup:
             env, wdir = plan.env(number), plan.spec.sections[number].wdir
             found = [] if program.python else libraries.needing_pmix(program, env, wdir)
             if not found and plan.spec.mpi == "openmpi":
-                found = libraries.nearest_open_mpi(
-                    program.python.interpreter if program.python else plan.spec.python, env
-                )
+                python = program.python.interpreter if program.python else plan.spec.python
+                found = libraries.nearest_open_mpi(python, env)
             self._foreseen[plan.number, number] = found
             if found:
                 self._serve_pmix(found)
@@ -98,7 +96,7 @@ class Wireup:
         if text and rank is not None:
             self._links[rank].on_stderr(text)
 
-    def ask(self, about: About, then: Callable[[bytes | None], None]) -> None:
+    def ask(self, about: m.Query, then: Callable[[bytes | None], None]) -> None:
         if isinstance(about, m.Spawn) and (copy := self.plan.copy):
 
             def moved(word: bytes) -> bytes:
@@ -142,7 +140,7 @@ class Wireup:
             if isinstance(action, pmi_server.Reply):
                 self._links[action.rank].answer(action.data)
             elif isinstance(action, pmi_server.Asking):
-                self._relay(action)
+                self.ask(action.about, partial(self._reply, action))
             elif isinstance(action, m.Failing):
                 self.failing(action)
             else:
@@ -150,12 +148,12 @@ class Wireup:
                 if isinstance(action, m.Joined):
                     self._offer_topology(action.rank)
 
+    def _reply(self, asking: pmi_server.Asking, data: bytes | None) -> None:
+        self._act([asking.then(data)])
+
     def _offer_topology(self, rank: int) -> None:
         """To a world whose first rank here has just loaded its MPI library."""
         plan = self.running[rank]
         path = os.path.join(plan.scratch, f"topology-{plan.number}.xml")
         if topology.write_for(self._links[rank].pid, plan.env(plan.appnums[rank - plan.first]), path):
             self._server(rank).preset([(topology.PMI_KEY, path.encode())])
-
-    def _relay(self, asking: pmi_server.Asking) -> None:
-        self.ask(asking.about, lambda data: self._act([asking.then(data)]))

@@ -7,32 +7,31 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import packaging
 
 from mpj.core.errors import BROKEN, USAGE, UserError, reason
-from mpj.core.messages import Message
 from mpj.core.spec import Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
-from mpj.daemon.staging import transfer
 from mpj.daemon.staging.cache import Cache, Manifest
 from mpj.daemon.staging.working_copy import WorkingCopy
 from mpj.rank.protocol import RANK_FOLDER
 
 _T = TypeVar("_T")
+_Download = Callable[..., Awaitable[None]]  # takes a payload, and the functions that are given its chunks
 
 
-async def install(plan: Plan, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]") -> None:
+async def install(plan: Plan, download: _Download) -> None:
     cache = Cache()
     manifests = {}
     for payload in plan.payloads:
         with _explained(payload, cache):
-            found = cache.use(payload.digest) or await _fetch(cache, payload, send, chunks)
+            found = cache.use(payload.digest) or await _fetch(cache, payload, download, payload != plan.spec.shipped)
         plan.code_folders[payload.digest] = str(found[0] / "site")
         manifests[payload.digest] = found[1]
     if plan.spec.shipped:
@@ -77,22 +76,16 @@ async def _output_of(argv: list[str], env: dict[str, str], wdir: str) -> str:
     return os.fsdecode(result.stdout).partition("\0")[2]  # start-up hooks may print too
 
 
-async def _fetch(
-    cache: Cache, payload: Payload, send: Callable[[Message], None], chunks: "asyncio.Queue[bytes]"
-) -> tuple[Path, Manifest]:
+async def _fetch(cache: Cache, payload: Payload, download: _Download, is_wheel: bool) -> tuple[Path, Manifest]:
+    from mpj.daemon.staging import archives  # slow to import, and needless for code that is cached
+
+    unpack = archives.unpack_wheel if is_wheel else archives.unpack_folder
     with cache.building() as folder, tempfile.TemporaryFile(dir=folder) as file:
         digest = hashlib.sha256()
-        await transfer.receive(payload, send, chunks, digest.update, file.write)
+        await download(payload, digest.update, file.write)
         if digest.hexdigest() != payload.digest:
             raise UserError(f"{payload.name} changed while it was being read; run the job again", BROKEN)
-        return cache.publish(folder, payload.digest, await _unpack(payload, file, folder))
-
-
-async def _unpack(payload: Payload, file: BinaryIO, folder: Path) -> Manifest:
-    from mpj.daemon.staging import archives
-
-    unpack = archives.unpack_wheel if payload.name.endswith(".whl") else archives.unpack_folder
-    return await _in_thread(lambda stop: unpack(payload.name, file, folder, stop))
+        return cache.publish(folder, payload.digest, await _in_thread(partial(unpack, payload.name, file, folder)))
 
 
 async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:

@@ -60,8 +60,9 @@ class KeeperConnection:
         try:
             os.umask(plan.spec.umask)
             if template:
-                message: list[object] = ["fork", list(inherited), template.other_variables(self.command)]
-                _send(template.socket, message, [*inherited, theirs.fileno(), said])
+                message = "fork", list(inherited), template.other_variables(self.command)
+                with contextlib.suppress(ConnectionError):  # `receive` reports it
+                    ipc.send(template.socket, *message, fds=[*inherited, theirs.fileno(), said])
             else:
                 self._pid = spawn(self.command, "keeper", theirs, said)
         except OSError as error:
@@ -69,21 +70,15 @@ class KeeperConnection:
         finally:
             theirs.close()
             os.close(said)
-        self.send(
-            "job",
-            fields(plan, commands),
-            _order(plan, commands),
-            plan.spec.umask,
-            plan.scratch,
-            plan.kvs_name,
-            fds=[lifeline],
-        )
+        sharing = _order(plan, commands)
+        self.send("job", fields(plan, commands), sharing, plan.spec.umask, plan.scratch, plan.kvs_name, fds=[lifeline])
 
-    def send(self, *message: object, fds: list[int] | None = None) -> None:
+    def send(self, *message: object, fds: Sequence[int] = ()) -> None:
         """This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
         if self._pid and message[0] in ("signal", "finish"):
             os.kill(self._pid, signal.SIGCONT)  # if somebody has stopped it, it must still end the job
-        _send(self.socket, list(message), fds)
+        with contextlib.suppress(ConnectionError):  # `receive` reports it
+            ipc.send(self.socket, *message, fds=fds)
 
     def receive(self) -> Iterator[Any]:
         """The messages that have come; last of all, `ended` with an exit code. Call it when the socket is readable."""
@@ -140,8 +135,3 @@ def _order(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] 
 def fields(plan: Plan, commands: dict[int, protocol.Command]) -> dict[tuple[int, int], dict[str, Any]]:
     """A world's commands, as the keeper is sent them."""
     return {(plan.number, section): vars(command) for section, command in commands.items()}
-
-
-def _send(sock: socket.socket, message: list[object], fds: list[int] | None) -> None:
-    with contextlib.suppress(ConnectionError):  # the end of the socket reports it
-        ipc.send(sock, *message, fds=fds or ())

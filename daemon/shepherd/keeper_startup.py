@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mpj.core.errors import BROKEN, UserError
@@ -44,7 +44,7 @@ class KeeperStartup:
         first, *more = ready[1].split("\n")
         return "\n".join([f"{first}{', from a warm template' if link.template else ''}", *more])
 
-    def tell(self, *message: object, fds: list[int] | None = None) -> None:
+    def tell(self, *message: object, fds: Sequence[int] = ()) -> None:
         self._finishing = self._finishing or message == ("finish",)
         if self._link:
             self._link.send(*message, fds=fds)

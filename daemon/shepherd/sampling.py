@@ -39,8 +39,8 @@ class Sampler:
         said = _read(stacks.file_of(self._scratch, link.pid), 0).partition("Fatal Python error: ")[2]
         frames = next(iter(_parse(said).values()), [])[::-1]
         lines = [
-            f'  File "{file}", line {line}, in {function}\n' + (f"    {source}\n" if source else "")
-            for file, line, function, source in ((f.file, f.line, f.function, f.source) for f in frames)
+            f'  File "{at.file}", line {at.line}, in {at.function}\n' + (f"    {at.source}\n" if at.source else "")
+            for at in frames
         ]
         what = said.partition("\n")[0]
         return f"Traceback (most recent call last):\n{''.join(lines)}{what}\n".encode() if frames else b""

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-import resource
 import signal
 import socket
 from collections import deque
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.ranges import counted
+from mpj.core.spec import Payload
 from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import pmi_server
@@ -20,7 +22,9 @@ from mpj.daemon.pmi.wireup import Wireup
 from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.shepherd.keeper_startup import KeeperStartup
 from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, Feeder, RankConnection
+from mpj.daemon.shepherd.threads_connection import ThreadsConnection
 from mpj.host import cleanup, linux
+from mpj.net.pipes import raise_descriptor_limit
 from mpj.net.stream import Stream
 from mpj.rank import protocol
 
@@ -28,6 +32,8 @@ if TYPE_CHECKING:
     from mpj.daemon.shepherd.sampling import Sampler
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_CHUNK = 1 << 20
+_CHUNKS_AHEAD = 4
 _VIEWS_AT_ONCE = 256
 _STARTS_AHEAD = 16  # how many ranks the keeper may have yet to start
 _SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
@@ -49,7 +55,6 @@ class Shepherd:
         self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
         self._starting = 0
         self._suspended = False
-        self._looker: Sampler | None = None
         self._looks: set[asyncio.Task[None]] = set()
         self._feeder: Feeder | None = None
         self._oom_kills = linux.oom_kills()
@@ -87,9 +92,8 @@ class Shepherd:
         if isinstance(error, UserError):
             self._end(m.Refused(error.message, error.status))
         elif error:
-            what = (
-                f"{error.filename}: {reason(error)}" if isinstance(error, OSError) and error.filename else repr(error)
-            )
+            path = isinstance(error, OSError) and error.filename
+            what = f"{path}: {reason(error)}" if path else repr(error)
             self._fail(UserError(f"the shepherd failed: {what}", BROKEN))
 
     # Before any rank starts
@@ -99,27 +103,36 @@ class Shepherd:
         if plan.payloads:
             from mpj.daemon.shepherd import job_code
 
-            await job_code.install(plan, self._stream.send, self._chunks)
+            await job_code.install(plan, self._download)
             _, how = await asyncio.gather(job_code.check(plan), self._keeper.start(self._hear_keeper))
         else:
             how = await self._keeper.start(self._hear_keeper)
         if self._keeper.said:
             self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.said))
-        _raise_descriptor_limit(len(plan.ranks), plan.processes)
+        _reserve_descriptors(len(plan.ranks), plan.processes)
         devices.check(plan)
         plan.write_files()
         if plan.spec.call:
-            from mpj.daemon.staging import transfer
-
             with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
-                await transfer.receive(plan.spec.call, self._stream.send, self._chunks, file.write)
+                await self._download(plan.spec.call, file.write)
         self._wireup.foresee(plan)
         self._stream.send(m.Ready(how, devices.meeting_point(plan)))
+
+    async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
+        """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""
+        offsets = range(0, payload.size, _CHUNK)
+        for index in range(len(offsets) + _CHUNKS_AHEAD):
+            if index < len(offsets):
+                self._stream.send(m.Want(payload.digest, offsets[index], _CHUNK))
+            if index >= _CHUNKS_AHEAD:
+                data = await self._chunks.get()
+                for take in takers:
+                    take(data)
 
     def _prepare_offspring(self, birth: m.SpawnedWorld) -> None:
         try:
             plan = self._prepared[birth.world] = self._plan.spawned(birth)
-            _raise_descriptor_limit(*[len(self._wireup.running) + plan.processes] * 2)
+            _reserve_descriptors(*[len(self._wireup.running) + plan.processes] * 2)
             self._keeper.tell("commands", keeper_connection.fields(plan, plan.commands(True)[1]), plan.kvs_name)
             self._kvs_names.append(plan.kvs_name)
             plan.write_files()
@@ -162,14 +175,14 @@ class Shepherd:
                     self._wireup.hear(message)
         self._end()
 
-    def _eyes(self) -> "Sampler":
+    @cached_property
+    def _sampler(self) -> "Sampler":
         from mpj.daemon.shepherd.sampling import Sampler
 
-        self._looker = self._looker or Sampler(self._plan.scratch, self._ranks)
-        return self._looker
+        return Sampler(self._plan.scratch, self._ranks)
 
     async def _look(self, order: m.Look) -> None:
-        views = await self._eyes().look(order.with_stacks)
+        views = await self._sampler.look(order.with_stacks)
         for first in range(0, len(views) + 1, _VIEWS_AT_ONCE):
             last = first + _VIEWS_AT_ONCE > len(views)
             self._stream.send(m.Seen(order.ticket, views[first : first + _VIEWS_AT_ONCE], last))
@@ -194,14 +207,11 @@ class Shepherd:
 
     def _start(self, plan: Plan, local_rank: int, env: dict[str, str]) -> None:
         rank = plan.first + (in_world := plan.ranks[local_rank])
-        ranks = [rank]
-        link: RankConnection | None = None
+        ranks = plan.ranks if plan.spec.threads else [rank]
         if plan.spec.threads:
-            from mpj.daemon.shepherd.threads_connection import ThreadsConnection
-
-            ranks = plan.ranks
-            link = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
-        link = link or RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
+            link: RankConnection = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
+        else:
+            link = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
         self._ranks |= dict.fromkeys(ranks, link)
         if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
@@ -212,16 +222,10 @@ class Shepherd:
             stdin, ours = os.pipe()
             self._feeder = Feeder(ours, self._stream.send)
         fds = [stdin, *link.far_ends]
-        details = (
-            (plan.number, plan.appnums[in_world]),
-            env
-            | plan.process_env(local_rank)
-            | devices.variables(plan, local_rank)
-            | self._wireup.foreseen_variables(rank),
-            [] if plan.spec.threads else plan.cpus[local_rank],
-            plan.leading_args(in_world),
-        )
-        self._keeper.tell("start", rank, *details, fds=fds)
+        env = env | plan.process_env(local_rank) | devices.variables(plan, local_rank)
+        variables = env | self._wireup.foreseen_variables(rank)
+        section, cpus = (plan.number, plan.appnums[in_world]), [] if plan.spec.threads else plan.cpus[local_rank]
+        self._keeper.tell("start", rank, section, variables, cpus, plan.leading_args(in_world), fds=fds)
         for fd in fds:
             os.close(fd)
 
@@ -252,7 +256,7 @@ class Shepherd:
             advice = "it uses Open MPI, which could not be told from outside; add --mpi openmpi"
             self._stream.send(m.Failing(rank, "unstartable", BROKEN, advice))
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
-        crash = self._eyes().crash(link) if -code in _CRASHES else b""
+        crash = self._sampler.crash(link) if -code in _CRASHES else b""
         end = m.Exited(rank, code, state, peak_memory, out_of_memory, 0, cpu_seconds, core_dumped, traceback=crash)
         # Its MPI_Finalize has failed half-way, as on a message that nobody received, and the others' must still end.
         excused = code == 0 and link.finalized and self._wireup.state(rank) == "initialized"
@@ -261,10 +265,8 @@ class Shepherd:
         self._wireup.rank_ended(rank, excused)
 
 
-def _raise_descriptor_limit(ranks: int, processes: int) -> None:
+def _reserve_descriptors(ranks: int, processes: int) -> None:
     """The keeper is already running, so the ranks keep the original limit."""
     needed = processes * DESCRIPTORS + (ranks - processes) * 2 + min(_SPARE_DESCRIPTORS, 32 + processes * DESCRIPTORS)
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if needed > hard:
+    if needed > (hard := raise_descriptor_limit()):
         raise UserError(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -25,9 +25,6 @@ class ThreadsConnection(RankConnection):
     def runs(self, rank: int) -> bool:
         return rank in self._running and super().runs(rank)
 
-    def _peak_memory(self) -> int:
-        return linux.peak_memory(self.pid)
-
     def ends(self, exit: m.Exited) -> list[m.Message]:
         self._ended = True
         if (first := self._first_end) and not self._running:
@@ -47,7 +44,7 @@ class ThreadsConnection(RankConnection):
                 self.threads[rank] = ident, task
             case ("thread", int(rank), "returned", int(status), float(cpu_seconds)):
                 self._running.discard(rank)
-                end = m.Exited(rank, status, "finalized", self._peak_memory(), False, cpu_seconds=cpu_seconds)
+                end = m.Exited(rank, status, "finalized", linux.peak_memory(self.pid), False, cpu_seconds=cpu_seconds)
                 if rank == self._rank:
                     self._first_end = self._completed(end)
                 else:

@@ -31,7 +31,10 @@ def unpack_wheel(name: str, file: BinaryIO, folder: Path, stop: threading.Event)
     """Gives up between files once `stop` is set."""
     try:
         with zipfile.ZipFile(file) as archive:
-            size = _check(name, archive)
+            for path in archive.namelist():
+                _check_inside(path)
+            size = sum(member.file_size for member in archive.infolist())  # zipfile reads no more than is declared
+            _check_size(name, size)
             # The wheel may have been renamed, so its own folder says what it is.
             infos = {path.split("/")[0] for path in archive.namelist() if path.endswith(".dist-info/WHEEL")}
             infos = {info for info in infos if info.endswith(".dist-info")}
@@ -73,16 +76,9 @@ def unpack_folder(name: str, file: BinaryIO, folder: Path, stop: threading.Event
     return Manifest(size)
 
 
-def _check(name: str, archive: zipfile.ZipFile) -> int:
-    for path in archive.namelist():
-        _check_inside(path)
-    return _check_size(name, sum(member.file_size for member in archive.infolist()))  # zipfile reads no more
-
-
-def _check_size(name: str, size: int) -> int:
+def _check_size(name: str, size: int) -> None:
     if size > MAX_CODE:
         raise UserError(f"{name} unpacks to {size / 2**30:.1f} GiB, past the limit of {MAX_CODE >> 30} GiB")
-    return size
 
 
 def _check_inside(path: str) -> None:

@@ -48,7 +48,7 @@ class Coordinator:
         self._job = JobState(request.spec, len(links), began)
         self.snapshots = Snapshots(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = OutputRouter(request, nodes, self._credit, self._output_failed)
+        self._output = OutputRouter(request, nodes, self._output_failed)
         self._unready = set(range(len(links)))
         self._busy = set(range(len(links)))
         self._over = asyncio.Event()
@@ -120,9 +120,6 @@ class Coordinator:
         self._tasks.add(task := self._group.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    def _send(self, node: int, message: m.Message) -> None:
-        self._links[node].stream.send(message)
-
     async def _listen(self, node: int) -> None:
         try:
             while (message := await self._links[node].stream.receive()) and not isinstance(message, m.Done):
@@ -145,7 +142,7 @@ class Coordinator:
             case m.Handover(rank) if pipes := self._links[node].pipes:
                 self._output.take_over(rank, pipes)
             case m.Want(digest, offset, count):
-                self._send(node, self._request.chunk(message))
+                self._nodes.send(node, self._request.chunk(message))
                 size = os.fstat(self._request.payloads[digest].fileno()).st_size
                 self._progress.update(node, digest, offset + count, size, now)
             case m.Notice(text):
@@ -160,7 +157,7 @@ class Coordinator:
             case m.Refused(text, status) if job.started or not job.failures:
                 self.end(Failure(status, self._locate(node, text)))
             case m.InputTaken():
-                self._stdin = self._stdin or StdinRelay(lambda data: self._send(node, m.Input(data)))
+                self._stdin = self._stdin or StdinRelay(lambda data: self._nodes.send(node, m.Input(data)))
                 self._stdin.ask()
             case m.Values():
                 self._exchange.put(message)
@@ -168,7 +165,7 @@ class Coordinator:
                 self._exchange.gather(node, message)
             case m.BarrierIn():
                 for member, reply in self._exchange.enter(node, message):
-                    self._send(member, reply)
+                    self._nodes.send(member, reply)
                 self._check_barriers(job.exits.values())
             case m.Joined(rank) if not self._nodes.world_of(rank):
                 self._exchange.joined = True
@@ -176,12 +173,12 @@ class Coordinator:
             case m.Question(_, _, m.Spawn() as spawn):
                 self._begin(self._spawn(message, spawn))
             case m.Question(_, _, m.Fetch(rank)):
-                self._send(self._nodes.of_rank[rank], message)
+                self._nodes.send_to_rank(rank, message)
             case m.Question():
                 for answer in self._exchange.answer(message):
-                    self._send(answer.node, answer)
+                    self._nodes.send(answer.node, answer)
             case m.Answer(asker):
-                self._send(asker, message)
+                self._nodes.send(asker, message)
             case m.Failing():
                 self._output.catch_up(message.rank)
                 self._on_failing(message)
@@ -197,7 +194,7 @@ class Coordinator:
                 if message.traceback:
                     self._output.file_traceback(message.rank, message.traceback)
                 for member, reply in self._exchange.excuse(message.rank) if message.excused else ():
-                    self._send(member, reply)
+                    self._nodes.send(member, reply)
                 self._check_barriers([message])
         self._advance()
 
@@ -234,7 +231,7 @@ class Coordinator:
         except UserError as error:
             world = None
             self._output.say(f"rank {spawn.parent} could not spawn: {error.message}")
-        self._send(question.node, m.Answer(question.node, question.ticket, world))
+        self._nodes.send(question.node, m.Answer(question.node, question.ticket, world))
 
     def _on_failing(self, news: m.Failing) -> None:
         self._job.rank_failing(news, self._loop.time())
@@ -267,13 +264,10 @@ class Coordinator:
 
     def _broadcast(self, message: m.Message) -> None:
         for node in self._busy:
-            self._send(node, message)
+            self._nodes.send(node, message)
 
     def _output_failed(self, status: int, what: str) -> None:
         self.end(Failure(status, what, lasting=True))
-
-    def _credit(self, credit: m.Credit) -> None:
-        self._send(self._nodes.of_rank[credit.rank], credit)
 
     def _show_tracebacks(self) -> None:
         if self._request.display.values is None:

@@ -58,7 +58,7 @@ class Snapshots:
 
         self._seen[ticket], self._answered[ticket] = {}, answered
         for node in nodes:
-            self._nodes.links[node].stream.send(m.Look(ticket, with_stacks))
+            self._nodes.send(node, m.Look(ticket, with_stacks))
         timer = asyncio.get_running_loop().call_later(_PATIENCE if nodes else 0, complete.set)
         try:
             await complete.wait()

@@ -53,9 +53,8 @@ class Spawner:
             for host in dict.fromkeys(chosen):
                 if host.lower() not in nodes.of_name:
                     await self._add_node(host, listen)
-            birth = nodes.offspring(
-                spawn, Placement.of((nodes.names[nodes.of_name[host.lower()]], 0) for host in chosen)
-            )
+            placement = Placement.of((nodes.names[nodes.of_name[host.lower()]], 0) for host in chosen)
+            birth = nodes.offspring(spawn, placement)
             everyone = range(len(nodes.links))
             for node, problem in enumerate(await asyncio.gather(*(self._ask(node, birth) for node in everyone))):
                 if problem:
@@ -106,7 +105,7 @@ class Spawner:
             link.stream.send(m.Go(birth.world))
 
     def _ask(self, node: int, birth: m.SpawnedWorld) -> asyncio.Future[str | None]:
-        self._nodes.links[node].stream.send(birth)
+        self._nodes.send(node, birth)
         return self._expect(node, birth.world)
 
     def _expect(self, node: int, world: int) -> asyncio.Future[str | None]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from mpj.core.errors import UserError
 from mpj.launcher.options.flags import BY_SPELLING, FLAGS, Flag
+from mpj.launcher.staging.sources import read_text
 
 _Given = list[tuple[Flag, object]]
 
@@ -102,8 +103,6 @@ def _recognise(word: str) -> tuple[Flag, list[str]]:
 
 
 def _read_sections(path: str, job: _Given, shared: _Given) -> list[tuple[_Given, list[str]]]:
-    from mpj.launcher.staging.sources import read_text
-
     parts = []
     for line, text in _logical_lines(read_text(path)):
         try:

@@ -5,6 +5,7 @@ from collections import Counter
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
@@ -143,8 +144,6 @@ def _first(count: int | None, hosts: list[Host]) -> list[Host]:
 
 
 def _from_conf(where: str, sizes: list[int | None], cpus: int | None) -> Layout:
-    from mpj.core import conf
-
     placement, lines = conf.parse(read_text(where), where)
     counts = [size or 1 for size in sizes]
     if sizes.count(None) == 1:

@@ -95,11 +95,10 @@ def _route(flags: SimpleNamespace, layout: to_placement.Layout) -> Route:
 def _writable(path: str) -> str:
     """Found out now, and not after hours of work."""
     folder = os.path.dirname(path) or "."
-    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK):
-        why = (
-            "it is a folder" if os.path.isdir(path) else "no permission" if os.path.isdir(folder) else "no such folder"
-        )
-        raise UserError(f"cannot write {path}: {why}")
+    if os.path.isdir(path):
+        raise UserError(f"cannot write {path}: it is a folder")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise UserError(f"cannot write {path}: {'no permission' if os.path.isdir(folder) else 'no such folder'}")
     return path
 
 
@@ -164,9 +163,7 @@ def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
 
 
 def _wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Payload:
-    from mpj.launcher.staging import wheels
-
-    payload, file = wheels.open_wheel(where, is_program)
+    payload, file = sources.open_wheel(where, is_program)
     files[payload.digest] = file
     return payload
 

@@ -2,7 +2,9 @@
 
 import math
 import re
+import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import NamedTuple
 
 from mpj.core import ranges
@@ -47,13 +49,10 @@ def priority(text: str) -> int:
 
 def moment(text: str) -> float:
     """Seconds from now, or a date and time, as a time since the epoch."""
-    import time
-    from datetime import datetime
-
     try:
-        return (
-            time.time() + seconds(text) if re.fullmatch(r"[\d.]+", text) else datetime.fromisoformat(text).timestamp()
-        )
+        if re.fullmatch(r"[\d.]+", text):
+            return time.time() + seconds(text)
+        return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
         raise ValueError(f"expected seconds from now, or a time such as 2030-01-31T17:00; not {quoted(text)}") from None
 

@@ -4,8 +4,9 @@ import os
 import stat
 from typing import BinaryIO
 
-from mpj.core.errors import UserError, reason
-from mpj.core.limits import MAX_FILE
+from mpj.core.errors import NOT_FOUND, USAGE, UserError, reason
+from mpj.core.limits import MAX_CODE, MAX_FILE
+from mpj.core.spec import Payload
 
 _TIMEOUT = 30
 
@@ -33,6 +34,20 @@ def open_source(where: str, limit: int) -> BinaryIO:
         return file
     with file:
         return _spool(where, file, limit)
+
+
+def open_wheel(where: str, is_program: bool) -> tuple[Payload, BinaryIO]:
+    import hashlib
+
+    if not base_name(where).endswith(".whl"):
+        raise UserError(f"{where} is not a wheel: its name must end in .whl")
+    try:
+        file = open_source(where, MAX_CODE)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload, arg-type, unused-ignore]
+    except OSError as error:
+        missing = is_program and isinstance(error, FileNotFoundError)
+        raise UserError(f"cannot read {where}: {reason(error)}", NOT_FOUND if missing else USAGE) from None
+    return Payload(base_name(where), digest, os.fstat(file.fileno()).st_size), file
 
 
 def read_text(where: str) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import os
 import re
-import resource
 import signal
 import socket
 import time
@@ -19,7 +18,7 @@ from mpj.launcher.request import Request, window_for
 from mpj.launcher.stdio.line_merging import Source
 from mpj.launcher.stdio.sink import Sink, Writer
 from mpj.launcher.transport.nodes import Nodes
-from mpj.net.pipes import Reader
+from mpj.net.pipes import Reader, raise_descriptor_limit
 
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}
 
@@ -35,17 +34,10 @@ class _Channel(Struct):
 
 
 class OutputRouter:
-    def __init__(
-        self,
-        request: Request,
-        nodes: Nodes,
-        credit: Callable[[Credit], None],
-        fail: Callable[[int, str], None],
-    ) -> None:
+    def __init__(self, request: Request, nodes: Nodes, fail: Callable[[int, str], None]) -> None:
         self._display = request.display
         self._attempt = request.attempt
         self._nodes = nodes
-        self._credit = credit
         self._fail = fail
         self._window = window_for(len(nodes.of_rank))
         self._writers = [Writer() for _ in range(4)]  # for files, then by stream
@@ -65,7 +57,7 @@ class OutputRouter:
         wanted = (path for rank in ranks for stream in (STDOUT, STDERR) for path in self._paths(rank, stream))
         paths = dict.fromkeys(path for path in wanted if path not in self._files)
         if paths:
-            _allow_more_files()
+            raise_descriptor_limit()
         for path in paths:
             try:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -90,7 +82,7 @@ class OutputRouter:
 
     def take_over(self, rank: int, pipes: socket.socket) -> None:
         """Read a rank's stdout from its pipe, with the credit that its shepherd had."""
-        _allow_more_files()
+        raise_descriptor_limit()
         if not (fds := socket.recv_fds(pipes, 1, 1)[1]):
             self._fail(BROKEN, f"cannot read the output of rank {rank}: too many open files")
             return
@@ -139,7 +131,7 @@ class OutputRouter:
     def _pass_value(self, rank: int, data: bytes) -> None:
         def written(_: object) -> None:
             self._values_under_way -= 1
-            self._credit(Credit(rank, VALUE, len(data)))
+            self._nodes.send_to_rank(rank, Credit(rank, VALUE, len(data)))
             self._value_written.set()
 
         if self._display.values is not None:
@@ -203,13 +195,8 @@ class OutputRouter:
             if channel.stream == STDOUT and channel.rank in self._pipes:
                 self._pipes[channel.rank].allow(passed - channel.credited)
             else:
-                self._credit(Credit(channel.rank, channel.stream, passed - channel.credited))
+                self._nodes.send_to_rank(channel.rank, Credit(channel.rank, channel.stream, passed - channel.credited))
             channel.credited = passed
-
-
-def _allow_more_files() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _timestamp() -> bytes:

@@ -119,9 +119,8 @@ class Connector:
             await self._through(subprocesses.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
 
     async def _try_ssh(self, host: str) -> None:
-        await self._through(
-            subprocesses.over_ssh(SHEPHERD, host, self._route.users.get(host.lower()), self._route.ssh), host
-        )
+        user = self._route.users.get(host.lower())
+        await self._through(subprocesses.over_ssh(SHEPHERD, host, user, self._route.ssh), host)
 
     async def _through(self, command: list[str], host: str, address: str = "") -> None:
         """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""

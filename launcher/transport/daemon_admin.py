@@ -1,7 +1,6 @@
 """Asking, booting and halting the daemons of many hosts at once."""
 
 import asyncio
-import ssl
 import subprocess
 import time
 from typing import Literal, NamedTuple
@@ -31,7 +30,7 @@ class Admin:
         self._ssh_program = ssh_program
         self._listen = listen
         self._force = force
-        self._tls: ssl.SSLContext = key.context(server=False)
+        self._tls = key.context(server=False)
 
     async def on_all(self, verb: str, hosts: list[Host]) -> list[Outcome]:
         return await asyncio.gather(*(self._on_one(verb, host) for host in hosts))

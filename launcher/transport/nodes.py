@@ -3,11 +3,12 @@
 import bisect
 import os
 import socket
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import astuple
 
-from mpj.core.messages import Spawn, SpawnedWorld, Start
+from mpj.core.messages import Message, Spawn, SpawnedWorld, Start
 from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, window_for
 
@@ -38,7 +39,6 @@ class Nodes:
         """`of_host` numbers the node of each host in the placement."""
         self._request = request
         self._of_host = of_host
-        self._spec = Start.pack(request.spec)
         self.of_rank = [of_host[index] for index in request.placement.host_index]
         self.ranks: list[list[int]] = [[] for _ in set(of_host)]
         for rank, node in enumerate(self.of_rank):
@@ -50,12 +50,17 @@ class Nodes:
         self.links: list[Link] = []
         self.births: list[SpawnedWorld] = []
 
-    def start(self, node: int, remote: bool = False) -> Start:
+    @cached_property
+    def _spec_json(self) -> str:
+        return Start.pack(self._request.spec)
+
+    def start(self, node: int, remote: bool = False, forked: bool = False) -> Start:
+        """A node's Start message. A `forked` shepherd inherits the spec, so it is not encoded for that."""
         request = self._request
         reads = request.spec.stdin_rank is not None and self.of_rank[request.spec.stdin_rank] == node
         return Start(
             job_id=request.job_id,
-            spec_json=self._spec,
+            spec_json="" if forked else self._spec_json,
             placement=request.placement,
             node_of_host=self._of_host,
             node=node,
@@ -106,6 +111,12 @@ class Nodes:
             self.of_rank.append(node)
             self.placement.add(birth.placement.hosts[index], 0)
         return range(birth.first_rank, len(self.of_rank))
+
+    def send(self, node: int, message: Message) -> None:
+        self.links[node].stream.send(message)
+
+    def send_to_rank(self, rank: int, message: Message) -> None:
+        self.send(self.of_rank[rank], message)
 
     def world_of(self, rank: int) -> int:
         return bisect.bisect(self.births, rank, key=lambda birth: birth.first_rank)

@@ -17,6 +17,10 @@ from mpj.launcher.transport.nodes import Link, Nodes
 from mpj.net import key, tls
 from mpj.net.stream import Stream
 
+_OPTIONS = (
+    *("--whole", "--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"),
+    *("--input=all", "--export=ALL", "--chdir=/", "--job-name=mpjrun"),
+)
 # srun would take these, which describe the user's tasks, for options of its own.
 _ABOUT_TASKS = (
     *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_CPUS_PER_", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
@@ -68,22 +72,9 @@ class Srun(connect.Connector):
             serving.cancel()
 
     def _start(self, hosts: list[str], order: dict[str, object]) -> subprocesses.Child:
-        size = [
-            f"--nodes={len(hosts)}",
-            f"--ntasks={len(hosts)}",
-            "--ntasks-per-node=1",
-            f"--nodelist={','.join(hosts)}",
-        ]
-        manner = ["--whole", "--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"]
-        streams = ["--input=all", "--export=ALL", "--chdir=/", "--job-name=mpjrun"]
-        command = [
-            self._route.ssh or "srun",
-            *size,
-            *manner,
-            *streams,
-            *subprocesses.own_command(connect.SHEPHERD),
-            "call-back",
-        ]
+        size = [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1"]
+        shepherd = [*subprocesses.own_command(connect.SHEPHERD), "call-back"]
+        command = [self._route.ssh or "srun", *size, f"--nodelist={','.join(hosts)}", *_OPTIONS, *shepherd]
         env = {name: value for name, value in os.environ.items() if not name.startswith(_ABOUT_TASKS)}
         # Sent TERM, srun would kill shepherd and keeper together. They end by themselves when we do.
         self._steps.append(subprocesses.Child(command, order, subprocess.DEVNULL, env=env, outlives_us=True))

@@ -1,7 +1,6 @@
 """Every message between the coordinator and a shepherd."""
 
-import json
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Union, get_args
 
 import msgspec
 
@@ -59,9 +58,13 @@ class Start(_Message, frozen=True):
     # msgpack cannot carry the surrogates that stand for non-UTF-8 bytes in arguments and variables.
     @staticmethod
     def pack(spec: JobSpec) -> str:
+        import json  # a local job needs none
+
         return json.dumps(msgspec.to_builtins(spec))
 
     def unpack(self) -> JobSpec:
+        import json
+
         return msgspec.convert(json.loads(self.spec_json), JobSpec)
 
 
@@ -329,10 +332,13 @@ class Gathered(_Message, frozen=True):
     data: bytes
 
 
+Query = NameRequest | Spawn | Fetch  # these travel only inside a Question
+
+
 class Question(_Message, frozen=True):
     node: int  # that asks
     ticket: int
-    about: NameRequest | Spawn | Fetch
+    about: Query
 
 
 class Answer(_Message, frozen=True):
@@ -341,45 +347,11 @@ class Answer(_Message, frozen=True):
     data: bytes | None  # None if the request failed
 
 
-Message = (
-    Survey
-    | Ask
-    | Watch
-    | Verdict
-    | Claim
-    | DaemonReport
-    | Notice
-    | Beat
-    | Start
-    | Chunk
-    | Go
-    | Signal
-    | Look
-    | Seen
-    | Debugging
-    | Finish
-    | Credit
-    | Input
-    | BarrierOut
-    | SpawnedWorld
-    | Prepared
-    | Gathered
-    | Answer
-    | Want
-    | Ready
-    | Refused
-    | Output
-    | Handover
-    | InputTaken
-    | Joined
-    | BarrierIn
-    | Question
-    | Failing
-    | Stuck
-    | Exited
-    | Done
-    | Values
-)
+# msgspec decodes a union by its tags, so every class above that extends _Message is listed here by itself.
+if TYPE_CHECKING:
+    Message = _Message
+else:
+    Message = Union[*(kind for kind in _Message.__subclasses__() if kind not in get_args(Query))]
 
 
 def in_batches(pairs: list[tuple[bytes, bytes]]) -> list[Values]:

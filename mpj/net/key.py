@@ -3,6 +3,7 @@
 import functools
 import os
 import ssl
+from datetime import datetime
 from pathlib import Path
 
 import platformdirs
@@ -22,8 +23,6 @@ def exists() -> bool:
 
 
 def generate() -> bytes:
-    from datetime import datetime
-
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization as forms
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

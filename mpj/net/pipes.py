@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import socket
 from collections.abc import Callable
 
@@ -10,6 +11,13 @@ from mpj.host import linux
 _READ_SIZE = 256 << 10
 _USUAL_PIPE = 64 << 10
 _MAX_PIPE = 1 << 20  # the most that Linux lets a pipe hold
+
+
+def raise_descriptor_limit() -> int:
+    """Raise this process's soft RLIMIT_NOFILE to the hard limit, and return that."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return hard
 
 
 class Reader:

@@ -13,10 +13,6 @@ READ_SIZE = 1 << 20
 _BEATS = 10  # in each lease
 
 
-class Silence(UserError):
-    """The peer's lease has lapsed."""
-
-
 class Stream:
     """Sending never waits: credits bound what can pile up."""
 
@@ -82,7 +78,7 @@ class Stream:
             self.send(Beat())
             asyncio.get_running_loop().call_later(seconds / _BEATS, self.keep_lease, seconds)
         else:
-            self.reader.set_exception(Silence(f"nothing was heard from it within the lease of {seconds:g} s", BROKEN))
+            self.reader.set_exception(UserError(f"nothing was heard from it within the lease of {seconds:g} s", BROKEN))
             self.abort()
 
     def abort(self) -> None:

@@ -18,6 +18,7 @@ HANDSHAKE_SECONDS = 10
 _MAX_SILENT = 128
 _MAX_SHAKING = 32
 _WILDCARDS = ("0.0.0.0", "::")
+_Handler = Callable[[Stream], Coroutine[None, None, None]]
 
 
 class NoAnswer(UserError):
@@ -85,9 +86,7 @@ class Listener:
         self.host, self.port = self._socket.getsockname()[:2]
         self.only_address: str | None = None if self.host in _WILDCARDS else self.host
 
-    async def serve(
-        self, welcome: Callable[[Stream], Coroutine[None, None, None]], rejected: Callable[[str], None]
-    ) -> None:
+    async def serve(self, welcome: _Handler, rejected: Callable[[str], None]) -> None:
         """Runs until cancelled. `welcome` gets each peer that has proved it holds the key."""
         loop = asyncio.get_running_loop()
         with self._socket:
@@ -102,13 +101,7 @@ class Listener:
                 task.add_done_callback(self._tasks.discard)
                 await asyncio.sleep(0)  # let it take its place in the queue
 
-    async def _admit(
-        self,
-        sock: socket.socket,
-        peer: str,
-        welcome: Callable[[Stream], Coroutine[None, None, None]],
-        rejected: Callable[[str], None],
-    ) -> None:
+    async def _admit(self, sock: socket.socket, peer: str, welcome: _Handler, rejected: Callable[[str], None]) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
         reader = asyncio.StreamReader(READ_SIZE)

@@ -8,11 +8,10 @@ import contextlib
 import gc
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterable
 
-from mpj.core.errors import BROKEN
 from mpj.host import linux
+from mpj.warm import child
 from mpj.warm.templates import Spawn, Templates
 
 
@@ -27,23 +26,16 @@ class ForkingServer:
 
     def fork(self, job: Callable[[], object], keep: Iterable[int] = ()) -> int:
         """Run `job` in a new session, with only the standard streams, the templates and the descriptors to `keep`."""
-        self.catch_up()
-        if pid := os.fork():
-            self.jobs.add(pid)
-            return pid
-        try:
-            gc.freeze()  # the parent's objects must never close their descriptors' numbers here
-            os.setsid()
-            signal.set_wakeup_fd(-1)
-            for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
-                signal.signal(signum, signal.SIG_DFL)
+
+        def run() -> None:
             linux.close_all_but([*keep, *self.templates.descriptors()])
             job()
-            os._exit(0)
-        except Exception:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            os._exit(BROKEN)
+
+        self.catch_up()
+        if not (pid := os.fork()):
+            child.run_and_exit(run)
+        self.jobs.add(pid)
+        return pid
 
     def catch_up(self) -> None:
         """Reap the children that have ended, and start the templates that jobs have wished for."""

@@ -32,7 +32,7 @@ Spawn = Callable[[protocol.Command, str, socket.socket, int], int]
 
 @dataclass(eq=False)
 class Template:
-    recipe: dict[str, Any]  # of a wire.Command
+    recipe: dict[str, Any]  # the fields of a protocol.Command
     imports: Imports
     pid: int
     socket: socket.socket
@@ -121,12 +121,10 @@ class Templates:
 
     def _grant(self, recipe: dict[str, Any], imports: Imports) -> None:
         template = None
-        for older in [
-            each for each in self.kept if (each.imports["program"], each.recipe) == (imports["program"], recipe)
-        ]:
+        for older in [each for each in self.kept if each.recipe == recipe]:
             if older.imports == imports:
                 template = older
-            else:
+            elif older.imports["program"] == imports["program"]:
                 self._retire(older)
         if (recipe, imports) in self._too_big:
             return
