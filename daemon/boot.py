@@ -36,9 +36,9 @@ def boot(content: bytes, host: str, port: int, replace_key: bool) -> None:
 
 
 if __name__ == "__main__":
-    order = json.load(sys.stdin)
-    host, _, port = order["listen"].rpartition(":")
+    settings = json.load(sys.stdin)
+    host, _, port = settings["listen"].rpartition(":")
     try:
-        boot(order["key"].encode(), host.strip("[]"), int(port), order["force"])
+        boot(settings["key"].encode(), host.strip("[]"), int(port), settings["force"])
     except (UserError, OSError) as error:
         sys.exit(str(error))

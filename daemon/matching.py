@@ -1,4 +1,4 @@
-"""Which of a job's hosts are this node."""
+"""Decide which of a job's host names refer to this node."""
 
 import os
 
@@ -6,7 +6,7 @@ from mpj.net.addresses import is_loopback, is_mine
 
 
 def own_hosts(hosts: dict[str, list[str]], only_address: str | None, asked_locally: bool) -> list[str]:
-    """`hosts` has each name's addresses as the asker looks them up, so a cluster does each look-up once.
+    """The names in `hosts` that mean this node. It maps each to its addresses, so only the asker does look-ups.
 
     A loopback address means this machine only if the asker is on it.
     """
@@ -24,6 +24,6 @@ def own_hosts(hosts: dict[str, list[str]], only_address: str | None, asked_local
 
 
 def is_own_name(name: str) -> bool:
-    """The host name, short or full. Two full names that differ in their domain are different hosts."""
+    """Whether this is our host name, short or full. Full names that differ in their domain are different hosts."""
     theirs, ours = name.lower().rstrip("."), os.uname().nodename.lower()
     return theirs in (ours, ours.partition(".")[0]) or theirs.partition(".")[0] == ours

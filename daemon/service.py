@@ -1,4 +1,7 @@
-"""The daemon: admits launchers that hold the key, claims its hosts, and forks a shepherd for each job."""
+"""The daemon: accepts TLS connections from holders of the cluster key, and forks a shepherd for each job.
+
+It relays each job's bytes to and from its shepherd, and answers `mpjdaemon` and the scheduler about its state.
+"""
 
 import asyncio
 import contextlib
@@ -47,7 +50,7 @@ class _Job:
 
 
 class Daemon:
-    """It starts no thread, because it forks."""
+    """Serves until it is halted or drained. It must start no thread, because it forks."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
@@ -62,7 +65,7 @@ class Daemon:
         self._forks = ForkingServer(keeper_connection.spawn, self._job_ended)
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_signal, signum)
-        serving = asyncio.create_task(self._listener.serve(self._welcome, self._rejected))
+        serving = asyncio.create_task(self._listener.serve(self._serve_peer, self._rejected))
         log.info("mpjdaemon %s is listening on %s", VERSION, self._where())
         await self._draining.wait()
         while self._jobs:
@@ -95,20 +98,20 @@ class Daemon:
                 Cache().trim()
 
     def _rejected(self, who: str) -> None:
-        if time.monotonic() > self._last_rejection + 1:  # strangers must not fill the log
+        if time.monotonic() > self._last_rejection + 1:  # unauthenticated peers must not fill the log
             self._last_rejection = time.monotonic()
             log.warning("turned away %s", who)
 
-    async def _welcome(self, stream: Stream) -> None:
+    async def _serve_peer(self, stream: Stream) -> None:
         peer = stream.writer.get_extra_info("peername")[0].removeprefix("::ffff:")
         try:
             async with asyncio.timeout(shepherd_start.START_SECONDS):
                 while isinstance(message := await stream.receive(), m.Survey):
                     stream.send(self._claim(message, peer, stream.address))
-            if isinstance(message, m.Ask):
+            if isinstance(message, m.AdminRequest):
                 await self._answer(message.verb, stream)
             elif isinstance(message, m.Watch):
-                await self._be_watched(message.lease, stream)
+                await self._serve_watch(message.lease, stream)
             elif isinstance(message, m.Start) and not self._draining.is_set():
                 await self._run_job(message, stream, peer)
         except (UserError, OSError) as error:
@@ -139,14 +142,14 @@ class Daemon:
             self._draining.set()
         await stream.receive()  # after `halt`, the asker knows that we have gone when this connection ends
 
-    async def _be_watched(self, lease: float, stream: Stream) -> None:
-        async def tell_of_draining() -> None:
+    async def _serve_watch(self, lease: float, stream: Stream) -> None:
+        async def report_draining() -> None:
             await self._draining.wait()
             stream.send(self._report([], 0))
 
         stream.keep_lease(lease)
         stream.send(self._report([], 0))
-        telling = asyncio.create_task(tell_of_draining())
+        telling = asyncio.create_task(report_draining())
         try:
             await stream.receive()
         finally:
@@ -173,7 +176,7 @@ class Daemon:
         placement = start.placement
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
-        self._forks.catch_up()
+        self._forks.refresh()
         pid, sock = shepherd_start.fork(start, self._forks.templates)
         self._forks.jobs.add(pid)
         self._jobs[pid] = job
@@ -204,6 +207,6 @@ async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
 
 
 async def _long_after(event: asyncio.Event) -> None:
-    """A relay into a dead link would otherwise wait until TCP gives up."""
+    """Wait until well after a job's end. A relay into a dead connection would otherwise last until TCP gives up."""
     await event.wait()
     await asyncio.sleep(_ENDING_SECONDS)

@@ -1,4 +1,7 @@
-"""The ways in which a shepherd process begins."""
+"""Start a shepherd process: by fork from a launcher or daemon, or as `python -m` under ssh, qrsh or srun.
+
+The imports inside functions are late on purpose: the keeper is spawned first, and starts up while they load.
+"""
 
 import contextlib
 import gc
@@ -13,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mpj.core.errors import UserError
 from mpj.core.imports import without
-from mpj.core.messages import Beat, Claim, Start, Survey
+from mpj.core.messages import Claim, Heartbeat, Start, Survey
 from mpj.core.spec import JobSpec
 from mpj.host import linux
 from mpj.net.frames import GREETING, Decoder, encode
@@ -27,16 +30,16 @@ START_SECONDS = 120  # how long a node waits for its job while the launcher reac
 
 
 class Local(NamedTuple):
-    """What a coordinator can give to a shepherd that it forks itself."""
+    """What a coordinator on the same machine passes directly to the shepherd that it forks."""
 
-    spec: JobSpec  # which then needs no decoding
+    spec: JobSpec  # so that Start need not carry it
     pipes: socket.socket  # on which it takes over the output pipes that are too busy to be relayed
 
 
 def fork(start: Start, templates: "Templates | None" = None, local: Local | None = None) -> tuple[int, socket.socket]:
-    """Fork a shepherd for this job, out of the terminal's reach. Returns its pid, and its stream past the greeting.
+    """Fork a shepherd in a new session. Returns its pid, and a socket for its stream, which needs no greeting.
 
-    The caller has no threads. One with `templates` is a daemon, whose other descriptors are not the job's.
+    The caller must have no threads. One with `templates` is a server, whose other descriptors are closed in the child.
     """
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
@@ -47,7 +50,7 @@ def fork(start: Start, templates: "Templates | None" = None, local: Local | None
 
 
 def collect(pid: int) -> None:
-    """Wait for a forked shepherd whose stream has ended. If it was stopped, it must go on, to clean up."""
+    """Reap a forked shepherd whose stream has ended. A stopped one is continued, so that it can clean up."""
     os.kill(pid, signal.SIGCONT)
     os.waitpid(pid, 0)
 
@@ -67,7 +70,7 @@ def _serve(
     templates: "Templates | None" = None,
     local: Local | None = None,
 ) -> None:
-    """The keeper starts first, so that its imports overlap those of the shepherd."""
+    """Run the job and exit. The keeper is spawned first, so that its imports overlap those of the shepherd."""
     from mpj.daemon.plan.plan import Plan
     from mpj.daemon.shepherd.keeper_connection import KeeperConnection
 
@@ -77,7 +80,7 @@ def _serve(
     plan = Plan(start, spec)
     keeper = None
     if not (plan.payloads or templates):
-        with contextlib.suppress(UserError):  # the shepherd meets it again, when it can report it
+        with contextlib.suppress(UserError):  # raised again later, when it can be reported
             keeper = KeeperConnection(plan, lifeline)
 
     with without("ssl"):
@@ -97,7 +100,7 @@ def _serve(
 
 
 def _serve_command(how: str) -> None:
-    """Started as a command: by ssh with its stream on stdin and stdout, by srun, or on this machine with a socket."""
+    """`how` is empty for a stream on stdin and stdout (ssh), `call-back` (srun), or a socket's number (local)."""
     with contextlib.suppress(UserError, TimeoutError, ConnectionError):  # the launcher has seen the same
         if how == "call-back":
             _serve_call_back()
@@ -123,7 +126,7 @@ def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | No
             if not (data := os.read(read_fd, 1 << 20)):
                 return None
             decoder.feed(data)
-        elif not isinstance(message, Beat):
+        elif not isinstance(message, Heartbeat):
             return None
     return message
 
@@ -141,7 +144,7 @@ def _serve_call_back() -> None:
     async def main() -> None:
         # srun says from where it reached this node.
         found = [*os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split(), *await addresses.resolve(settings["host"])]
-        context = key.passing_context(settings["key"].encode(), server=False)
+        context = key.ephemeral_context(settings["key"].encode(), server=False)
         try:
             stream = await tls.dial(settings["host"], list(dict.fromkeys(found)), settings["port"], context, 10)
         except UserError as error:

@@ -1,1 +1,4 @@
-"""Private: the user's side of a job: reach the nodes, drive the job, show output, give the verdict."""
+"""Private: the user's side of a job. `options` makes a Request from the flags, and `run` runs it.
+
+It may import mpj.daemon, warm, net, rank, core and host, and never the scheduler or the commands.
+"""

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from mpj.core.errors import printable
 from mpj.core.limits import MAX_FRAME, MAX_RANKS
-from mpj.core.messages import Chunk, Want
+from mpj.core.messages import Chunk, ChunkRequest
 from mpj.core.placement import Host, Placement
 from mpj.core.ranges import fold, named
 from mpj.core.spec import JobSpec
@@ -17,7 +17,7 @@ DAEMON_PORT = 10055
 
 
 def new_job_id() -> str:
-    """It starts with a letter, unlike a queue's numbers."""
+    """A random id. It starts with a letter, so that it cannot be taken for a queued job's number."""
     return f"{10 + os.urandom(1)[0] % 6:x}{os.urandom(6).hex()[1:]}"
 
 
@@ -70,20 +70,20 @@ class Request(Struct, frozen=True, kw_only=True):
         return printable(" ".join(word if word and " " not in word else f"'{word}'" for word in words)[:1000])
 
     def bare_report(self, status: int, cause: str | None) -> Report:
-        """For a job of whose ranks nothing is known."""
+        """A report without ranks, for a job that never started or that another node coordinated."""
         return Report(job_id=self.label, command=self.command, status=status, cause=cause, attempt=self.attempt)
 
     def origin(self, host: str) -> str:
-        """A host with the lines, or else the ranks, that name it."""
+        """Name a host in a message, with the conf's lines that mention it, or else its ranks."""
         ranks = [rank for rank in range(len(self.placement)) if self.placement.host(rank) == host]
         if self.conf:
             return f"{self.conf}:{fold(self.conf_lines[rank] for rank in ranks)}: {host}"
         return f"{host} ({named('rank', ranks)})"
 
-    def chunk(self, want: Want) -> Chunk:
+    def chunk(self, want: ChunkRequest) -> Chunk:
         return Chunk(os.pread(self.payloads[want.digest].fileno(), min(want.count, MAX_FRAME // 2), want.offset))
 
 
 def window_for(ranks: int) -> int:
-    """How much of each output stream may be under way, so that memory is bounded for any job."""
+    """The flow-control window: how many bytes of each output stream may be in transit. It bounds our memory."""
     return max(32 << 10, min(1 << 20, (8 << 20) // ranks))

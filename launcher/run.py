@@ -1,6 +1,6 @@
-"""Running a job as a command: with the terminal's signals, job control and standard input.
+"""Run a Request as a command does: connect to the nodes, coordinate, handle signals, restart, write the report.
 
-asyncio is imported late, so that a local job's keeper starts meanwhile.
+asyncio and all that needs it are imported late, so that a local job's keeper starts meanwhile.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from mpj.daemon import shepherd_start
 from mpj.host import linux
 from mpj.launcher.request import Request
 from mpj.launcher.stdio import terminal
-from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.launcher.transport.nodes import NodeConnection, Nodes
 from mpj.net.frames import Decoder
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_PARTING_SECONDS = 2  # for ssh and local shepherds to end by themselves
+_EXIT_SECONDS = 2  # for ssh and local shepherds to end by themselves
 
 
 class Outcome(NamedTuple):
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 class Run:
-    """A job's attempts. One time limit covers them, and each reads a file of input from where the first began."""
+    """Runs a job, with its restarts. One time limit covers all attempts, and each rereads a file on stdin."""
 
     def __init__(
         self, request: Request, attendants: Sequence[Attendant] = (), templates: "Templates | None" = None
@@ -64,19 +64,19 @@ class Run:
         return outcome
 
     def as_node(self, listen: str | None) -> Outcome:
-        """Take this node's part in a job that has no launcher."""
+        """Take this node's part in a job that has no launcher (`mpjdaemon run`)."""
         import asyncio
 
         from mpj.launcher.transport.rendezvous import Rendezvous
 
         async def attempt() -> Outcome:
-            meeting = Rendezvous(self._request, listen)
-            if await meeting.find_own_lines():
-                return await self._on_hosts(meeting)
+            rendezvous = Rendezvous(self._request, listen)
+            if await rendezvous.find_own_lines():
+                return await self._on_hosts(rendezvous)
             try:
-                verdict = await meeting.join()
+                verdict = await rendezvous.join()
             finally:
-                await meeting.close(_PARTING_SECONDS)
+                await rendezvous.close(_EXIT_SECONDS)
             if verdict.text and not verdict.again:
                 raise UserError(verdict.text, verdict.status)
             return Outcome(verdict.status, verdict.again, lambda: self._request.bare_report(verdict.status, None))
@@ -110,13 +110,14 @@ class Run:
         import asyncio
 
         if self._request.route.launcher == "slurm":
-            from mpj.launcher.transport.srun import Srun as Way
+            from mpj.launcher.transport.srun import Srun as Transport
         else:
-            from mpj.launcher.transport.connect import Connector as Way  # type: ignore[assignment]
+            from mpj.launcher.transport.connect import Connector as Transport  # type: ignore[assignment]
 
-        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Way(self._request)))
+        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Transport(self._request)))
 
     def _here(self) -> Outcome:
+        """Run a job on this machine alone, with a forked shepherd."""
         nodes = Nodes(self._request, [0] * len(self._request.placement.hosts))
         pipes, theirs = socket.socketpair()
         with theirs:
@@ -130,7 +131,7 @@ class Run:
         from mpj.net.stream import Stream
 
         async def main() -> Outcome:
-            nodes.links.append(Link(await Stream.over(sock, Decoder(greeted=True)), pipes=pipes))
+            nodes.connections.append(NodeConnection(await Stream.over(sock, Decoder(greeted=True)), pipes=pipes))
             return await self._coordinate(nodes, None)
 
         try:
@@ -141,22 +142,22 @@ class Run:
             pipes.close()
             shepherd_start.collect(pid)
 
-    async def _on_hosts(self, reach: "Connector") -> Outcome:
+    async def _on_hosts(self, connector: "Connector") -> Outcome:
         import asyncio
 
-        patience, limit = 0, self._request.spec.timeout
+        grace, limit = 0, self._request.spec.timeout
         try:
             try:
-                nodes, links = await asyncio.wait_for(reach.connect(), limit)
+                nodes, connections = await asyncio.wait_for(connector.connect(), limit)
             except TimeoutError:
                 raise UserError(f"time limit of {limit:g} s reached before every host was", TIME_LIMIT) from None
-            nodes.start_all(links)
-            patience = _PARTING_SECONDS
-            return await self._coordinate(nodes, reach)
+            nodes.start_all(connections)
+            grace = _EXIT_SECONDS
+            return await self._coordinate(nodes, connector)
         finally:
-            await reach.close(patience)
+            await connector.close(grace)
 
-    async def _coordinate(self, nodes: Nodes, reach: "Connector | None") -> Outcome:
+    async def _coordinate(self, nodes: Nodes, connector: "Connector | None") -> Outcome:
         import asyncio
 
         from mpj.launcher.job import control
@@ -165,7 +166,7 @@ class Run:
         linux.keep_freed_memory()
         gc.freeze()
         gc.enable()
-        coordinator = Coordinator(self._request, nodes, self._began, reach.add if reach else None)
+        coordinator = Coordinator(self._request, nodes, self._began, connector.add if connector else None)
         _handle_signals(coordinator, asyncio.get_running_loop())
         beside = [asyncio.create_task(attend(coordinator)) for attend in self._attendants]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
@@ -205,7 +206,7 @@ def input_offset() -> int | None:
 
 
 def start_over(offset: int | None) -> None:
-    """Between one coordinator and the next, a signal simply ends mpjrun."""
+    """Prepare for another attempt: rewind stdin to `offset`, and until it starts let a signal simply end mpjrun."""
     for signum in ENDING:
         if signal.getsignal(signum) is not signal.SIG_IGN:
             signal.signal(signum, lambda signum, _: os._exit(128 + signum))

@@ -1,4 +1,4 @@
-"""Which CPUs each local rank is bound to."""
+"""CPU affinity for --bind-to: choose the CPUs of each local rank."""
 
 from collections.abc import Callable
 from itertools import chain, zip_longest

@@ -1,4 +1,4 @@
-"""What programs written for torchrun and for GPUs read from their variables."""
+"""Set CUDA_VISIBLE_DEVICES for -gpus-per-proc, and torchrun's variables for --torch-env."""
 
 import socket
 
@@ -10,6 +10,7 @@ from mpj.host import linux
 
 
 def check(plan: Plan) -> None:
+    """Raise UserError if this node has too few GPUs for its ranks."""
     each = plan.spec.gpus_per_rank
     if each and plan.ranks and each * len(plan.ranks) > (have := len(_gpus(plan, plan.ranks[0]))):
         need = f"{counted(each * len(plan.ranks), 'GPU')} for {counted(len(plan.ranks), 'rank')}"
@@ -27,8 +28,8 @@ def variables(plan: Plan, local_rank: int) -> dict[str, str]:
     return env
 
 
-def meeting_point(plan: Plan) -> dict[str, str]:
-    """Where rank 0 is to listen for torch.distributed. Only its node can tell. A flag of the user's wins."""
+def torch_master(plan: Plan) -> dict[str, str]:
+    """MASTER_ADDR and MASTER_PORT for torch.distributed, chosen on rank 0's node, unless a flag has set them."""
     if not (plan.spec.torch_env and 0 in plan.ranks):
         return {}
     from mpj.daemon.plan.network import own_address

@@ -1,4 +1,4 @@
-"""The variables that ranks get."""
+"""Build a section's environment from the launcher's variables, the node's own, and the flags."""
 
 import os
 
@@ -23,7 +23,7 @@ _OUTER_JOB_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDI_", "MPI_LOCAL"
 
 
 def for_section(spec: JobSpec, section: Section, code_folders: list[str], threads: int | None) -> dict[str, str]:
-    """`threads` is each rank's share of the cores, if they must share."""
+    """`threads` becomes OMP_NUM_THREADS, unless the user has set a thread count."""
     env = {name: value for name, value in spec.environ.items() if not _is_nodes_own(name)}
     env = _without_outer_job(env | {name: value for name, value in os.environ.items() if _is_nodes_own(name)})
     if section.inherit is not None:
@@ -38,7 +38,7 @@ def for_section(spec: JobSpec, section: Section, code_folders: list[str], thread
 
 
 def with_failure_hook(env: dict[str, str]) -> dict[str, str]:
-    """For a program that may be a wrapper around Python."""
+    """Put our sitecustomize on PYTHONPATH, so that a Python behind a wrapper script still reports its exceptions."""
     return _searching_first([SITE_FOLDER], env)
 
 

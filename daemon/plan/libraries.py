@@ -1,4 +1,4 @@
-"""Which MPI library a program is linked with, and which libpmix that library uses."""
+"""Find out with `ldd` whether a program is linked with Open MPI, and which libpmix that uses."""
 
 import os
 import re
@@ -14,15 +14,15 @@ _SMALL = 256 << 10
 _OPEN_MPI = r"libopen-pal|libmpi\.so\.[2-9]0"
 
 
-class Site(NamedTuple):
+class Installation(NamedTuple):
     """An installation of Open MPI."""
 
-    configured: set[str]  # the parameters that its file or the user's sets, and that a variable would override
-    moved_to: str | None  # a wheel's library must be told where its files are
+    configured: set[str]  # MCA parameters that the site's or the user's file sets; a variable would override them
+    moved_to: str | None  # its prefix, if it is from a wheel and must be told where its files are
 
 
 def needing_pmix(program: Program, env: dict[str, str], wdir: str) -> list[str]:
-    """The program's libraries, if they speak PMIx. Behind `nice` or `valgrind`, it is one of the arguments."""
+    """The program's libraries if they need PMIx, else none. Arguments count too, for wrappers such as `nice`."""
     for word in [program.executable, *program.argv[1:_MAX_WORDS]]:
         libraries = _linked(os.path.join(wdir, word), env)
         if any(re.search(_OPEN_MPI, path) or _is_pmix(path) for path in libraries):
@@ -31,14 +31,14 @@ def needing_pmix(program: Program, env: dict[str, str], wdir: str) -> list[str]:
 
 
 def nearest_open_mpi(python: str, env: dict[str, str]) -> list[str]:
-    """For a program that we cannot see into: that on its PATH, else that beside its Python, else the system's."""
+    """Guess the libraries of a wrapped program: the Open MPI on its PATH, else beside its Python, else the system's."""
     folders = [*env.get("PATH", "").split(":"), os.path.dirname(python)]
     tool = next(filter(os.path.isfile, (os.path.join(folder, "ompi_info") for folder in folders)), "")
     return _linked(tool, env) or [_PMIX]
 
 
 def libpmix(libraries: list[str]) -> str:
-    """Open MPI 5 is linked with it. Open MPI 4 loads it through a component."""
+    """The path of the libpmix to load. Open MPI 5 is linked with it, and Open MPI 4 loads it through a component."""
     from pathlib import Path
 
     ours = [Path(path) for path in libraries if os.path.basename(path).startswith(("libmpi.", "libopen-pal"))]
@@ -51,7 +51,7 @@ def libpmix(libraries: list[str]) -> str:
     return found
 
 
-def site(libraries: list[str]) -> Site:
+def installation(libraries: list[str]) -> Installation:
     from pathlib import Path
 
     mpi = next((Path(path) for path in libraries if os.path.basename(path).startswith("libmpi.")), Path("/usr/lib/mpi"))
@@ -60,7 +60,7 @@ def site(libraries: list[str]) -> Site:
     files = [Path.home() / ".openmpi/mca-params.conf", etc / "openmpi-mca-params.conf"]
     text = "\n".join(file.read_text(errors="replace") for file in files if os.access(file, os.R_OK))
     movable = any(prefix.glob("lib/python*/*-packages/openmpi-*.dist-info"))
-    return Site(set(re.findall(r"(?m)^\s*(\w+)\s*=", text)), str(prefix) if movable else None)
+    return Installation(set(re.findall(r"(?m)^\s*(\w+)\s*=", text)), str(prefix) if movable else None)
 
 
 def _is_pmix(path: str) -> bool:
@@ -68,7 +68,7 @@ def _is_pmix(path: str) -> bool:
 
 
 def _needs_only_libc(content: bytes) -> bool:
-    """`ldd` takes longer than all the rest of a trivial job."""
+    """A quick test that spares us `ldd`, which takes longer than all the rest of a trivial job."""
     names = set(re.findall(rb"lib([\w+.-]{1,99}?)\.so", content)) if len(content) < _SMALL else {b"more"}
     return names <= {b"c", b"m", b"dl", b"rt", b"pthread"}
 

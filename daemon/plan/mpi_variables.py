@@ -1,6 +1,7 @@
 """Variables that make MPICH and UCX faster on this node, unless the user or the site has chosen otherwise.
 
-Each set has a marker, by which a nested job tells our choice from the user's. Open MPI's own are in pmix_world.py.
+Each set has a marker variable, so that a nested job can tell ours from the user's. Open MPI's are in
+pmi/pmix_world.py.
 """
 
 import contextlib
@@ -16,20 +17,20 @@ _YIELDING = {f"MPIR_CVAR_{_THROTTLE}": "1", f"MPIR_CVAR_{_THROTTLE}_NO_PROGRESS_
 
 
 def chosen_in(environ: dict[str, str]) -> list[str]:
-    """The names of those that an outer job has set."""
+    """The names of the variables that this module set for an enclosing job."""
     return [name for ours in (NO_MEMORY_HOOKS, _YIELDING) if ours.items() <= environ.items() for name in ours]
 
 
 def yielding(env: dict[str, str]) -> dict[str, str]:
-    """For more ranks than cores. A waiting rank of MPICH would poll away the time slice that its peer needs."""
+    """Make waiting MPICH ranks yield the CPU. With more ranks than cores, they would poll away their peers' time."""
     return {} if any(_THROTTLE in name for name in [*env, *_names_in("/etc/mpich.conf")]) else _YIELDING
 
 
 def without_memory_hooks(env: dict[str, str], wdir: str, python: str) -> dict[str, str]:
-    """UCX, which both libraries load, patches mmap and its kin, and spins for 5 ms on each.
+    """Turn off UCX's hooks on mmap and related calls. Both MPI libraries load UCX, which spins 5 ms for each hook.
 
-    That serves only to cache the registration of memory with a network card, a GPU or a kernel module. A file that
-    chooses transports counts as a choice too, since a Python rank takes our marker as leave to choose among them.
+    The hooks only serve to cache memory registration with a network card, a GPU or a kernel module. A ucx.conf that
+    sets UCX_TLS also leaves them on, since a Python rank that sees our marker would choose transports itself.
     """
     if _registers_memory() or wants_memory_hooks(env):
         return {}

@@ -1,4 +1,4 @@
-"""Telling the MPI libraries which interface and ports to use, in a job of several nodes."""
+"""Tell the MPI libraries which network interface and ports to use, in a job of several nodes."""
 
 from collections import Counter
 
@@ -57,7 +57,7 @@ def _interface_variables(chosen: str | None, start: Start) -> dict[str, str]:
 
 
 def own_address(start: Start) -> str | None:
-    """Where this node was reached or, if that was from inside it, from where it reaches the others."""
+    """This node's address for MPI: where the launcher reached it or, if that was loopback, its route to the others."""
     outside = [address for address in start.addresses if address and not is_loopback(address)]
     own = start.addresses[start.node]
     if own in outside:

@@ -1,4 +1,4 @@
-"""This node's part of a world, worked out before anything starts: its ranks, their commands and variables."""
+"""Work out this node's part of one MPI_COMM_WORLD before anything starts: its ranks, their commands and variables."""
 
 import marshal
 import os
@@ -23,13 +23,13 @@ _BOOT = os.path.join(RANK_FOLDER, "boot.py")
 
 
 class Plan:
-    """Ranks are numbered as in their world. Their numbers in the job go on from `first`."""
+    """Its `ranks` are numbered within their world. Add `first` to get a rank's number in the whole job."""
 
-    def __init__(self, start: Start, spec: JobSpec | None = None, birth: SpawnedWorld | None = None) -> None:
+    def __init__(self, start: Start, spec: JobSpec | None = None, spawned: SpawnedWorld | None = None) -> None:
         self.start = start
         self.spec = spec or start.unpack()
-        self.birth = birth
-        self.number, self.first = (birth.world, birth.first_rank) if birth else (0, 0)
+        self.spawned = spawned
+        self.number, self.first = (spawned.world, spawned.first_rank) if spawned else (0, 0)
         self.node_of_rank = [start.node_of_host[index] for index in start.placement.host_index]
         self.ranks = [rank for rank, node in enumerate(self.node_of_rank) if node == start.node]
         self.processes = 1 if self.spec.threads else len(self.ranks)
@@ -39,7 +39,7 @@ class Plan:
         # by a 16-bit hash of it, and the number after an @.
         self.kvs_name = f"mpj_{start.job_id}_{start.attempt}@{self.number + 1}"
         self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
-        self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if birth else "mpjdev.conf")
+        self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if spawned else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
         self.cores = linux.usable_cores()
@@ -49,8 +49,8 @@ class Plan:
         self.copy: WorkingCopy | None = None  # of the shipped folder
         self._envs: dict[int, dict[str, str]] = {}
 
-    def spawned(self, birth: SpawnedWorld) -> "Plan":
-        """Of the job's first world. The new ranks get what its first section's do, as fresh processes."""
+    def for_spawned(self, spawned: SpawnedWorld) -> "Plan":
+        """The plan of a world from MPI_Comm_spawn. Its ranks are fresh processes, set up like our first section's."""
         model = self.spec.sections[0]
         wheels = [wheel for wheel in self._all_wheels if wheel.digest in self.code_folders]
 
@@ -70,7 +70,7 @@ class Plan:
 
         spec = replace(
             self.spec,
-            sections=list(map(section, birth.apps)),
+            sections=list(map(section, spawned.apps)),
             python=model.python or self.spec.python,
             wheels=wheels,
             universe=self.world.universe,
@@ -82,9 +82,9 @@ class Plan:
             call=None,
         )
         start = replace(
-            self.start, placement=birth.placement, node_of_host=birth.node_of_host, addresses=birth.addresses
+            self.start, placement=spawned.placement, node_of_host=spawned.node_of_host, addresses=spawned.addresses
         )
-        plan = Plan(start, spec, birth)
+        plan = Plan(start, spec, spawned)
         plan.code_folders = self.code_folders
         return plan
 
@@ -101,8 +101,8 @@ class Plan:
             appnums=[self.appnums[rank] for rank in ranks],
             universe=self.spec.universe or len(self.node_of_rank),
             names={node: self.start.placement.host(rank) for node, rank in firsts.items()},
-            is_whole_job=not (self.spec.threads or self.birth),
-            parent=self.birth.parent if self.birth else None,
+            is_whole_job=not (self.spec.threads or self.spawned),
+            parent=self.spawned.parent if self.spawned else None,
         )
 
     @cached_property
@@ -131,7 +131,7 @@ class Plan:
         return list(filter(None, [self.spec.sections[number].wheel, *self.spec.wheels]))
 
     def env(self, number: int) -> dict[str, str]:
-        """A section's variables. Ask only once the job's code is here."""
+        """A section's environment. It is cached, so call this only once the job's code has been unpacked."""
         if number not in self._envs:
             self._envs[number] = self._make_env(number)
         return dict(self._envs[number])
@@ -139,7 +139,7 @@ class Plan:
     def _make_env(self, number: int) -> dict[str, str]:
         section = self.spec.sections[number]
         threads = self.spec.cpus_per_rank or len(self.cpus[0]) or None
-        if (len(self.ranks) > 1 or self.birth or self.share) and not self.spec.cpus_per_rank:
+        if (len(self.ranks) > 1 or self.spawned or self.share) and not self.spec.cpus_per_rank:
             cores = min(self.cores, self.share.cpus) if self.share else self.cores
             share = max(cores // len(self.ranks), 1)
             threads = min(threads or share, share)
@@ -154,9 +154,9 @@ class Plan:
             env[environment.VISIBLE_GPUS] = ",".join(self.share.gpus)
         if self.spec.debug_rank is not None:
             env[DEBUG] = str(self.spec.debug_rank)
-        if self.birth:
+        if self.spawned:
             env["PMI_SPAWNED"] = "1"
-        if self.birth or len(self.world.ranks) > 1:
+        if self.spawned or len(self.world.ranks) > 1:
             env |= TRIPWIRE
         return env | {
             "MPJ_SIZE": size,
@@ -186,7 +186,7 @@ class Plan:
         return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
 
     def write_files(self) -> None:
-        if not self.birth:
+        if not self.spawned:
             os.mkdir(self.scratch, 0o700)
         with open(self.conf, "w", encoding="utf-8") as conf:
             conf.write(self.start.placement.as_conf())
@@ -195,7 +195,7 @@ class Plan:
                 marshal.dump(self._roster(), roster, 4)
 
     def _roster(self) -> Any:
-        """What `mpj/rank/threads/main.py` needs to know."""
+        """The ranks' placement, code folders and programs, as `mpj/rank/threads/main.py` reads them."""
         fields = []
         for local_rank, rank in enumerate(self.ranks):
             python = self.programs[number := self.appnums[rank]].python
@@ -228,7 +228,7 @@ class Plan:
         return [str(rank), self.conf, self.spec.device] if self.spec.mpj_args else []
 
     def commands(self, watch_python: bool) -> tuple[Command, dict[int, Command]]:
-        """How to start the keeper, and each section's ranks.
+        """The keeper's command, and that of each section. Without `watch_python`, Python programs run as any other.
 
         The keeper is started as the first Python program would be, and forks the ranks that are started alike.
         """
@@ -264,7 +264,7 @@ class Plan:
 
 
 def _temporary_folder() -> str:
-    """A job inside a rank keeps its files with the outer job's, which may have to kill it."""
+    """A nested job puts its scratch folder in the outer job's, which may have to kill it and clean up."""
     folders = [os.path.dirname(os.environ.get("MPJ_CONF", "")), os.environ.get("TMPDIR", "")]
     usable = (folder for folder in folders if os.path.isdir(folder) and os.access(folder, os.W_OK))
     return os.path.abspath(next(usable, "/tmp"))

@@ -1,4 +1,4 @@
-"""Finding what a section's PROGRAM means on this node."""
+"""Resolve a section's PROGRAM on this node: a script, module, function, console script or executable."""
 
 import os
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from mpj.daemon.plan.python_command import PythonCommand
 
 
 class Program(NamedTuple):
-    """`argv` always runs it. `python` is set if we can also run it ourselves, and so watch and fork it."""
+    """A command that runs the program. `python` is set if our own entry code can run it, and so hook and fork it."""
 
     executable: str
     argv: list[str]
@@ -74,7 +74,7 @@ def _head(path: str) -> bytes:
 
 
 class _Search:
-    """Looks in the ranks' working folder, then where the command was typed."""
+    """Finds a program's file in the ranks' working folder, in the folder where the command was typed, or on PATH."""
 
     def __init__(self, spec: JobSpec, section: Section) -> None:
         self._wdir = section.wdir

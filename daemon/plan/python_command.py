@@ -1,4 +1,4 @@
-"""Reading a `python ...` command line or a shebang, to find the program in it."""
+"""Parse a `python ...` command line or a shebang, to find the interpreter's options and the program."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def is_function(word: str) -> bool:
 
 
 def parse(argv: list[str]) -> PythonCommand | None:
-    """None for what only the interpreter itself can do: a prompt, a program on stdin, help, tracing."""
+    """Returns None for what only the interpreter itself can do: a prompt, a program on stdin, help, tracing."""
     interpreter, *words = argv
     options: list[str] = []
     while words and words[0].startswith("-"):

@@ -9,7 +9,7 @@ from typing import Any
 
 SUCCESS, NOT_FOUND, NOT_SUPPORTED, DUPLICATE, DONE_AT_ONCE, FAILED_TO_LAUNCH = 0, -46, -47, -53, -157, -181
 EVERY_RANK = 0xFFFFFFFE
-FIRST_READ = 1  # a persistence
+FIRST_READ = 1  # PMIX_PERSIST_FIRST_READ
 
 BOOL, STRING, SIZE, INT, UINT16, UINT32, PROC, INFO = 1, 3, 4, 6, 13, 14, 22, 24
 BYTES, PERSISTENCE, ARRAY, RANK = 27, 30, 39, 40
@@ -86,7 +86,7 @@ GotFound = c.CFUNCTYPE(None, c.c_int, c.POINTER(Found), _N, _P)
 GotWorld = c.CFUNCTYPE(None, c.c_int, c.c_char_p, _P)
 Fetched = c.CFUNCTYPE(None, c.c_int, _P, _N, _P)
 
-# What libpmix may ask of its host, by place in pmix_server_module_t. Each takes these, then the callback's argument.
+# libpmix's calls to its host: the index in pmix_server_module_t, and the argument types before the final `cbdata`.
 UPCALLS: dict[str, tuple[int, list[Any]]] = {
     "connected": (0, [Procs, _P, Done]),
     "finalized": (1, [Procs, _P, Done]),
@@ -103,11 +103,11 @@ UPCALLS: dict[str, tuple[int, list[Any]]] = {
     "control": (19, [Procs, Procs, _N, Infos, _N, GotInfo]),
     "group": (25, [c.c_int, c.c_char_p, Procs, _N, Infos, _N, GotInfo]),
 }
-Module = _P * 64  # later versions have more places, which stay empty
+Module = _P * 64  # later versions have more entries, which stay NULL
 
 
 def infos(items: Iterable[Item]) -> "c.Array[Info]":
-    """It keeps alive all that it points to, apart from BYTES, which libpmix takes and frees."""
+    """Build a pmix_info_t array. It keeps alive all that it points to, apart from BYTES, which libpmix frees."""
     listed = list(items)
     array = (Info * len(listed))()
     for info, (key, kind, value) in zip(array, listed, strict=True):

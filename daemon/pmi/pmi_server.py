@@ -20,7 +20,7 @@ class Reply(NamedTuple):
 
 
 class Asking(NamedTuple):
-    """A question for the coordinator, and how its answer becomes the reply."""
+    """A request that the coordinator must answer, and the function that turns its answer into the rank's reply."""
 
     about: NameRequest | Spawn
     then: Callable[[bytes | None], Reply]
@@ -39,10 +39,10 @@ class _Barrier(Struct):
 
 
 class PmiServer:
-    """Serves one world. Outside its requests, a process is known by its rank in the job, not in the world."""
+    """Serves one world. Its methods and actions number ranks within the job; only PMI's text uses world ranks."""
 
     def __init__(self, world: World, node: int, values: dict[bytes, bytes]) -> None:
-        """All of a node's worlds share `values`, where each key follows its world's name."""
+        """`values` is the key-value store, which a node's worlds share. Each key is prefixed with its world's name."""
         self._world = world
         self._kvs_name = world.name
         self._size = len(world.ranks)
@@ -73,7 +73,7 @@ class PmiServer:
         return actions
 
     def rank_ended(self, rank: int, excused: bool = False) -> list[Action]:
-        """No barrier waits for a rank that is `excused`."""
+        """Note that a rank has exited. Barriers go on without an `excused` rank; otherwise they report it missing."""
         (self._excused if excused else self._ended).add(rank)
         return [action for name in self._barriers for action in self._announce(name)]
 
@@ -92,9 +92,9 @@ class PmiServer:
             case "init":
                 self.states[rank] = "initialized"
                 refused = int(request["pmi_version"] != b"1")
-                news: list[Action] = [] if self._joined else [Joined(rank)]
+                event: list[Action] = [] if self._joined else [Joined(rank)]
                 self._joined = True
-                return news + say("response_to_init", refused, pmi_version=1, pmi_subversion=2)
+                return event + say("response_to_init", refused, pmi_version=1, pmi_subversion=2)
             case "get_maxes":
                 return say("maxes", kvsname_max=MAX_NAME, keylen_max=MAX_KEY, vallen_max=MAX_VALUE)
             case "get_appnum":
@@ -138,7 +138,7 @@ class PmiServer:
         return self._kvs_name.encode() + b" " + key
 
     def _enter(self, rank: int, group: str) -> Iterator[Action]:
-        """A group is WORLD, NODE or a list of ranks, then a colon and a tag."""
+        """Enter a rank into a barrier. `group` is WORLD, NODE or a list of ranks, then a colon and a tag."""
         who, _, tag = group.rpartition(":")
         name = f"{self._kvs_name} {group}" + (f"@{self._node}" if who == "NODE" else "")
         if name not in self._barriers:
@@ -160,6 +160,7 @@ class PmiServer:
         return [self._world.ranks[rank] for rank in members]
 
     def _announce(self, name: str) -> Iterator[Action]:
+        """Tell the coordinator, once, when all local members are in the barrier or one of them can never come."""
         barrier = self._barriers[name]
         barrier.missing -= self._excused
         if not barrier.announced and (not barrier.missing or not self._ended.isdisjoint(barrier.missing)):

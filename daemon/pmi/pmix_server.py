@@ -40,13 +40,13 @@ class Host(Protocol):
     fail: Callable[[BaseException], None]
 
     def ask(self, about: m.Query, then: Callable[[bytes | None], None]) -> None: ...
-    def failing(self, news: m.Failing) -> None: ...
+    def failing(self, event: m.Failing) -> None: ...
     def print_for(self, rank: int | None, text: bytes) -> None: ...
 
 
 class PmixServer:
-    def __init__(self, library: str, site: libraries.Site, wireup: Host) -> None:
-        self._site = site
+    def __init__(self, library: str, installation: libraries.Installation, wireup: Host) -> None:
+        self._installation = installation
         self.states: dict[int, pmi_server.State] = {}
         self._library = library
         self._wireup = wireup
@@ -58,9 +58,9 @@ class PmixServer:
         self._joined: set[bytes] = set()
         self._waiting: dict[str, Callable[[bytes, int], object]] = {}  # by barrier
         self._gathered: dict[str, bytearray] = defaultdict(bytearray)
-        self._lent: dict[int, object] = {}  # what libpmix may still read
-        self._loans = itertools.count(1)
-        self._release = p.Release(lambda loan: self._lent.pop(loan, None))
+        self._pinned: dict[int, object] = {}  # objects kept alive while libpmix may still read them
+        self._pin_ids = itertools.count(1)
+        self._release = p.Release(lambda pin_id: self._pinned.pop(pin_id, None))
         self._fetched = p.Fetched(self._on_fetched)
         self._start()
 
@@ -118,7 +118,7 @@ class PmixServer:
         self._local_index |= {rank: index for index, rank in enumerate(local)}
         parent = None if world.parent is None else p.Proc(*self._procs[world.parent])
         os.mkdir(pmix_world.folder(plan))
-        info = p.infos(pmix_world.keys(plan, parent, self._earlier, self._crowded()))
+        info = p.infos(pmix_world.keys(plan, parent, self._earlier, self._oversubscribed()))
         self._call("server_register_nspace", name, len(local), info, c.c_size_t(len(info)), None, None)
         for rank in local:
             proc = c.byref(p.Proc(*self._procs[rank]))
@@ -129,12 +129,12 @@ class PmixServer:
         given = p.Strings()
         self._call("server_setup_fork", c.byref(p.Proc(name, index)), c.byref(given))
         env = dict(os.fsdecode(pair).partition("=")[::2] for pair in p.strings(given))
-        env |= pmix_world.variables(plan, index, self._local_index[rank], self._crowded(), self._site)
+        env |= pmix_world.variables(plan, index, self._local_index[rank], self._oversubscribed(), self._installation)
         # An MPICH with PMIx refuses to start if it is offered both. After a wrong --mpi, that is what we want.
         withdrawn = [*protocol.TRIPWIRE, *(() if plan.spec.mpi == "openmpi" else _PMI_1)]
         return {**dict.fromkeys(withdrawn), **env, protocol.PMIX_NAMES: " ".join(env)}
 
-    def hear(self, message: m.Message) -> None:
+    def handle(self, message: m.Message) -> None:
         match message:
             case m.Gathered(name, data):
                 self._gathered[name] += data
@@ -142,19 +142,19 @@ class PmixServer:
                 self._waiting.pop(name)(bytes(self._gathered.pop(name, b"")), serial)
             case m.Question(_, _, m.Fetch(rank)):
                 proc = c.byref(p.Proc(*self._procs[rank]))
-                self._call("server_dmodex_request", proc, self._fetched, c.c_void_p(self._lend(message)))
+                self._call("server_dmodex_request", proc, self._fetched, c.c_void_p(self._pin(message)))
 
-    def _crowded(self) -> bool:
+    def _oversubscribed(self) -> bool:
         return len(self._wireup.running) > self._wireup.plan.cores
 
-    def _lend(self, thing: object) -> int:
-        self._lent[loan := next(self._loans)] = thing
-        return loan
+    def _pin(self, thing: object) -> int:
+        self._pinned[pin_id := next(self._pin_ids)] = thing
+        return pin_id
 
     def _rank(self, proc: p.Proc) -> int:
         return int(self._plans[proc.nspace].world.ranks[proc.rank])
 
-    # A rank's life
+    # Calls about one rank
 
     def _on_connected(self, proc: Any, _: object, done: Any, token: int) -> _Task:
         rank, world = self._rank(proc[0]), proc[0].nspace
@@ -185,7 +185,7 @@ class PmixServer:
 
     # Collectives
 
-    def _meet(self, kind: str, procs: Any, data: bytes, then: Callable[[bytes, int], object]) -> _Task | int:
+    def _enter_barrier(self, kind: str, procs: Any, data: bytes, then: Callable[[bytes, int], object]) -> _Task | int:
         members: set[int] = set()
         for proc in procs:
             if proc.nspace not in self._plans:  # another job's
@@ -205,20 +205,20 @@ class PmixServer:
 
     def _give(self, done: Any, token: int, data: bytes | None, *_: object) -> None:
         status = p.NOT_FOUND if data is None else p.SUCCESS
-        done(status, data or None, len(data or b""), token, self._release, self._lend(data))
+        done(status, data or None, len(data or b""), token, self._release, self._pin(data))
 
     def _on_fence(self, procs: Any, count: int, *rest: Any) -> _Task | int:
         _, _, data, size, done, token = rest
-        return self._meet("fence", procs[:count], c.string_at(data, size), partial(self._give, done, token))
+        return self._enter_barrier("fence", procs[:count], c.string_at(data, size), partial(self._give, done, token))
 
     def _on_connect(self, procs: Any, count: int, *rest: Any) -> _Task | int:
         done, token = rest[-2:]
-        return self._meet("connect", procs[:count], b"", lambda *_: done(p.SUCCESS, token))
+        return self._enter_barrier("connect", procs[:count], b"", lambda *_: done(p.SUCCESS, token))
 
     _on_disconnect = _on_connect
 
     def _on_group(self, leaving: int, name: bytes, procs: Any, count: int, *rest: Any) -> _Task | int:
-        """How Open MPI gets a context for a communicator that is made from a group, as in a session."""
+        """PMIx_Group_construct, by which Open MPI gets a context id for a communicator made from a group."""
         info, info_count, done, token = rest
         if leaving:  # nothing needs undoing, and libpmix 5.0 frees a local group twice if the answer comes later
             return p.DONE_AT_ONCE
@@ -227,12 +227,12 @@ class PmixServer:
         def then(data: bytes, serial: int) -> None:
             items: list[p.Item] = [("pmix.grp.ctxid", p.SIZE, 0xFFFFFFFF - serial), ("pmix.grp.mbrs", p.PROCS, members)]
             results = p.infos([*items, (_GROUP_DATA, p.BYTES, data)] if data else items)
-            done(p.SUCCESS, results, len(results), token, self._release, self._lend(results))
+            done(p.SUCCESS, results, len(results), token, self._release, self._pin(results))
 
         data = p.read(info, info_count).get(_GROUP_DATA.encode(), b"")
-        return self._meet(f"group {name.hex()}", procs[:count], bytes(data), then)
+        return self._enter_barrier(f"group {name.hex()}", procs[:count], bytes(data), then)
 
-    # Questions for other nodes
+    # Requests that the coordinator or another node answers
 
     def _on_fetch(self, proc: Any, _: object, __: int, done: Any, token: int) -> _Task | int:
         plan = self._plans.get(proc[0].nspace)
@@ -240,8 +240,8 @@ class PmixServer:
             return p.NOT_FOUND
         return partial(self._wireup.ask, m.Fetch(self._rank(proc[0])), partial(self._give, done, token))
 
-    def _on_fetched(self, status: int, data: int, size: int, loan: int) -> None:
-        question = self._lent.pop(loan)
+    def _on_fetched(self, status: int, data: int, size: int, pin_id: int) -> None:
+        question = self._pinned.pop(pin_id)
         assert isinstance(question, m.Question)
         answer = m.Answer(question.node, question.ticket, None if status else c.string_at(data, size))
         self._loop.call_soon_threadsafe(self._wireup.send, answer)
@@ -300,6 +300,6 @@ def _then(task: _Task, done: Any, token: int) -> _Task:
 
 
 def _own(env: Any) -> list[bytes]:
-    """Open MPI passes its parameters on, but the new ranks' nodes choose those that describe a rank or node."""
+    """The variables to keep for spawned ranks: all but the MCA parameters that their own nodes will set."""
     chosen = (b"OMPI_MCA_orte_", b"OMPI_MCA_ess", b"OMPI_MCA_mpi_oversub", b"OMPI_MCA_btl_tcp_", b"OMPI_MCA_pmix")
     return [pair for pair in p.strings(env) if not pair.startswith(chosen) and b"_backing_directory=" not in pair]

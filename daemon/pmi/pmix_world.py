@@ -1,10 +1,10 @@
-"""A world as PMIx and Open MPI want it described: keys for the server, and variables for each rank."""
+"""Describe a world to PMIx and Open MPI: the keys to register with the server, and each rank's variables."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator
 
-from mpj.daemon.plan.libraries import Site
+from mpj.daemon.plan.libraries import Installation
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import libpmix as p
 from mpj.host import cleanup, linux
@@ -14,8 +14,8 @@ _FOREIGN_LAUNCHER = {"schizo": "ompi", "ess": "pmi", "orte_externally_bound": "1
 _SEGMENT_OWNERS = ("btl_sm", "btl_vader", "osc_sm", "osc_rdma")
 
 
-def keys(plan: Plan, parent: p.Proc | None, earlier: Counter[int], crowded: bool) -> Iterator[p.Item]:
-    """`earlier` counts each node's processes so far, and is brought up to date."""
+def keys(plan: Plan, parent: p.Proc | None, earlier: Counter[int], oversubscribed: bool) -> Iterator[p.Item]:
+    """The job information for PMIx_server_register_nspace. `earlier` counts each node's processes, and is updated."""
     world = plan.world
     peers: dict[int, list[int]] = {}
     for index, node in enumerate(world.nodes):
@@ -42,7 +42,7 @@ def keys(plan: Plan, parent: p.Proc | None, earlier: Counter[int], crowded: bool
     if local:
         yield "pmix.local.size", p.UINT32, len(local)
         yield "pmix.lpeers", p.STRING, lists[plan.start.node]
-    if crowded:
+    if oversubscribed:
         yield "pmix.ndosub", p.BOOL, True
     for number, size in sizes.items():
         app = [
@@ -73,18 +73,20 @@ def folder(plan: Plan) -> str:
     return os.path.join(plan.scratch, f"world-{plan.number}")
 
 
-def variables(plan: Plan, index: int, local_index: int, crowded: bool, site: Site) -> dict[str, str]:
-    """What Open MPI's own launcher would set, unless the user has."""
+def variables(
+    plan: Plan, index: int, local_index: int, oversubscribed: bool, installation: Installation
+) -> dict[str, str]:
+    """The variables that Open MPI's mpirun would give a rank, apart from those that the user has set."""
     parameters = {f"{owner}_backing_directory": cleanup.segment_folder(plan.scratch) for owner in _SEGMENT_OWNERS}
-    parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(crowded))}
-    if plan.on_one_node and "btl_tcp_if_exclude" not in site.configured:
+    parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(oversubscribed))}
+    if plan.on_one_node and "btl_tcp_if_exclude" not in installation.configured:
         parameters["btl_tcp_if_include"] = "lo"  # worlds talk to each other by TCP, which leaves loopback out
     if not linux.has_fabric():  # Open MPI 5 would load libfabric, find it useless, and sleep for a second
         parameters |= {"btl": "^ofi", "mtl": "^ofi"}
     numbers = {"RANK": index, "SIZE": len(plan.world.ranks), "LOCAL_SIZE": plan.processes}
     numbers |= {"LOCAL_RANK": local_index, "NODE_RANK": local_index}
-    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in site.configured}
-    if site.moved_to:
-        mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], site.moved_to)
+    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in installation.configured}
+    if installation.moved_to:
+        mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], installation.moved_to)
     identity = {f"OMPI_COMM_WORLD_{name}": str(number) for name, number in numbers.items()}
     return plan.unless_set(plan.world.appnums[index], mca) | identity

@@ -22,7 +22,7 @@ _STATE_FILES = ("/sys/kernel/uevent_seqnum", "/proc/self/cpuset")
 
 
 def write_for(pid: int, env: dict[str, str], path: str) -> bool:
-    """Write what that process would discover to `path`. False if it is left to find out by itself."""
+    """Write to `path` the topology XML that rank `pid` would discover. False if the rank must discover it itself."""
     if any(name.startswith("HWLOC_") for name in env) or not _fits_pmi(path):
         return False
     try:
@@ -39,7 +39,7 @@ def _fits_pmi(value: str) -> bool:
 
 
 def _hwloc_of(pid: int) -> str | None:
-    """The rank waits meanwhile, and may have thousands of mappings, so they are not parsed."""
+    """The libhwloc that a rank has loaded. It waits meanwhile, so its many mappings are searched and not parsed."""
     with open(f"/proc/{pid}/maps", "rb") as maps:
         before, name, after = maps.read().partition(_HWLOC_2)
     line = before.rpartition(b"\n")[2] + name + after.partition(b"\n")[0]

@@ -1,4 +1,7 @@
-"""How a node's ranks find their peers: a PMI server for each world, and PMIx once a rank needs it."""
+"""MPI wire-up on one node: passes messages between the ranks' PMI servers and the coordinator.
+
+Each world has a PMI-1 server. The node's one PMIx server is started only when a rank needs it.
+"""
 
 import itertools
 import os
@@ -24,14 +27,14 @@ class Rank(Protocol):
 
     def answer(self, data: bytes) -> None: ...
     def on_stderr(self, data: bytes) -> None: ...
-    def explained(self, news: m.Failing) -> m.Failing: ...
+    def explained(self, event: m.Failing) -> m.Failing: ...
 
 
 class Wireup:
     def __init__(
         self,
         plan: Plan,
-        links: Mapping[int, Rank],
+        connections: Mapping[int, Rank],
         send: Callable[[m.Message], None],
         fail: Callable[[BaseException], None],
     ) -> None:
@@ -40,38 +43,38 @@ class Wireup:
         self.fail = fail
         self.plans: list[Plan] = []  # by world
         self.running: dict[int, Plan] = {}  # by rank
-        self._links = links
+        self._connections = connections
         self._values: dict[bytes, bytes] = {}
         self._servers: dict[str, pmi_server.PmiServer] = {}  # by world
         self._pmix: PmixServer | None = None
-        self._foreseen: dict[tuple[int, int], list[str]] = {}  # libraries that speak PMIx, by world and section
+        self._pmix_libraries: dict[tuple[int, int], list[str]] = {}  # libraries that speak PMIx, by world and section
         self._fetches: list[m.Question] = []  # that came before any rank here had joined
         self._tickets = itertools.count()
         self._asked: dict[int, Callable[[bytes | None], None]] = {}
 
-    def foresee(self, plan: Plan) -> None:
-        """Look into the programs that are not Python. A Python rank says by itself which MPI it has loaded."""
+    def detect_pmix(self, plan: Plan) -> None:
+        """Start PMIx if a program is linked with Open MPI. Python ranks need no check: they ask when they load MPI."""
         for number, program in plan.programs.items() if plan.spec.mpi != "mpich" else ():
             env, wdir = plan.env(number), plan.spec.sections[number].wdir
             found = [] if program.python else libraries.needing_pmix(program, env, wdir)
             if not found and plan.spec.mpi == "openmpi":
                 python = program.python.interpreter if program.python else plan.spec.python
                 found = libraries.nearest_open_mpi(python, env)
-            self._foreseen[plan.number, number] = found
+            self._pmix_libraries[plan.number, number] = found
             if found:
                 self._serve_pmix(found)
 
     def add(self, plan: Plan) -> None:
         self.plans.append(plan)
         server = self._servers[plan.kvs_name] = pmi_server.PmiServer(plan.world, plan.start.node, self._values)
-        server.preset(plan.birth.values if plan.birth else [])
+        server.preset(plan.spawned.values if plan.spawned else [])
         self.running |= dict.fromkeys(server.states, plan)
         if self._pmix:
             self._pmix.add(plan)
 
-    def foreseen_variables(self, rank: int) -> dict[str, str | None]:
+    def detected_variables(self, rank: int) -> dict[str, str | None]:
         plan = self.running[rank]
-        found = self._foreseen.get((plan.number, plan.appnums[rank - plan.first]))
+        found = self._pmix_libraries.get((plan.number, plan.appnums[rank - plan.first]))
         return self.pmix_variables(rank, found) if found else {}
 
     def pmix_variables(self, rank: int, found: list[str]) -> dict[str, str | None]:
@@ -89,12 +92,12 @@ class Wireup:
         if rank in self.running:
             self._act(self._server(rank).receive(rank, data))
 
-    def failing(self, news: m.Failing) -> None:
-        self.send(self._links[news.rank].explained(news))
+    def failing(self, event: m.Failing) -> None:
+        self.send(self._connections[event.rank].explained(event))
 
     def print_for(self, rank: int | None, text: bytes) -> None:
         if text and rank is not None:
-            self._links[rank].on_stderr(text)
+            self._connections[rank].on_stderr(text)
 
     def ask(self, about: m.Query, then: Callable[[bytes | None], None]) -> None:
         if isinstance(about, m.Spawn) and (copy := self.plan.copy):
@@ -107,8 +110,8 @@ class Wireup:
         self._asked[ticket := next(self._tickets)] = then
         self.send(m.Question(self.plan.start.node, ticket, about))
 
-    def hear(self, message: m.Message) -> None:
-        """From the coordinator."""
+    def handle(self, message: m.Message) -> None:
+        """Handle a message from the coordinator."""
         match message:
             case m.Values(pairs):
                 self._values.update(pairs)
@@ -119,7 +122,7 @@ class Wireup:
             case m.Question() if not self._pmix:
                 self._fetches.append(message)
             case m.BarrierOut() | m.Gathered() | m.Question() if self._pmix:
-                self._pmix.hear(message)
+                self._pmix.handle(message)
 
     def _server(self, rank: int) -> pmi_server.PmiServer:
         return self._servers[self.running[rank].kvs_name]
@@ -128,17 +131,17 @@ class Wireup:
         if not self._pmix:
             from mpj.daemon.pmi.pmix_server import PmixServer
 
-            self._pmix = PmixServer(libraries.libpmix(found), libraries.site(found), self)
+            self._pmix = PmixServer(libraries.libpmix(found), libraries.installation(found), self)
             for plan in self.plans:
                 self._pmix.add(plan)
             while self._fetches:
-                self._pmix.hear(self._fetches.pop())
+                self._pmix.handle(self._fetches.pop())
         return self._pmix
 
     def _act(self, actions: Iterable[pmi_server.Action]) -> None:
         for action in actions:
             if isinstance(action, pmi_server.Reply):
-                self._links[action.rank].answer(action.data)
+                self._connections[action.rank].answer(action.data)
             elif isinstance(action, pmi_server.Asking):
                 self.ask(action.about, partial(self._reply, action))
             elif isinstance(action, m.Failing):
@@ -152,8 +155,8 @@ class Wireup:
         self._act([asking.then(data)])
 
     def _offer_topology(self, rank: int) -> None:
-        """To a world whose first rank here has just loaded its MPI library."""
+        """Publish the hwloc topology for the world of `rank`, the first here to have loaded its MPI library."""
         plan = self.running[rank]
         path = os.path.join(plan.scratch, f"topology-{plan.number}.xml")
-        if topology.write_for(self._links[rank].pid, plan.env(plan.appnums[rank - plan.first]), path):
+        if topology.write_for(self._connections[rank].pid, plan.env(plan.appnums[rank - plan.first]), path):
             self._server(rank).preset([(topology.PMI_KEY, path.encode())])

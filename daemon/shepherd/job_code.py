@@ -1,4 +1,4 @@
-"""Getting a job's code onto this node, and checking that it can run here."""
+"""Download a job's wheels and shipped folder into the node's cache, and check that the wheels can run here."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,7 @@ _Download = Callable[..., Awaitable[None]]  # takes a payload, and the functions
 
 
 async def install(plan: Plan, download: _Download) -> None:
+    """Fetch what is not cached, and record the code's folders and entry points in `plan`."""
     cache = Cache()
     manifests = {}
     for payload in plan.payloads:
@@ -89,7 +90,7 @@ async def _fetch(cache: Cache, payload: Payload, download: _Download, is_wheel: 
 
 
 async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:
-    """`task` gives up soon after its event is set."""
+    """Run `task` in a thread. On cancellation, set the event that it is given, and wait for it to return."""
     stop = threading.Event()
     work = asyncio.ensure_future(asyncio.to_thread(task, stop))
     try:

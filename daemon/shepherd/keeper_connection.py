@@ -1,4 +1,4 @@
-"""Starting a keeper, fresh or from a warm template, and the shepherd's end of its socket."""
+"""Start one keeper process, fresh or forked by a template, and exchange messages with it. No event loop is needed."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from mpj.rank import protocol
 if TYPE_CHECKING:
     from mpj.warm.templates import Template
 
-_PARTING_SECONDS = 10
+_EXIT_SECONDS = 10
 
 
 def spawn(command: protocol.Command, role: str, sock: socket.socket, output: int) -> int:
@@ -46,7 +46,7 @@ class KeeperConnection:
         template: "Template | None" = None,
         inherited: Sequence[int] = (),
     ) -> None:
-        """The keeper holds `lifeline` open, so the launcher sees it close only when both of us are done.
+        """`lifeline` is the job's stream. The keeper holds it open, so it closes only when both of us are done.
 
         A template is sent the `inherited` descriptors, which a fresh keeper has anyway.
         """
@@ -54,7 +54,7 @@ class KeeperConnection:
         self.is_users_python = any(command.fork for command in commands.values())
         self.template = template
         self.socket, theirs = socket.socketpair()
-        self.output, said = os.pipe()  # what it prints, such as warnings from preloaded packages
+        self.output, output = os.pipe()  # what it prints, such as warnings from preloaded packages
         self._buffer = bytearray()
         self._code = self._pid = 0
         try:
@@ -62,33 +62,33 @@ class KeeperConnection:
             if template:
                 message = "fork", list(inherited), template.other_variables(self.command)
                 with contextlib.suppress(ConnectionError):  # `receive` reports it
-                    ipc.send(template.socket, *message, fds=[*inherited, theirs.fileno(), said])
+                    ipc.send(template.socket, *message, fds=[*inherited, theirs.fileno(), output])
             else:
-                self._pid = spawn(self.command, "keeper", theirs, said)
+                self._pid = spawn(self.command, "keeper", theirs, output)
         except OSError as error:
             raise UserError(f"cannot run {self.command.executable}: {reason(error)}", NOT_RUNNABLE) from None
         finally:
             theirs.close()
-            os.close(said)
-        sharing = _order(plan, commands)
+            os.close(output)
+        sharing = _sharing_settings(plan, commands)
         self.send("job", fields(plan, commands), sharing, plan.spec.umask, plan.scratch, plan.kvs_name, fds=[lifeline])
 
     def send(self, *message: object, fds: Sequence[int] = ()) -> None:
-        """This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
+        """Send a message. This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""
         if self._pid and message[0] in ("signal", "finish"):
             os.kill(self._pid, signal.SIGCONT)  # if somebody has stopped it, it must still end the job
         with contextlib.suppress(ConnectionError):  # `receive` reports it
             ipc.send(self.socket, *message, fds=fds)
 
     def receive(self) -> Iterator[Any]:
-        """The messages that have come; last of all, `ended` with an exit code. Call it when the socket is readable."""
+        """Call when the socket is readable. Yields the keeper's messages, and finally `ended` with its exit code."""
         try:
             data = self.socket.recv(1 << 16)
         except ConnectionError:
             data = b""
         self._buffer += data
         for message in ipc.unpack(self._buffer):
-            if message[0] == "ended":  # a guardian's word, which counts once it has gone too
+            if message[0] == "ended":  # from the keeper's guardian; passed on once that has exited too
                 self._code = message[1]
             else:
                 yield message
@@ -96,18 +96,18 @@ class KeeperConnection:
             pid, self._pid = self._pid, 0
             yield "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else self._code
 
-    def dismiss(self) -> None:
-        """A template's keeper is out of the shepherd's reach, so it is told to end the job, and waited for."""
+    def shut_down(self) -> None:
+        """Make a template's keeper end the job, and wait. It is not our descendant, so our own clean-up misses it."""
         if self.template:
             with contextlib.suppress(OSError):
                 self.socket.shutdown(socket.SHUT_WR)
-                self.socket.settimeout(_PARTING_SECONDS)
+                self.socket.settimeout(_EXIT_SECONDS)
                 while self.socket.recv(1 << 16):
                     pass
 
 
-def _order(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] | None:
-    """What decides which imports the ranks can share; see mpj/rank/sharing/shared_imports.py."""
+def _sharing_settings(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] | None:
+    """The settings that decide which imports the ranks can share; see mpj/rank/sharing/shared_imports.py."""
     forked = [local for local, rank in enumerate(plan.ranks) if commands[plan.appnums[rank]].fork]
     if not forked:
         return None

@@ -1,4 +1,4 @@
-"""Getting a job a working keeper, and hearing from it."""
+"""Start the job's keeper and dispatch its messages. A warm template is tried first, then a fresh interpreter."""
 
 import asyncio
 import signal
@@ -19,87 +19,87 @@ class KeeperStartup:
     def __init__(
         self, plan: Plan, lifeline: int, early: KeeperConnection | None, templates: "Templates | None"
     ) -> None:
-        """`early` is a keeper that was started ahead."""
+        """`early` is a keeper that was started before the event loop, to save time."""
         self._plan = plan
         self._lifeline = lifeline
-        self._link = early
+        self._keeper = early
         # Modules that the user names may be the user's own, which are always read afresh.
         self._templates = None if plan.spec.preload else templates
         self._finishing = False
-        self.said = b""  # what the keeper has printed
+        self.printed = b""  # what the keeper has printed
 
-    async def start(self, on_news: Callable[[Any], None]) -> str:
-        """Wait until a keeper is ready, and say how it starts ranks. Its later messages go to `on_news`."""
+    async def start(self, on_event: Callable[[Any], None]) -> str:
+        """Wait until a keeper is ready, and return how it starts ranks, for -v. Later messages go to `on_event`."""
         loop = asyncio.get_running_loop()
-        self._on_news = on_news
-        for link in self._candidates():
-            self._link, self.said = link, b""
+        self._on_event = on_event
+        for keeper in self._candidates():
+            self._keeper, self.printed = keeper, b""
             self._ready: asyncio.Future[Any] = loop.create_future()
-            self._output = Reader(link.output, self._on_output)
-            loop.add_reader(link.socket, self._hear, link)
+            self._output = Reader(keeper.output, self._on_output)
+            loop.add_reader(keeper.socket, self._handle, keeper)
             if ready := await self._ready:
                 break
-        if not link.is_users_python:
-            self._wish(link, {"packages": [], "order": None})
+        if not keeper.is_users_python:
+            self._request_template(keeper, {"packages": [], "order": None})
         first, *more = ready[1].split("\n")
-        return "\n".join([f"{first}{', from a warm template' if link.template else ''}", *more])
+        return "\n".join([f"{first}{', from a warm template' if keeper.template else ''}", *more])
 
-    def tell(self, *message: object, fds: Sequence[int] = ()) -> None:
+    def send(self, *message: object, fds: Sequence[int] = ()) -> None:
         self._finishing = self._finishing or message == ("finish",)
-        if self._link:
-            self._link.send(*message, fds=fds)
+        if self._keeper:
+            self._keeper.send(*message, fds=fds)
 
-    def dismiss(self) -> None:
-        if self._link:
-            asyncio.get_running_loop().remove_reader(self._link.socket)
-            self._link.dismiss()
+    def shut_down(self) -> None:
+        if self._keeper:
+            asyncio.get_running_loop().remove_reader(self._keeper.socket)
+            self._keeper.shut_down()
 
-    def _wish(self, link: KeeperConnection, imports: dict[str, Any]) -> None:
-        """Ask for a template for the next run. That of this run will do unless something new has been learned."""
-        command = link.command
-        if link.template and link.template.imports.get("version") == imports.get("version"):
-            command, imports = protocol.Command(**link.template.recipe), link.template.imports
+    def _request_template(self, keeper: KeeperConnection, imports: dict[str, Any]) -> None:
+        """Ask the server to keep a template for the next run: this run's, unless the list of imports has changed."""
+        command = keeper.command
+        if keeper.template and keeper.template.imports.get("version") == imports.get("version"):
+            command, imports = protocol.Command(**keeper.template.recipe), keeper.template.imports
         if self._templates:
-            self._templates.wish(command, imports | {"program": self._program()})
+            self._templates.request(command, imports | {"program": self._program()})
 
     def _program(self) -> str:
         return " ".join(program.python.target for program in self._plan.programs.values() if program.python)
 
     def _candidates(self) -> Iterator[KeeperConnection]:
-        plan, lifeline, early = self._plan, self._lifeline, self._link
+        plan, lifeline, early = self._plan, self._lifeline, self._keeper
         if templates := self._templates:
-            for template in templates.suiting(plan.commands(True)[0], self._program()):
+            for template in templates.matching(plan.commands(True)[0], self._program()):
                 yield KeeperConnection(plan, lifeline, template=template, inherited=templates.inherited)
         yield early or KeeperConnection(plan, lifeline)
         # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
         yield KeeperConnection(plan, lifeline, watch_python=False)
 
     def _on_output(self, data: bytes) -> None:
-        self.said = (self.said + data)[-(64 << 10) :]
+        self.printed = (self.printed + data)[-(64 << 10) :]
 
-    def _hear(self, link: KeeperConnection) -> None:
-        for message in link.receive():
+    def _handle(self, keeper: KeeperConnection) -> None:
+        for message in keeper.receive():
             if message[0] == "ready":
                 self._output.drain()
                 self._ready.set_result(message)
             elif message[0] == "learned":
-                self._wish(link, message[1])
+                self._request_template(keeper, message[1])
                 if message[2] and not self._templates:
-                    self._on_news(("slow",))
+                    self._on_event(("slow",))
             elif message[0] == "ended":
-                asyncio.get_running_loop().remove_reader(link.socket)
-                self._on_end(link, message[1])
+                asyncio.get_running_loop().remove_reader(keeper.socket)
+                self._on_end(keeper, message[1])
             else:
-                self._on_news(message)
+                self._on_event(message)
 
-    def _on_end(self, link: KeeperConnection, code: int) -> None:
+    def _on_end(self, keeper: KeeperConnection, code: int) -> None:
         if self._finishing:
-            self._on_news(("finished",))
-        elif not self._ready.done() and ((link.is_users_python and code > 0) or (link.template and code >= 0)):
+            self._on_event(("finished",))
+        elif not self._ready.done() and ((keeper.is_users_python and code > 0) or (keeper.template and code >= 0)):
             self._ready.set_result(None)
         else:
             self._output.drain()
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "was stopped"
             if code > 0:
-                how = "failed: " + "".join(self.said.decode(errors="replace").splitlines()[-1:])
+                how = "failed: " + "".join(self.printed.decode(errors="replace").splitlines()[-1:])
             raise UserError(f"the keeper, the ranks' parent process, {how}", BROKEN)

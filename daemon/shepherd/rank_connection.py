@@ -1,4 +1,7 @@
-"""The shepherd's ends of one rank's pipes and sockets."""
+"""The shepherd's ends of one rank's descriptors: stdin, stdout, stderr, the PMI socket and the notes socket.
+
+Notes are the messages that our hooks in a Python rank send, such as an exception; see mpj/rank/protocol.py.
+"""
 
 import asyncio
 import contextlib
@@ -27,7 +30,7 @@ _TRIPPED = "|".join([*protocol.TRIPWIRE.values(), r"(?s:no-pmix-but.*find-availa
 _FATAL = rb": Fatal error in |MPI_ERRORS_ARE_FATAL"
 
 
-class Feeder:
+class StdinWriter:
     """Writes relayed input into a rank's pipe, and asks for more once it is all in."""
 
     def __init__(self, fd: int, send: Callable[[Message], None]) -> None:
@@ -72,7 +75,7 @@ class RankConnection:
         self._send = send
         self._window = window
         self._notes_buffer = bytearray()
-        self._last_words = b""
+        self._stderr_tail = b""
         self._used: set[int] = set()
         self._began = time.monotonic()
         self._ended = False
@@ -92,7 +95,7 @@ class RankConnection:
             self.outputs[rank, STDOUT].on_flood = lambda: self._hand_over(pipes)
 
     def _hand_over(self, pipes: socket.socket) -> None:
-        """A coordinator on this machine can read a busy pipe itself, which saves most of the copying."""
+        """Pass a busy stdout pipe to a coordinator on this machine. Reading it there saves most of the copying."""
         stdout = self.outputs[self._rank, STDOUT]
         with contextlib.suppress(OSError):
             socket.send_fds(pipes, [b"."], [stdout.fd])
@@ -100,12 +103,12 @@ class RankConnection:
             stdout.close()
 
     def answer(self, data: bytes) -> None:
-        """A PMI client waits for each reply, so there is room for it unless the rank has gone."""
+        """Write a PMI reply. A client waits for each, so the socket has room unless the rank has gone."""
         with contextlib.suppress(OSError):
             os.write(self._pmi.fd, data)
 
     def stop_serving(self) -> None:
-        """A request that a dead rank has left must not make a file after the sweep."""
+        """Read no more notes, since a dead rank's pending request could create a file after the clean-up."""
         self._notes.close()
 
     def drain_output(self) -> None:
@@ -118,7 +121,7 @@ class RankConnection:
         self.drain_output()
 
     def ends(self, exit: Exited) -> list[Message]:
-        """What the end of the process means for its ranks."""
+        """The messages that tell the coordinator that this process has exited."""
         self._ended = True
         return [self._completed(exit)]
 
@@ -130,25 +133,25 @@ class RankConnection:
         return msgspec.structs.replace(exit, wall_seconds=time.monotonic() - self._began, comment=comment)
 
     def abort_code(self) -> int | None:
-        found = re.search(_ABORT_LINE, self._last_words)
+        found = re.search(_ABORT_LINE, self._stderr_tail)
         return int(found[1]) if found else None
 
     def tripped(self) -> bool:
-        """Whether Open MPI started here, unforeseen."""
-        return bool(re.search(_TRIPPED, self._last_words))
+        """Whether stderr shows that an Open MPI which we did not detect has failed for want of PMIx."""
+        return bool(re.search(_TRIPPED, self._stderr_tail))
 
-    def explained(self, news: Failing) -> Failing:
-        """The library's own fatal errors arrive as aborts too."""
+    def explained(self, event: Failing) -> Failing:
+        """Mark an abort as `fatal` if stderr shows that the MPI library raised it, and not the program."""
         self.drain_output()
-        by_library = news.how == "aborted" and re.search(_FATAL, self._last_words)
-        return msgspec.structs.replace(news, how="fatal") if by_library else news
+        by_library = event.how == "aborted" and re.search(_FATAL, self._stderr_tail)
+        return msgspec.structs.replace(event, how="fatal") if by_library else event
 
     def on_stderr(self, data: bytes) -> None:
-        self._last_words = (self._last_words + data[-4096:])[-4096:]
+        self._stderr_tail = (self._stderr_tail + data[-4096:])[-4096:]
         self._pass_on(STDERR, data)
 
     def _pass_on(self, stream: int, data: bytes) -> None:
-        """The end of a stream that was never used is no news, and would be two of a quiet rank's three messages."""
+        """Forward output. An unused stream's EOF is dropped: it would be two of a quiet rank's three messages."""
         if data or stream in self._used:
             self._used.add(stream)
             self._send(Output(self._rank, stream, data))
@@ -157,13 +160,13 @@ class RankConnection:
         self._notes_buffer += data
         try:
             for note in ipc.unpack(self._notes_buffer):
-                self._hear(self._rank, note)
+                self._handle(self._rank, note)
         except (EOFError, ValueError, TypeError):  # a program wrote to a descriptor that is not its own
             self._notes_buffer.clear()
         if len(self._notes_buffer) > _MAX_NOTE:
             self._notes_buffer.clear()
 
-    def _hear(self, rank: int, note: Any) -> None:
+    def _handle(self, rank: int, note: Any) -> None:
         match note:
             case ("finalized",):
                 self.finalized = True

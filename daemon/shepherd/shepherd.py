@@ -1,4 +1,8 @@
-"""The shepherd: owns one job on one node, and joins the coordinator's stream to the keeper and the ranks."""
+"""The shepherd: runs one job on one node, between the coordinator's stream and the keeper and ranks.
+
+It fetches the code, starts the keeper and sends Ready. At Go it starts the ranks, and then reports their output and
+exits. However the job ends, it kills what is left, removes the job's files and sends Done.
+"""
 
 import asyncio
 import os
@@ -21,7 +25,7 @@ from mpj.daemon.pmi import pmi_server
 from mpj.daemon.pmi.wireup import Wireup
 from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.shepherd.keeper_startup import KeeperStartup
-from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, Feeder, RankConnection
+from mpj.daemon.shepherd.rank_connection import DESCRIPTORS, RankConnection, StdinWriter
 from mpj.daemon.shepherd.threads_connection import ThreadsConnection
 from mpj.host import cleanup, linux
 from mpj.net.pipes import raise_descriptor_limit
@@ -46,7 +50,7 @@ class Shepherd:
         self._stream = stream
         self._keeper = keeper
         self._loop = asyncio.get_running_loop()
-        self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with the last word
+        self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with a final message, if any
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._ranks: dict[int, RankConnection] = {}
         self._wireup = Wireup(plan, self._ranks, stream.send, self._fail)
@@ -55,8 +59,8 @@ class Shepherd:
         self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
         self._starting = 0
         self._suspended = False
-        self._looks: set[asyncio.Task[None]] = set()
-        self._feeder: Feeder | None = None
+        self._sampling: set[asyncio.Task[None]] = set()
+        self._stdin: StdinWriter | None = None
         self._oom_kills = linux.oom_kills()
 
     async def run(self) -> None:
@@ -69,24 +73,24 @@ class Shepherd:
         listening, preparing = asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())
         for task in (listening, preparing):
             task.add_done_callback(lambda task: self._fail(None if task.cancelled() else task.exception()))
-        last_word = await self._over
+        final_message = await self._over
         preparing.cancel()
-        if last_word:
-            self._stream.send(last_word)
-        self._keeper.dismiss()
+        if final_message:
+            self._stream.send(final_message)
+        self._keeper.shut_down()
         cleanup.end_job(cleanup.reap, self._plan.scratch, self._kvs_names)
-        for link in dict.fromkeys(self._ranks.values()):
-            link.stop_serving()
-            link.drain_output()
+        for conn in dict.fromkeys(self._ranks.values()):
+            conn.stop_serving()
+            conn.drain_output()
         await asyncio.wait([preparing])
-        if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.dissolve)):
+        if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.remove)):
             self._stream.send(m.Notice(notice))
         self._stream.send(m.Done())
         await asyncio.wait([listening])
 
-    def _end(self, last_word: m.Message | None = None) -> None:
+    def _end(self, final_message: m.Message | None = None) -> None:
         if not self._over.done():
-            self._over.set_result(last_word)
+            self._over.set_result(final_message)
 
     def _fail(self, error: BaseException | None) -> None:
         if isinstance(error, UserError):
@@ -104,45 +108,45 @@ class Shepherd:
             from mpj.daemon.shepherd import job_code
 
             await job_code.install(plan, self._download)
-            _, how = await asyncio.gather(job_code.check(plan), self._keeper.start(self._hear_keeper))
+            _, how = await asyncio.gather(job_code.check(plan), self._keeper.start(self._on_keeper_event))
         else:
-            how = await self._keeper.start(self._hear_keeper)
-        if self._keeper.said:
-            self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.said))
+            how = await self._keeper.start(self._on_keeper_event)
+        if self._keeper.printed:
+            self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.printed))
         _reserve_descriptors(len(plan.ranks), plan.processes)
         devices.check(plan)
         plan.write_files()
         if plan.spec.call:
             with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
                 await self._download(plan.spec.call, file.write)
-        self._wireup.foresee(plan)
-        self._stream.send(m.Ready(how, devices.meeting_point(plan)))
+        self._wireup.detect_pmix(plan)
+        self._stream.send(m.Ready(how, devices.torch_master(plan)))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""
         offsets = range(0, payload.size, _CHUNK)
         for index in range(len(offsets) + _CHUNKS_AHEAD):
             if index < len(offsets):
-                self._stream.send(m.Want(payload.digest, offsets[index], _CHUNK))
+                self._stream.send(m.ChunkRequest(payload.digest, offsets[index], _CHUNK))
             if index >= _CHUNKS_AHEAD:
                 data = await self._chunks.get()
                 for take in takers:
                     take(data)
 
-    def _prepare_offspring(self, birth: m.SpawnedWorld) -> None:
+    def _prepare_spawned(self, spawned: m.SpawnedWorld) -> None:
         try:
-            plan = self._prepared[birth.world] = self._plan.spawned(birth)
+            plan = self._prepared[spawned.world] = self._plan.for_spawned(spawned)
             _reserve_descriptors(*[len(self._wireup.running) + plan.processes] * 2)
-            self._keeper.tell("commands", keeper_connection.fields(plan, plan.commands(True)[1]), plan.kvs_name)
+            self._keeper.send("commands", keeper_connection.fields(plan, plan.commands(True)[1]), plan.kvs_name)
             self._kvs_names.append(plan.kvs_name)
             plan.write_files()
-            self._wireup.foresee(plan)
+            self._wireup.detect_pmix(plan)
             problem = None
         except UserError as error:
             problem = error.message
-        self._stream.send(m.Prepared(birth.world, problem))
+        self._stream.send(m.Prepared(spawned.world, problem))
 
-    # The coordinator's orders
+    # Messages from the coordinator
 
     async def _listen(self) -> None:
         while (message := await self._stream.receive()) and not isinstance(message, m.Verdict):
@@ -152,7 +156,7 @@ class Shepherd:
                 case m.Chunk(data):
                     self._chunks.put_nowait(data)
                 case m.SpawnedWorld():
-                    self._prepare_offspring(message)
+                    self._prepare_spawned(message)
                 case m.Go(world, env):
                     plan = self._prepared.pop(world)
                     self._wireup.add(plan)
@@ -161,18 +165,18 @@ class Shepherd:
                 case m.Signal(name):
                     self._signal(signal.Signals[name])
                 case m.Look(m.LAST_LOOK):
-                    await self._look(message)
+                    await self._sample(message)
                 case m.Look():
-                    self._looks.add(task := asyncio.create_task(self._look(message)))
-                    task.add_done_callback(self._looks.discard)
+                    self._sampling.add(task := asyncio.create_task(self._sample(message)))
+                    task.add_done_callback(self._sampling.discard)
                 case m.Finish():
-                    self._keeper.tell("finish")
+                    self._keeper.send("finish")
                 case m.Credit(rank, stream, count) if rank in self._ranks:
                     self._ranks[rank].outputs[rank, stream].allow(count)
-                case m.Input(data) if self._feeder:
-                    self._feeder.feed(data)
+                case m.Input(data) if self._stdin:
+                    self._stdin.feed(data)
                 case _:
-                    self._wireup.hear(message)
+                    self._wireup.handle(message)
         self._end()
 
     @cached_property
@@ -181,15 +185,15 @@ class Shepherd:
 
         return Sampler(self._plan.scratch, self._ranks)
 
-    async def _look(self, order: m.Look) -> None:
-        views = await self._sampler.look(order.with_stacks)
+    async def _sample(self, order: m.Look) -> None:
+        views = await self._sampler.sample(order.with_stacks)
         for first in range(0, len(views) + 1, _VIEWS_AT_ONCE):
             last = first + _VIEWS_AT_ONCE > len(views)
-            self._stream.send(m.Seen(order.ticket, views[first : first + _VIEWS_AT_ONCE], last))
+            self._stream.send(m.Sample(order.ticket, views[first : first + _VIEWS_AT_ONCE], last))
 
     def _signal(self, signum: signal.Signals) -> None:
         if signum not in (signal.SIGUSR1, signal.SIGUSR2):
-            self._suspended = self._stream.patient = signum is signal.SIGSTOP  # the launcher may be stopping too
+            self._suspended = self._stream.peer_suspended = signum is signal.SIGSTOP  # the launcher may be stopping too
         if signum in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
             if not self._ranks:
                 self._end()
@@ -197,7 +201,7 @@ class Shepherd:
             while self._unstarted:
                 plan, local_rank, _ = self._unstarted.pop()
                 self._stream.send(m.Exited(plan.first + plan.ranks[local_rank], -signum, "unused", 0, False))
-        self._keeper.tell("signal", int(signum))
+        self._keeper.send("signal", int(signum))
         self._start_more()
 
     def _start_more(self) -> None:
@@ -209,10 +213,10 @@ class Shepherd:
         rank = plan.first + (in_world := plan.ranks[local_rank])
         ranks = plan.ranks if plan.spec.threads else [rank]
         if plan.spec.threads:
-            link: RankConnection = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
+            conn: RankConnection = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
         else:
-            link = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
-        self._ranks |= dict.fromkeys(ranks, link)
+            conn = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
+        self._ranks |= dict.fromkeys(ranks, conn)
         if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
         elif plan.start.shares_stdin:
@@ -220,18 +224,18 @@ class Shepherd:
             linux.redirect_to_null(0)
         else:
             stdin, ours = os.pipe()
-            self._feeder = Feeder(ours, self._stream.send)
-        fds = [stdin, *link.far_ends]
+            self._stdin = StdinWriter(ours, self._stream.send)
+        fds = [stdin, *conn.far_ends]
         env = env | plan.process_env(local_rank) | devices.variables(plan, local_rank)
-        variables = env | self._wireup.foreseen_variables(rank)
+        variables = env | self._wireup.detected_variables(rank)
         section, cpus = (plan.number, plan.appnums[in_world]), [] if plan.spec.threads else plan.cpus[local_rank]
-        self._keeper.tell("start", rank, section, variables, cpus, plan.leading_args(in_world), fds=fds)
+        self._keeper.send("start", rank, section, variables, cpus, plan.leading_args(in_world), fds=fds)
         for fd in fds:
             os.close(fd)
 
-    # The keeper's news
+    # Messages from the keeper
 
-    def _hear_keeper(self, message: Any) -> None:
+    def _on_keeper_event(self, message: Any) -> None:
         match message:
             case ("started", rank, pid):
                 self._ranks[rank].pid = pid
@@ -247,26 +251,26 @@ class Shepherd:
                 self._end()
 
     def _rank_exited(self, rank: int, code: int, peak_memory: int, cpu_seconds: float, core_dumped: bool) -> None:
-        link = self._ranks[rank]
-        link.drain()
-        state = "finalized" if link.finalized else self._wireup.state(rank)
-        if state == "initialized" and (abort_code := link.abort_code()) is not None:
-            self._stream.send(link.explained(pmi_server.aborted(rank, abort_code)))
-        if code and link.tripped():
+        conn = self._ranks[rank]
+        conn.drain()
+        state = "finalized" if conn.finalized else self._wireup.state(rank)
+        if state == "initialized" and (abort_code := conn.abort_code()) is not None:
+            self._stream.send(conn.explained(pmi_server.aborted(rank, abort_code)))
+        if code and conn.tripped():
             advice = "it uses Open MPI, which could not be told from outside; add --mpi openmpi"
             self._stream.send(m.Failing(rank, "unstartable", BROKEN, advice))
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
-        crash = self._sampler.crash(link) if -code in _CRASHES else b""
+        crash = self._sampler.crash(conn) if -code in _CRASHES else b""
         end = m.Exited(rank, code, state, peak_memory, out_of_memory, 0, cpu_seconds, core_dumped, traceback=crash)
         # Its MPI_Finalize has failed half-way, as on a message that nobody received, and the others' must still end.
-        excused = code == 0 and link.finalized and self._wireup.state(rank) == "initialized"
-        for news in link.ends(replace(end, excused=excused)):
-            self._stream.send(news)
+        excused = code == 0 and conn.finalized and self._wireup.state(rank) == "initialized"
+        for event in conn.ends(replace(end, excused=excused)):
+            self._stream.send(event)
         self._wireup.rank_ended(rank, excused)
 
 
 def _reserve_descriptors(ranks: int, processes: int) -> None:
-    """The keeper is already running, so the ranks keep the original limit."""
+    """Raise our limit on open files, or refuse the job. The keeper already runs, so ranks keep the original limit."""
     needed = processes * DESCRIPTORS + (ranks - processes) * 2 + min(_SPARE_DESCRIPTORS, 32 + processes * DESCRIPTORS)
     if needed > (hard := raise_descriptor_limit()):
         raise UserError(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)

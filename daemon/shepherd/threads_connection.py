@@ -15,7 +15,7 @@ _MAX_ROWS = 20
 
 
 class ThreadsConnection(RankConnection):
-    """The first rank stands for the process, so it is the last to end."""
+    """The first rank represents the process, so its exit is reported only when the process ends."""
 
     def __init__(self, ranks: list[int], window: int, send: Callable[[m.Message], None], wireup: Wireup) -> None:
         super().__init__(ranks[0], window, send, wireup)
@@ -30,15 +30,15 @@ class ThreadsConnection(RankConnection):
         if (first := self._first_end) and not self._running:
             return [replace(first, code=exit.code or first.code, mpi=exit.mpi, peak_memory=exit.peak_memory)]
         ranks = sorted({self._rank, *self._running})
-        news: list[m.Message] = [
+        event: list[m.Message] = [
             self._completed(replace(exit, rank=rank, cpu_seconds=exit.cpu_seconds / len(ranks))) for rank in ranks
         ]
         if exit.code >= 0:
             cause = f"the process of {named('rank', ranks)} exited with status {exit.code} while they ran"
-            news.insert(0, m.Stuck(f"{cause}; os._exit and C's exit need --mode process", [], True, exit.code or 1))
-        return news
+            event.insert(0, m.Stuck(f"{cause}; os._exit and C's exit need --mode process", [], True, exit.code or 1))
+        return event
 
-    def _hear(self, rank: int, note: object) -> None:
+    def _handle(self, rank: int, note: object) -> None:
         match note:
             case ("thread", int(rank), "began", int(ident), int(task)):
                 self.threads[rank] = ident, task
@@ -54,11 +54,11 @@ class ThreadsConnection(RankConnection):
                 self.drain_output()
                 self._send(m.Stuck(printable(cause), _table(rows, gone), hopeless))
             case ("thread", int(rank), *rest):
-                super()._hear(rank, tuple(rest))
+                super()._handle(rank, tuple(rest))
 
 
 def _table(rows: list[tuple[list[int], str, str, tuple[int, ...]]], gone: list[int]) -> list[tuple[str, str]]:
-    """Who waits where and for whom, with the ranks that agree in all of it on one row."""
+    """The deadlock report: where each rank waits and for whom. Ranks that agree in both share a row."""
     groups: dict[tuple[str, str], list[int]] = {}
     for ranks, place, words, awaited in sorted(rows):
         groups.setdefault((place, words.replace("{}", named("rank", awaited))), []).extend(ranks)

@@ -1,4 +1,4 @@
-"""Unpacking a payload into a cache folder. Its importable files go in `site`."""
+"""Unpack a wheel or a shipped folder into a cache entry. Importable files go in its subfolder `site`."""
 
 import configparser
 import shutil
@@ -21,14 +21,14 @@ from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_CODE
 from mpj.daemon.staging.cache import Manifest
 
-_DAMAGE = (
+_BAD_WHEEL_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, FileExistsError, NotADirectoryError),
     *(InstallerError, InvalidRecordEntry, configparser.Error, KeyError, ValueError, AssertionError),
 )
 
 
 def unpack_wheel(name: str, file: BinaryIO, folder: Path, stop: threading.Event) -> Manifest:
-    """Gives up between files once `stop` is set."""
+    """Install a wheel into `folder`. Raises InterruptedError between files once `stop` is set."""
     try:
         with zipfile.ZipFile(file) as archive:
             for path in archive.namelist():
@@ -45,13 +45,13 @@ def unpack_wheel(name: str, file: BinaryIO, folder: Path, stop: threading.Event)
             declared = "entry_points.txt" in wheel.dist_info_filenames
             entries = list(parse_entrypoints(wheel.read_dist_info("entry_points.txt"))) if declared else []
             installer.install(wheel, _Destination(folder, stop), {})
-    except _DAMAGE as error:
+    except _BAD_WHEEL_ERRORS as error:
         raise UserError(f"{name} is not a valid wheel: {reason(error)}") from None
     return Manifest(size, {script: f"{module}:{attr}" for script, module, attr, kind in entries if kind == "console"})
 
 
 def unpack_folder(name: str, file: BinaryIO, folder: Path, stop: threading.Event) -> Manifest:
-    """A tar file with only folders and regular files, so that no link can lead a later member outside."""
+    """Extract a tar file. Only folders and regular files are allowed, so no link can lead a later member outside."""
     size = 0
     file.seek(0)
     (folder / "site").mkdir()

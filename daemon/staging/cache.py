@@ -33,7 +33,7 @@ class Cache:
         self.folder = platformdirs.user_cache_path("mpj") / f"code-{_FORMAT}"
 
     def use(self, digest: str) -> tuple[Path, Manifest] | None:
-        """The entry, if there is one. It stays until this process ends."""
+        """The entry's folder and manifest, if it is cached. It is locked against eviction until this process ends."""
         entry = self.folder / digest
         with self._locked():
             try:

@@ -35,7 +35,7 @@ class WorkingCopy:
         self._copied = copied
 
     def outside(self, path: str) -> str:
-        """A path in this copy, as one that means the same to another node's `inside`."""
+        """Make a path in this copy independent of the node. `inside` turns it back, on any node."""
         return _MARK + path.removeprefix(root) if Path(path).is_relative_to(root := str(self._root)) else path
 
     def inside(self, path: str) -> str:
@@ -59,8 +59,8 @@ class WorkingCopy:
             sections.append(replace(section, wdir=wdir, argv=argv))
         return replace(spec, sections=sections, cwd=moved(spec.cwd) or str(self._root))
 
-    def dissolve(self) -> str | None:
-        """Remove the copy, but keep what the ranks wrote in it. Says where that is."""
+    def remove(self) -> str | None:
+        """Delete the copy, after moving out the files that the ranks wrote. Returns a notice of where they are."""
         written = [
             path
             for path in (self._root.rglob("*") if self._copied is not None else ())

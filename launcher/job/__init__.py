@@ -1,1 +1,1 @@
-"""TODO"""
+"""Private: the coordinator of a running job. It may import `stdio`, `transport`, `staging` and `request`."""

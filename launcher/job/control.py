@@ -1,4 +1,4 @@
-"""Carrying out `mpjctl`'s orders, and the private socket on which they come."""
+"""Serve `mpjctl`'s commands for a running job, on a Unix socket that only the job's user may use."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,10 @@ CANCELLED = Failure(128 + signal.SIGTERM, "cancelled by mpjctl", lasting=True)
 
 
 async def obey(coordinator: "Coordinator", verb: str) -> Reply:
+    """Carry out one command. `glance` describes the job without asking its nodes."""
     ranks = []
     if verb in ("show", "stacks"):
-        ranks = await coordinator.look(with_stacks=verb == "stacks")
+        ranks = await coordinator.sample(with_stacks=verb == "stacks")
     elif verb in ("suspend", "resume"):
         coordinator.suspend(verb == "suspend")
     elif verb == "cancel":
@@ -32,10 +33,10 @@ async def obey(coordinator: "Coordinator", verb: str) -> Reply:
 
 
 async def serve(coordinator: "Coordinator", name: str) -> None:
-    """Runs until it is cancelled, when the job has ended."""
+    """Accept connections until cancelled at the job's end, and then send the report to those that `wait`."""
     waiting: list[asyncio.StreamWriter] = []
 
-    async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_client(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(UserError, OSError, asyncio.CancelledError):
             while local.is_ours(writer.get_extra_info("socket")) and (order := await records.receive(reader, Order)):
                 if order.verb == "wait":
@@ -45,8 +46,8 @@ async def serve(coordinator: "Coordinator", name: str) -> None:
         writer.close()
 
     try:
-        server = await asyncio.start_unix_server(attend, sock=local.listen(name))
-    except OSError:  # the job matters more than the view of it
+        server = await asyncio.start_unix_server(serve_client, sock=local.listen(name))
+    except OSError:  # the job can run without mpjctl
         return
     try:
         await asyncio.Future()

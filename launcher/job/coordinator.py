@@ -1,4 +1,8 @@
-"""The coordinator: carries messages between a job's nodes, its state and the user."""
+"""The coordinator: the event loop that connects a job's nodes with its state and the user.
+
+It feeds the nodes' messages to JobState, Exchange and OutputRouter, sends out what those decide, and at the end prints
+the verdict.
+"""
 
 import asyncio
 import os
@@ -20,7 +24,7 @@ from mpj.launcher.request import Request
 from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.stdio.routing import OutputRouter
 from mpj.launcher.stdio.stdin import StdinRelay
-from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.launcher.transport.nodes import NodeConnection, Nodes
 
 if TYPE_CHECKING:
     from mpj.launcher.job.spawn import Spawner
@@ -29,28 +33,28 @@ _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is no
 
 
 class Coordinator:
-    """Installs no signal handler, so it can run in any thread."""
+    """Runs one attempt at a job. It installs no signal handler, so it can run in any thread."""
 
     def __init__(
-        self, request: Request, nodes: Nodes, began: float, reach: Callable[[str], Awaitable[Link]] | None
+        self, request: Request, nodes: Nodes, began: float, add_host: Callable[[str], Awaitable[NodeConnection]] | None
     ) -> None:
-        """`began` is on the monotonic clock. `reach` gets the way to one more host."""
+        """`began` is on the monotonic clock. `add_host` connects to a further host, for MPI_Comm_spawn."""
         self._request = request
         self._nodes = nodes
-        self._links = links = nodes.links
-        self._reach = reach
+        self._connections = connections = nodes.connections
+        self._add_host = add_host
         self._spawner: Spawner | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._env: dict[str, str] = {}
         self.before_stop: Callable[[], None] = lambda: None  # for Ctrl-Z
         self.again = False  # another attempt is to follow
         self._loop = asyncio.get_running_loop()
-        self._job = JobState(request.spec, len(links), began)
+        self._job = JobState(request.spec, len(connections), began)
         self.snapshots = Snapshots(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
         self._output = OutputRouter(request, nodes, self._output_failed)
-        self._unready = set(range(len(links)))
-        self._busy = set(range(len(links)))
+        self._unready = set(range(len(connections)))
+        self._busy = set(range(len(connections)))
         self._over = asyncio.Event()
         self._hurry = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -59,13 +63,13 @@ class Coordinator:
         self._progress = Progress(self._output.show if os.isatty(2) and not request.display.quiet else lambda _: None)
 
     async def run(self) -> int:
-        """See the job through, and return its exit status."""
+        """Run the job to its end, and return its exit status."""
         if self._job.deadline:
             self._loop.call_at(self._job.deadline, self._hurry.set)
         self._advance()
         async with asyncio.TaskGroup() as self._group:
             for node in self._busy:
-                self._begin(self._listen(node))
+                self._start_task(self._listen(node))
             await self._over.wait()
             for task in self._tasks:
                 task.cancel()
@@ -76,11 +80,11 @@ class Coordinator:
             what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
             self._job.failures.append(Failure(BROKEN, what))
         self._progress.finish()
-        if (ranks := self.snapshots.last_look()) and self._job.status == TIME_LIMIT:
+        if (ranks := self.snapshots.final_sample()) and self._job.status == TIME_LIMIT:
             self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
         cause = verdict.lines(self._job, self._nodes)[-1:]
-        for link in self._links:
-            link.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
+        for conn in self._connections:
+            conn.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
         if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
         self._give_verdict()
@@ -97,7 +101,7 @@ class Coordinator:
         self._broadcast(m.Signal(signum.name))
 
     def cancel(self, why: Failure) -> None:
-        """Too late, if the last rank has ended."""
+        """End the job as failed, unless its last rank has already ended."""
         if self._job.running:
             self.end(why)
 
@@ -105,26 +109,26 @@ class Coordinator:
         self._job.suspend(stop)
         self._advance()
 
-    async def look(self, with_stacks: bool) -> list[RankView]:
-        return await self.snapshots.look(self._busy if self._job.started else (), with_stacks)
+    async def sample(self, with_stacks: bool) -> list[RankView]:
+        return await self.snapshots.sample(self._busy if self._job.started else (), with_stacks)
 
     def show_stacks(self) -> None:
         async def show() -> None:
-            rows = stack_table.rows(await self.look(with_stacks=True))
+            rows = stack_table.rows(await self.sample(with_stacks=True))
             self._output.show(f"mpjrun: where the ranks are; the job goes on\n{stack_table.table(rows)}".encode())
 
         if not self._over.is_set():
-            self._begin(show())
+            self._start_task(show())
 
-    def _begin(self, work: Coroutine[None, None, None]) -> None:
+    def _start_task(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := self._group.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
     async def _listen(self, node: int) -> None:
         try:
-            while (message := await self._links[node].stream.receive()) and not isinstance(message, m.Done):
-                self._hear(node, message)
-            problem = None if message else self._links[node].explain_loss()
+            while (message := await self._connections[node].stream.receive()) and not isinstance(message, m.Done):
+                self._handle(node, message)
+            problem = None if message else self._connections[node].explain_loss()
         except UserError as error:
             problem = error.message
         self._busy.remove(node)
@@ -133,15 +137,15 @@ class Coordinator:
         self._job.ranks_gone(self._nodes.ranks[node], self._loop.time())
         self._advance()
 
-    def _hear(self, node: int, message: m.Message) -> None:
+    def _handle(self, node: int, message: m.Message) -> None:
         job, now = self._job, self._loop.time()
         match message:
             case m.Output(rank, stream, data):
                 self._output.add(rank, stream, data)
                 return
-            case m.Handover(rank) if pipes := self._links[node].pipes:
+            case m.Handover(rank) if pipes := self._connections[node].pipes:
                 self._output.take_over(rank, pipes)
-            case m.Want(digest, offset, count):
+            case m.ChunkRequest(digest, offset, count):
                 self._nodes.send(node, self._request.chunk(message))
                 size = os.fstat(self._request.payloads[digest].fileno()).st_size
                 self._progress.update(node, digest, offset + count, size, now)
@@ -171,7 +175,7 @@ class Coordinator:
                 self._exchange.joined = True
                 self._check_barriers(job.exits.values())
             case m.Question(_, _, m.Spawn() as spawn):
-                self._begin(self._spawn(message, spawn))
+                self._start_task(self._spawn(message, spawn))
             case m.Question(_, _, m.Fetch(rank)):
                 self._nodes.send_to_rank(rank, message)
             case m.Question():
@@ -180,16 +184,16 @@ class Coordinator:
             case m.Answer(asker):
                 self._nodes.send(asker, message)
             case m.Failing():
-                self._output.catch_up(message.rank)
+                self._output.drain(message.rank)
                 self._on_failing(message)
-            case m.Seen():
-                self.snapshots.hear(node, message)
+            case m.Sample():
+                self.snapshots.handle(node, message)
             case m.Debugging(at_prompt):
                 job.debugging(at_prompt, now)
             case m.Stuck():
                 job.ranks_stuck(message, now)
             case m.Exited():
-                self._output.catch_up(message.rank)
+                self._output.drain(message.rank)
                 job.rank_exited(message, now)
                 if message.traceback:
                     self._output.file_traceback(message.rank, message.traceback)
@@ -219,13 +223,13 @@ class Coordinator:
 
         def listen(node: int) -> None:
             self._busy.add(node)
-            self._begin(self._listen(node))
+            self._start_task(self._listen(node))
 
         def admit(ranks: range) -> None:
             self._output.open_files(ranks)
             self._job.running.update(ranks)
 
-        self._spawner = self._spawner or Spawner(self._nodes, self._job, self._reach)
+        self._spawner = self._spawner or Spawner(self._nodes, self._job, self._add_host)
         try:
             world = str(await self._spawner.spawn(spawn, listen, admit)).encode()
         except UserError as error:
@@ -233,17 +237,17 @@ class Coordinator:
             self._output.say(f"rank {spawn.parent} could not spawn: {error.message}")
         self._nodes.send(question.node, m.Answer(question.node, question.ticket, world))
 
-    def _on_failing(self, news: m.Failing) -> None:
-        self._job.rank_failing(news, self._loop.time())
-        if news.traceback:
-            self._output.file_traceback(news.rank, news.traceback)
+    def _on_failing(self, event: m.Failing) -> None:
+        self._job.rank_failing(event, self._loop.time())
+        if event.traceback:
+            self._output.file_traceback(event.rank, event.traceback)
             if self._job.phase is Phase.RUNNING:  # the end may be hours away
                 self._loop.call_later(SETTLE, self._show_tracebacks)
 
     def _check_barriers(self, ended: Iterable[m.Exited]) -> None:
         if self._job.phase is Phase.RUNNING:
-            for news in filter(self._exchange.awaits, ended):
-                self._job.rank_missed_barrier(news.rank, self._loop.time())
+            for event in filter(self._exchange.awaits, ended):
+                self._job.rank_missed_barrier(event.rank, self._loop.time())
 
     def end(self, failure: Failure, gone: Iterable[int] = ()) -> None:
         self._job.ranks_gone(gone, self._loop.time())
@@ -251,6 +255,7 @@ class Coordinator:
         self._advance()
 
     def _advance(self) -> None:
+        """Let the state act on the time, broadcast its orders, and set a timer for its next deadline."""
         job = self._job
         job.tick(self._loop.time())
         for order in job.take_orders():
@@ -290,7 +295,7 @@ class Coordinator:
             self._output.say(f"starting again: restart {self._request.attempt + 1} of {self._request.restarts}")
 
     async def _unless_hurried(self, writing: Coroutine[None, None, None]) -> bool:
-        """Wait for the reader of our output as long as it takes, unless the user or the clock says to end."""
+        """Wait for output to be written, but only briefly after a signal or the time limit. True if it was."""
         task, hurry = asyncio.create_task(writing), asyncio.create_task(self._hurry.wait())
         await asyncio.wait([task, hurry], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([task], timeout=_LAST_WRITES)

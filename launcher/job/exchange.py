@@ -40,14 +40,15 @@ class Exchange:
         pieces = self._gathered[piece.name]
         pieces[node] = pieces.get(node, b"") + piece.data
 
-    def enter(self, node: int, news: m.BarrierIn) -> Sends:
-        if not (barrier := self._barriers.get(news.name)):
-            members = range(self._size) if news.members is None else set(news.members)
-            nodes = self._nodes if news.members is None else {self._node_of_rank[rank] for rank in members}
-            barrier = self._barriers[news.name] = _Barrier(members, nodes, set(nodes))
-        if news.complete:
+    def enter(self, node: int, event: m.BarrierIn) -> Sends:
+        """Note a node's arrival at a barrier. If it was the last, return the messages that release every member."""
+        if not (barrier := self._barriers.get(event.name)):
+            members = range(self._size) if event.members is None else set(event.members)
+            nodes = self._nodes if event.members is None else {self._node_of_rank[rank] for rank in members}
+            barrier = self._barriers[event.name] = _Barrier(members, nodes, set(nodes))
+        if event.complete:
             barrier.missing.discard(node)
-        return self._release(news.name)
+        return self._release(event.name)
 
     def excuse(self, rank: int) -> Sends:
         """From now on no barrier waits for this rank, which has ended."""
@@ -56,7 +57,7 @@ class Exchange:
 
     def _release(self, name: str) -> Sends:
         barrier = self._barriers[name]
-        if self._excused:  # a node that has no other member will not hear of the barrier
+        if self._excused:  # a node that has no other member will never enter the barrier
             present = {self._node_of_rank[rank] for rank in barrier.members if rank not in self._excused}
             barrier.nodes, barrier.missing = barrier.nodes & present, barrier.missing & present
         if barrier.missing:
@@ -66,8 +67,8 @@ class Exchange:
         out = m.BarrierOut(name, next(self._serials))
         sends: Sends = []
         for member in barrier.nodes:
-            news_to_it: list[m.Message] = [*m.in_batches(self._pairs[self._known[member] :]), *pieces, out]
-            sends += [(member, message) for message in news_to_it]
+            messages: list[m.Message] = [*m.in_batches(self._pairs[self._known[member] :]), *pieces, out]
+            sends += [(member, message) for message in messages]
             self._known[member] = len(self._pairs)
         return sends
 
@@ -78,7 +79,7 @@ class Exchange:
         return not ended.excused and any(ended.rank in barrier.members for barrier in self._barriers.values())
 
     def answer(self, question: m.Question) -> list[m.Answer]:
-        """A lookup that waits is answered with the publishing of its name."""
+        """Publish, unpublish or look up a service name. A publish also answers the lookups that wait for it."""
         about = question.about
         assert isinstance(about, m.NameRequest)
         known, data, waiting = self._ports.get(about.service), None, []

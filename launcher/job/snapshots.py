@@ -1,4 +1,4 @@
-"""What a job looks like now, and at its end. The nodes are asked only when somebody wants to know."""
+"""Describe a job: its present state for `mpjctl`, and its final report. Nodes are sampled only on request."""
 
 import asyncio
 import itertools
@@ -16,7 +16,7 @@ from mpj.launcher.request import Request
 from mpj.launcher.stdio import terminal
 from mpj.launcher.transport.nodes import Nodes
 
-_PATIENCE = 3  # for a node's answer
+_TIMEOUT_SECONDS = 3  # for a node's answer
 
 
 class Snapshots:
@@ -26,13 +26,13 @@ class Snapshots:
         self._job = job
         self._began = began
         self._tickets = itertools.count(m.LAST_LOOK + 1)
-        self._seen: dict[int, dict[int, RankView]] = {m.LAST_LOOK: {}}  # by ticket and rank
+        self._samples: dict[int, dict[int, RankView]] = {m.LAST_LOOK: {}}  # by ticket and rank
         self._answered: dict[int, Callable[[int], None]] = {}
 
-    def hear(self, node: int, news: m.Seen) -> None:
-        self._seen.get(news.ticket, {}).update((view.rank, view) for view in news.ranks)
-        if news.last and news.ticket in self._answered:
-            self._answered[news.ticket](node)
+    def handle(self, node: int, event: m.Sample) -> None:
+        self._samples.get(event.ticket, {}).update((view.rank, view) for view in event.ranks)
+        if event.last and event.ticket in self._answered:
+            self._answered[event.ticket](node)
 
     def view(self, ranks: list[RankView]) -> JobView:
         job = self._job
@@ -48,7 +48,7 @@ class Snapshots:
             ranks=ranks,
         )
 
-    async def look(self, nodes: Collection[int], with_stacks: bool) -> list[RankView]:
+    async def sample(self, nodes: Collection[int], with_stacks: bool) -> list[RankView]:
         ticket, missing, complete = next(self._tickets), set(nodes), asyncio.Event()
 
         def answered(node: int) -> None:
@@ -56,20 +56,20 @@ class Snapshots:
             if not missing:
                 complete.set()
 
-        self._seen[ticket], self._answered[ticket] = {}, answered
+        self._samples[ticket], self._answered[ticket] = {}, answered
         for node in nodes:
             self._nodes.send(node, m.Look(ticket, with_stacks))
-        timer = asyncio.get_running_loop().call_later(_PATIENCE if nodes else 0, complete.set)
+        timer = asyncio.get_running_loop().call_later(_TIMEOUT_SECONDS if nodes else 0, complete.set)
         try:
             await complete.wait()
-            return self._all(self._seen[ticket], missing)
+            return self._all(self._samples[ticket], missing)
         finally:
             timer.cancel()
-            del self._seen[ticket], self._answered[ticket]
+            del self._samples[ticket], self._answered[ticket]
 
-    def last_look(self) -> list[RankView]:
-        """The ranks that still ran when the time was up."""
-        return [view for _, view in sorted(self._seen[m.LAST_LOOK].items())]
+    def final_sample(self) -> list[RankView]:
+        """The sample that was taken of the running ranks when the time limit was reached."""
+        return [view for _, view in sorted(self._samples[m.LAST_LOOK].items())]
 
     def report(self) -> Report:
         job = self._job

@@ -12,12 +12,12 @@ from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host, Placement
 from mpj.daemon.matching import is_own_name
 from mpj.launcher.job.state import JobState, Phase
-from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.launcher.transport.nodes import NodeConnection, Nodes
 from mpj.net.addresses import is_loopback
 
 
 def choose(hosts: list[Host], load: Counter[str], count: int) -> list[str]:
-    """Free slots in the hosts' order, and then wherever there are fewest ranks to a slot. Adds to `load`."""
+    """Pick a host for each new rank: free slots in order, then the fewest ranks to a slot. Updates `load`."""
 
     def fullness(host: Host) -> float:
         share = load[host.name.lower()] / (host.slots or 1)
@@ -34,11 +34,13 @@ def choose(hosts: list[Host], load: Counter[str], count: int) -> list[str]:
 
 
 class Spawner:
-    def __init__(self, nodes: Nodes, job: JobState, reach: Callable[[str], Awaitable[Link]] | None) -> None:
+    def __init__(
+        self, nodes: Nodes, job: JobState, add_host: Callable[[str], Awaitable[NodeConnection]] | None
+    ) -> None:
         self._nodes = nodes
         self._job = job
-        self._reach = reach
-        self._turn = asyncio.Lock()
+        self._add_host = add_host
+        self._lock = asyncio.Lock()
         self._replies: dict[tuple[int, int], asyncio.Future[str | None]] = {}  # by node and world
 
     def replied(self, node: int, world: int, problem: str | None) -> None:
@@ -47,23 +49,23 @@ class Spawner:
 
     async def spawn(self, spawn: m.Spawn, listen: Callable[[int], None], admit: Callable[[range], None]) -> int:
         """Returns the world's number. `listen` is told of each new node, and `admit` of the ranks before they start."""
-        async with self._turn:
+        async with self._lock:
             nodes = self._nodes
             chosen = self._place(spawn)
             for host in dict.fromkeys(chosen):
                 if host.lower() not in nodes.of_name:
                     await self._add_node(host, listen)
             placement = Placement.of((nodes.names[nodes.of_name[host.lower()]], 0) for host in chosen)
-            birth = nodes.offspring(spawn, placement)
-            everyone = range(len(nodes.links))
-            for node, problem in enumerate(await asyncio.gather(*(self._ask(node, birth) for node in everyone))):
+            spawned = nodes.new_world(spawn, placement)
+            everyone = range(len(nodes.connections))
+            for node, problem in enumerate(await asyncio.gather(*(self._ask(node, spawned) for node in everyone))):
                 if problem:
                     raise UserError(problem if len(everyone) == 1 else f"on {nodes.names[node]}: {problem}")
             self._check_running()
-            admit(nodes.adopt(birth))
-            for link in nodes.links:
-                link.stream.send(m.Go(birth.world))
-            return birth.world
+            admit(nodes.add_world(spawned))
+            for conn in nodes.connections:
+                conn.stream.send(m.Go(spawned.world))
+            return spawned.world
 
     def _check_running(self) -> None:
         if self._job.phase is not Phase.RUNNING:
@@ -91,22 +93,22 @@ class Spawner:
         return wanted
 
     async def _add_node(self, host: str, listen: Callable[[int], None]) -> None:
-        assert self._reach
-        link = await self._reach(host)
+        assert self._add_host
+        conn = await self._add_host(host)
         self._check_running()
-        if (node := self._nodes.add(host, link)) is None:
+        if (node := self._nodes.add(host, conn)) is None:
             return
         listen(node)
         if problem := await self._expect(node, 0):
             raise UserError(problem)
-        link.stream.send(m.Go())
-        for birth in self._nodes.births:
-            link.stream.send(birth)
-            link.stream.send(m.Go(birth.world))
+        conn.stream.send(m.Go())
+        for spawned in self._nodes.spawned_worlds:
+            conn.stream.send(spawned)
+            conn.stream.send(m.Go(spawned.world))
 
-    def _ask(self, node: int, birth: m.SpawnedWorld) -> asyncio.Future[str | None]:
-        self._nodes.send(node, birth)
-        return self._expect(node, birth.world)
+    def _ask(self, node: int, spawned: m.SpawnedWorld) -> asyncio.Future[str | None]:
+        self._nodes.send(node, spawned)
+        return self._expect(node, spawned.world)
 
     def _expect(self, node: int, world: int) -> asyncio.Future[str | None]:
         return self._replies.setdefault((node, world), asyncio.get_running_loop().create_future())

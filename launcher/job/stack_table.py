@@ -46,7 +46,7 @@ def _lines(view: RankView) -> list[str]:
 
 
 def _folded(stack: list[Frame]) -> Iterator[str]:
-    """Of libraries' frames, only the innermost is shown."""
+    """The lines for one stack. Library frames are only counted, apart from the innermost frame of all."""
     runs = itertools.groupby(stack, key=lambda frame: bool(re.search(_LIBRARY, frame.file)))
     for index, (in_library, run) in enumerate(runs):
         frames = list(run)

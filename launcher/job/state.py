@@ -1,4 +1,4 @@
-"""The state of a running job, with no I/O: news and the time in, orders for every node out.
+"""The state machine of a running job, with no I/O: events and the time go in, and orders for every node come out.
 
 The first failure is the cause. Ranks that end after we have signalled them have not failed.
 """
@@ -32,9 +32,9 @@ class Failure(Struct, frozen=True):
     what: str  # for a rank, this follows its name: "raised KeyError"
     rank: int | None = None
     traceback: bytes = b""
-    rows: Sequence[tuple[str, str]] = ()  # shown under it: which ranks, and what of them
-    lasting: bool = False  # another attempt would meet it too
-    echo: bool = False  # an error in MPI, which is how ranks learn that a peer has vanished
+    rows: Sequence[tuple[str, str]] = ()  # a table to show under it: ranks, and their state
+    lasting: bool = False  # a restart would fail in the same way
+    echo: bool = False  # an MPI error, which may only be the effect of a peer's death
 
 
 class JobState:
@@ -79,46 +79,48 @@ class JobState:
             self._orders.append(m.Signal("SIGSTOP" if stop else "SIGCONT"))
 
     def debugging(self, at_prompt: bool, now: float) -> None:
-        """Other ranks' failures wait for the user."""
+        """Note that the user has entered or left a debugger's prompt. Meanwhile no failure ends the job."""
         self._debugging = at_prompt
         if self.phase is Phase.SETTLING:
             self.deadline = now + SETTLE
 
-    def rank_failing(self, news: m.Failing, now: float) -> None:
+    def rank_failing(self, event: m.Failing, now: float) -> None:
         what = {
-            "raised": f"raised {news.detail}",
-            "exited": f"exited with status {news.status}",
-            "aborted": f"called MPI_Abort with code {news.detail}",
+            "raised": f"raised {event.detail}",
+            "exited": f"exited with status {event.status}",
+            "aborted": f"called MPI_Abort with code {event.detail}",
             "fatal": "met a fatal MPI error (the library's message is above)",
-            "unstartable": f"could not start: {news.detail}",
-            "garbled": f"broke the PMI protocol with {news.detail}",
-        }[news.how]
-        fatal = news.how in ("aborted", "fatal", "garbled") or not (news.finalized or self._spec.keep_going)
-        echo = news.how == "fatal" or news.detail == "MPI.Exception"
-        failure = Failure(news.status, what, news.rank, news.traceback, lasting=news.how == "unstartable", echo=echo)
+            "unstartable": f"could not start: {event.detail}",
+            "garbled": f"broke the PMI protocol with {event.detail}",
+        }[event.how]
+        fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)
+        echo = event.how == "fatal" or event.detail == "MPI.Exception"
+        failure = Failure(
+            event.status, what, event.rank, event.traceback, lasting=event.how == "unstartable", echo=echo
+        )
         self._rank_failed(failure, fatal, now)
 
-    def rank_exited(self, news: m.Exited, now: float) -> None:
-        self.exits[news.rank] = news
-        if self._debugging and news.rank == self._spec.debug_rank:
+    def rank_exited(self, event: m.Exited, now: float) -> None:
+        self.exits[event.rank] = event
+        if self._debugging and event.rank == self._spec.debug_rank:
             self.debugging(False, now)
-        if failure := _failure_of(news):
-            self._rank_failed(failure, news.mpi != "finalized" and not self._spec.keep_going, now)
-            if news.code < 0:
+        if failure := _failure_of(event):
+            self._rank_failed(failure, event.mpi != "finalized" and not self._spec.keep_going, now)
+            if event.code < 0:
                 self._put_before_echoes(failure)
-        self.ranks_gone([news.rank], now)
+        self.ranks_gone([event.rank], now)
 
     def rank_missed_barrier(self, rank: int, now: float) -> None:
-        """The others can never go on, so this ends even a job that was to keep going."""
+        """Fail a rank that exited while others wait for it. They can never go on, so this overrides --keep-going."""
         finalized = self.exits[rank].mpi == "finalized"
         what = "exited with status 0 " + ("while" if finalized else "without calling MPI_Init, while")
         self._rank_failed(Failure(1, f"{what} other ranks wait for it", rank), True, now)
 
-    def ranks_stuck(self, news: m.Stuck, now: float) -> None:
-        """After a failure this is no news, but it spares the wait for ranks that cannot end by themselves."""
+    def ranks_stuck(self, event: m.Stuck, now: float) -> None:
+        """End the job for a deadlock of threads. After a failure, it only cuts short the wait for ranks to exit."""
         if self.phase is Phase.RUNNING:
-            self.end(Failure(news.status, news.cause, rows=news.rows), now)
-        elif self.phase is Phase.SETTLING and news.hopeless and not (self._several_nodes or self._debugging):
+            self.end(Failure(event.status, event.cause, rows=event.rows), now)
+        elif self.phase is Phase.SETTLING and event.hopeless and not (self._several_nodes or self._debugging):
             self._signal(Phase.TERMINATING, now)
 
     def ranks_gone(self, ranks: Iterable[int], now: float) -> None:
@@ -175,7 +177,7 @@ class JobState:
             self.phase, self.deadline = Phase.SETTLING, now + SETTLE
 
     def _put_before_echoes(self, failure: Failure) -> None:
-        """A death closes sockets before it is reported, so its peers' complaints can come first."""
+        """Make this failure the cause if all before it are echoes: a death closes sockets before it is reported."""
         if self.failures[-1:] == [failure] and all(earlier.echo for earlier in self.failures[:-1]):
             self.failures.insert(0, self.failures.pop())
 
@@ -187,18 +189,18 @@ class JobState:
         self._orders.append(m.Signal(name))
 
 
-def _failure_of(news: m.Exited) -> Failure | None:
-    if news.code > 0:
-        return Failure(news.code, f"exited with status {news.code}", news.rank)
-    if news.code == 0:
-        forgot = news.mpi == "initialized"
-        return Failure(1, "exited with status 0 without calling MPI_Finalize", news.rank) if forgot else None
-    what = f"was killed by {signal_name(-news.code)}"
-    if news.code in (-signal.SIGKILL, -signal.SIGTERM):
+def _failure_of(event: m.Exited) -> Failure | None:
+    if event.code > 0:
+        return Failure(event.code, f"exited with status {event.code}", event.rank)
+    if event.code == 0:
+        forgot = event.mpi == "initialized"
+        return Failure(1, "exited with status 0 without calling MPI_Finalize", event.rank) if forgot else None
+    what = f"was killed by {signal_name(-event.code)}"
+    if event.code in (-signal.SIGKILL, -signal.SIGTERM):
         what += ", not by mpjrun"
-    if news.out_of_memory:
-        what += f"; it used {news.peak_memory / 2**30:.1f} GiB and the kernel ran short, so memory is the likely cause"
-    return Failure(128 - news.code, what, news.rank, news.traceback)
+    if event.out_of_memory:
+        what += f"; it used {event.peak_memory / 2**30:.1f} GiB and the kernel ran short, so memory is the likely cause"
+    return Failure(128 - event.code, what, event.rank, event.traceback)
 
 
 def signal_name(signum: int) -> str:

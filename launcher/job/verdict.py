@@ -1,4 +1,4 @@
-"""Putting a job's failures into words."""
+"""Word the verdict: the lines in which mpjrun says why a job failed."""
 
 from mpj.core.ranges import counted, named
 from mpj.launcher.job.state import Failure, JobState, signal_name
@@ -21,7 +21,7 @@ def tracebacks(failures: list[Failure]) -> bytes:
 
 
 def lines(job: JobState, nodes: Nodes) -> list[str]:
-    """What else went wrong, and last of all the cause."""
+    """A line for each later failure, and last the line for the cause."""
     if not job.failures:
         return []
     cause, *later = job.failures
@@ -45,8 +45,8 @@ def lines(job: JobState, nodes: Nodes) -> list[str]:
 
 def exit_codes(job: JobState) -> list[str]:
     groups: dict[int, list[int]] = {}
-    for rank, news in sorted(job.exits.items()):
-        groups.setdefault(news.code, []).append(rank)
+    for rank, event in sorted(job.exits.items()):
+        groups.setdefault(event.code, []).append(rank)
     return [
         f"{named('rank', ranks)}: " + (f"exit status {code}" if code >= 0 else signal_name(-code))
         for code, ranks in groups.items()

@@ -1,1 +1,4 @@
-"""Private: from mpjrun's flags to a Request. The command, `mpj.run` and DRMAA all come this way."""
+"""Private: turns mpjrun's flags into a Request, for the command, `mpj.run` and DRMAA alike.
+
+It may import any part of the launcher except `run`.
+"""

@@ -1,4 +1,4 @@
-"""Cutting an mpiexec command line into the job's flags and its sections.
+"""Parse an mpiexec command line into the job's flags and its `:` sections.
 
 click would read an unknown `-foo` as `-f oo`, knows no sections, and its import would delay every job by
 about as long as MPI_Init takes.

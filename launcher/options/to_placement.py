@@ -1,4 +1,4 @@
-"""From the size and host flags to a placement. No name is looked up."""
+"""Turn the size and host flags into a placement of ranks on hosts. No host name is resolved here."""
 
 import os
 from collections import Counter
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 
 def build(line: CommandLine, within: Allocation | None = None) -> Layout:
-    """Inside an allocation, its hosts are the default, and its CPUs the limit."""
+    """Place the ranks. Inside an allocation, its hosts are the default, and its CPUs the limit."""
     layout = _build(line, within)
     if not within or line.flags.queue or line.flags.detach:
         return layout
@@ -55,7 +55,7 @@ def _may_oversubscribe(flags: SimpleNamespace) -> bool:
 
 
 def _fitted(within: Allocation, size: int | None, cpus: int | None) -> list[Host]:
-    """The tasks that the manager planned, unless the job has other needs, and then the CPUs."""
+    """An allocation's hosts. Slots are the manager's task counts if the job fits those, and else come from CPUs."""
     planned = sum(share.ranks for share in within.shares)
     if (size or 0) <= planned and all(share.ranks * (cpus or 1) <= share.cpus for share in within.shares):
         return [Host(share.host, share.ranks) for share in within.shares if share.ranks]
@@ -104,7 +104,7 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
 def _for_queue(
     flags: SimpleNamespace, has_hosts: bool, sizes: list[int | None], per_host: int | None, cpus: int | None
 ) -> Layout:
-    """Only the number of ranks counts, until a grant places them."""
+    """A placeholder layout for a queued job, which has only sizes until the scheduler grants it nodes."""
     clashes = {
         "hosts or --conf; see --prefer": has_hosts or flags.conf,
         "--launcher": flags.launcher,

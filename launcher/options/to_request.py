@@ -1,4 +1,4 @@
-"""From a parsed command line to the request that the launcher runs."""
+"""Check a parsed command line, open the code that it names, and build the Request that the launcher runs."""
 
 import os
 import sys
@@ -93,7 +93,7 @@ def _route(flags: SimpleNamespace, layout: to_placement.Layout) -> Route:
 
 
 def _writable(path: str) -> str:
-    """Found out now, and not after hours of work."""
+    """Check now that the report can be written, so that the user does not find out after hours of work."""
     folder = os.path.dirname(path) or "."
     if os.path.isdir(path):
         raise UserError(f"cannot write {path}: it is a folder")

@@ -1,4 +1,4 @@
-"""The types of flag values."""
+"""Parsers for the values of flags. Each takes text, and raises ValueError with a message for the user."""
 
 import math
 import re

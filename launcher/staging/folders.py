@@ -1,4 +1,4 @@
-"""Packing a folder for the nodes. The same files give the same bytes, so that the nodes' caches know them."""
+"""Pack a folder for --ship, obeying .gitignore. The same files give the same tar file, which nodes then have cached."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from mpj.core.limits import MAX_CODE
 from mpj.core.spec import Payload
 from mpj.launcher.staging.sources import read_text
 
-_NEVER = {".git", ".hg", ".svn", "__pycache__"}
+_NEVER_SHIPPED = {".git", ".hg", ".svn", "__pycache__"}
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]  # each with the folder that it speaks for, outermost first
@@ -50,10 +50,10 @@ def pack(folder: str) -> tuple[Payload, BinaryIO]:
 
 
 def _walk(folder: Path, rules: _Rules, above: set[Path]) -> Iterator[tuple[Path, os.stat_result]]:
-    """Links are followed, unless they are broken or lead back."""
+    """Yield the files and folders to ship. Symbolic links are followed, unless they are broken or form a loop."""
     rules = rules + _read_rules(folder, folder / ".gitignore")
     for path in sorted(folder.iterdir()):
-        if path.name in _NEVER or _is_ignored(path, rules):
+        if path.name in _NEVER_SHIPPED or _is_ignored(path, rules):
             continue
         if path.is_file():
             yield path, path.stat()
@@ -73,7 +73,7 @@ def _is_ignored(path: Path, rules: _Rules) -> bool:
 
 
 def _inherited_rules(root: Path) -> _Rules:
-    """The rules of the repository around the folder. A folder that they ignore whole was asked for by name."""
+    """The ignore rules of the enclosing repository. None apply if they ignore `root`, which the user has named."""
     top = next((folder for folder in [root, *root.parents] if (folder / ".git").exists()), None)
     if not top:
         return []

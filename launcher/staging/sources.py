@@ -1,4 +1,4 @@
-"""Reading what the user names by a path or an http(s) URL, up to a limit."""
+"""Open the text files and wheels that a user names by a path or an http(s) URL, up to a size limit."""
 
 import os
 import stat
@@ -24,7 +24,7 @@ def base_name(where: str) -> str:
 
 
 def open_source(where: str, limit: int) -> BinaryIO:
-    """A regular file with the content. Raises OSError for a path, and UserError otherwise."""
+    """Open as a regular file, copying a pipe or URL to one. Raises OSError for a bad path, else UserError."""
     if is_url(where):
         return _download(where, limit)
     file = open(where, "rb")  # noqa: SIM115

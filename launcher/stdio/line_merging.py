@@ -10,7 +10,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 IDLE = 0.1  # how long an unfinished line is held
-PATIENCE = 1.0  # how long other ranks wait for an open line
+MAX_WAIT = 1.0  # how long other ranks wait for an open line
 
 
 class Source(Struct, eq=False):
@@ -28,10 +28,10 @@ class Source(Struct, eq=False):
 
 
 class Merger:
-    def __init__(self, long: int, patience: float = PATIENCE) -> None:
+    def __init__(self, long: int, max_wait: float = MAX_WAIT) -> None:
         """A line of `long` bytes is passed on in pieces, since its rank may send little more until it is."""
         self._long = long
-        self._patience = patience
+        self._max_wait = max_wait
         self._waiting: dict[Source, None] = {}
         self._open: Source | None = None
         self._open_length = 0
@@ -40,7 +40,7 @@ class Merger:
         self._served: dict[Source, None] = {}
 
     def add(self, source: Source, data: bytes, now: float) -> None:
-        """No bytes is the end of the source."""
+        """Hold a source's bytes until `take`. Empty `data` marks its end."""
         if not data:
             source.ended = True
             return
@@ -51,7 +51,7 @@ class Merger:
         self._waiting[source] = None
 
     def take(self, now: float) -> tuple[bytes | bytearray, list[Source]]:
-        """What can be written now, and whose it is."""
+        """The bytes that can be written now, and the sources that they came from."""
         if self._open in self._waiting:
             assert self._open
             self._pass(self._open, _whole_lines(self._open) or len(self._open.held), now)
@@ -74,13 +74,13 @@ class Merger:
         return max(self._turn(source), 0 if ripe else source.since + IDLE)
 
     def _turn(self, source: Source) -> float:
-        """From when another rank's open line no longer keeps this source waiting."""
+        """The time from which another rank's open line no longer keeps this source waiting."""
         line = self._open
         if not line or source.rank in (line.rank, None) or line.binary or (line.ended and not line.held):
             return 0
         if self._open_length >= self._long:
-            return self._extended + PATIENCE
-        return 0 if line.interrupted else max(self._opened, source.since) + self._patience
+            return self._extended + MAX_WAIT
+        return 0 if line.interrupted else max(self._opened, source.since) + self._max_wait
 
     def _pass(self, source: Source, count: int, now: float) -> None:
         data, source.held = source.held, source.held[count:]

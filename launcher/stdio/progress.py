@@ -1,4 +1,4 @@
-"""A bar for code that is slow to reach the nodes."""
+"""A progress bar for sending code to the nodes. It appears only if that is slow."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Where each rank's output goes, and the credit that lets the rank send more."""
+"""Route each rank's output to the screen and to files, and return flow-control credit as it is written."""
 
 import asyncio
 import errno
@@ -24,7 +24,7 @@ _NAMES = {STDOUT: "standard output", STDERR: "standard error"}
 
 
 class _Channel(Struct):
-    """One stream of one rank, on its way to any number of outlets."""
+    """One stream of one rank, on its way to any number of sinks."""
 
     rank: int
     stream: int
@@ -48,12 +48,12 @@ class OutputRouter:
         self._channel_of: dict[Source, _Channel] = {}
         self._pipes: dict[int, Reader] = {}  # the stdout of the ranks that we read ourselves
         self._own = Source(None)
-        self._screen = {fd: self._outlet(fd, _NAMES[fd], self._writers[fd]) for fd in (STDOUT, STDERR)}
+        self._screen = {fd: self._sink(fd, _NAMES[fd], self._writers[fd]) for fd in (STDOUT, STDERR)}
         if os.path.sameopenfile(STDOUT, STDERR):
             self._screen[STDERR] = self._screen[STDOUT]
 
     def open_files(self, ranks: range) -> None:
-        """The first attempt empties earlier files, so this waits until the ranks are sure to start."""
+        """Open these ranks' output files. The first attempt truncates them, so call it only once they will start."""
         wanted = (path for rank in ranks for stream in (STDOUT, STDERR) for path in self._paths(rank, stream))
         paths = dict.fromkeys(path for path in wanted if path not in self._files)
         if paths:
@@ -64,7 +64,7 @@ class OutputRouter:
                 fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             except OSError as error:
                 raise UserError(f"cannot write {path}: {reason(error)}") from None
-            self._files[path] = self._outlet(fd, path, self._writers[0])
+            self._files[path] = self._sink(fd, path, self._writers[0])
         for path in filter(os.path.isfile, () if self._attempt else paths):
             os.ftruncate(self._files[path].fd, 0)
 
@@ -75,8 +75,8 @@ class OutputRouter:
         channel = self._channels.get((rank, stream)) or (data and self._open_channel(rank, stream))
         if channel:
             channel.received += len(data)
-            for outlet, source in channel.routes:
-                outlet.add(source, data)
+            for sink, source in channel.routes:
+                sink.add(source, data)
             if not channel.routes:
                 self._give_credit(channel)
 
@@ -91,13 +91,13 @@ class OutputRouter:
         credit = self._window - (channel.received - channel.credited)
         self._pipes[rank] = Reader(fds[0], lambda data: self.add(rank, STDOUT, data), credit)
 
-    def catch_up(self, rank: int) -> None:
-        """Take what the rank has written to such a pipe, so that it comes ahead of any news of the rank."""
+    def drain(self, rank: int) -> None:
+        """Read what is in a rank's pipe, if we have taken that over, so that it is shown before the rank's failure."""
         if pipe := self._pipes.get(rank):
             pipe.drain()
 
     def file_traceback(self, rank: int, traceback: bytes) -> None:
-        """The screen shows equal tracebacks once; a rank's file has its own."""
+        """Write a traceback to the rank's own stderr files. The screen shows equal tracebacks only once."""
         for path in self._paths(rank, STDERR):
             self._files[path].add(Source(None), traceback)
 
@@ -115,8 +115,8 @@ class OutputRouter:
             pipe.close()
         for channel in self._channels.values():
             self.add(channel.rank, channel.stream, b"")
-        for outlet in [*self._screen.values(), *self._files.values()]:
-            await outlet.idle.wait()
+        for sink in [*self._screen.values(), *self._files.values()]:
+            await sink.idle.wait()
         while self._values_under_way:
             self._value_written.clear()
             await self._value_written.wait()
@@ -124,9 +124,9 @@ class OutputRouter:
     def close(self) -> None:
         for writer in self._writers:
             writer.close()
-        for outlet in self._files.values():
-            if outlet.idle.is_set():
-                os.close(outlet.fd)
+        for sink in self._files.values():
+            if sink.idle.is_set():
+                os.close(sink.fd)
 
     def _pass_value(self, rank: int, data: bytes) -> None:
         def written(_: object) -> None:
@@ -138,7 +138,7 @@ class OutputRouter:
             self._values_under_way += 1
             self._writers[VALUE].write(self._display.values, ipc.pack("value", self._attempt, rank, data), written)
 
-    def _outlet(self, fd: int, name: str, writer: Writer) -> Sink:
+    def _sink(self, fd: int, name: str, writer: Writer) -> Sink:
         def on_error(error: OSError) -> None:
             if error.errno == errno.EPIPE:
                 self._fail(128 + signal.SIGPIPE, f"the reader of {name} has gone")

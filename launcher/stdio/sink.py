@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 
 from mpj.host import linux
-from mpj.launcher.stdio.line_merging import IDLE, PATIENCE, Merger, Source
+from mpj.launcher.stdio.line_merging import IDLE, MAX_WAIT, Merger, Source
 
 _FLOOD = 1 << 20  # a reader that is woken for each 64 KiB would set the pace
 Done = Callable[[OSError | None], None]
@@ -75,7 +75,7 @@ class Sink:
         self._writer = writer
         self._on_written = on_written
         self._on_error = on_error
-        self._merger = Merger(window // 2, IDLE if os.isatty(fd) else PATIENCE)
+        self._merger = Merger(window // 2, IDLE if os.isatty(fd) else MAX_WAIT)
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.Handle | None = None
         self._broken = False

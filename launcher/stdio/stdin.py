@@ -56,5 +56,5 @@ def _read(closed: int) -> bytes:
         except OSError:
             if not terminal.command.in_background():
                 return b""
-        # What is being typed is the shell's. No signal tells a running job of `fg`, so look again soon.
+        # In the background, typed input belongs to the shell. No signal tells a running job of `fg`, so poll.
         time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""The process that the user's shell knows as the job: this one, or the thin client of a warm start."""
+"""Shell job control. `command` is the process that the shell started: this one, or the client of a warm start."""
 
 import os
 import signal
@@ -20,7 +20,7 @@ class ThisProcess:
             return False
 
     def stop(self) -> None:
-        """By TSTP itself, so that the shell reports it as usual, and a job with no shell to resume it goes on."""
+        """Suspend by SIGTSTP, not SIGSTOP: the shell reports it as usual, and with no shell to resume us we go on."""
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)

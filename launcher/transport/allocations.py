@@ -1,4 +1,4 @@
-"""The allocation that a resource manager has given to the job that we are in, from its variables."""
+"""Read the hosts and CPUs of the enclosing Slurm, Grid Engine, PBS or LSF allocation from its variables."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class Allocation(NamedTuple):
 
 
 def find(env: Mapping[str, str]) -> Allocation | None:
-    """A job inside a rank has that rank's node, and not the allocation."""
+    """The allocation that we run in, if any. A job nested in a rank has only that rank's node, so it finds none."""
     if "MPJ_RANK" in env:
         return None
     if env.get("SLURM_JOB_ID") and env.get("SLURM_JOB_NODELIST"):
@@ -51,7 +51,7 @@ def refuse_many_copies(env: Mapping[str, str]) -> None:
 
 
 def _in_step(env: Mapping[str, str]) -> bool:
-    """The shell that salloc opens does not count. It is a step with a number from the top of the range."""
+    """Whether srun started us. salloc's shell does not count: it is a step with a number from the top of the range."""
     return "SLURM_STEP_NUM_TASKS" in env and len(env.get("SLURM_STEP_ID", "")) < 10
 
 

@@ -1,4 +1,4 @@
-"""Reaching a job's hosts, and settling which node owns each of them."""
+"""Connect to a job's hosts by daemon, fork, qrsh or ssh, and find out which host names are the same node."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.matching import is_own_name
 from mpj.launcher.request import Request
 from mpj.launcher.transport import subprocesses
-from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.launcher.transport.nodes import NodeConnection, Nodes
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
 
@@ -26,7 +26,9 @@ _T = TypeVar("_T")
 
 
 class Owner(NamedTuple):
-    link: Link
+    """A node that has answered, and the host names that it claims."""
+
+    conn: NodeConnection
     name: str
     hosts: set[str]
 
@@ -35,19 +37,19 @@ class Connector:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._route = request.route
-        self._opened: list[Link] = []
+        self._opened: list[NodeConnection] = []
         self._owners: dict[str, Owner] = {}  # by identity
 
-    async def connect(self) -> tuple[Nodes, list[Link]]:
+    async def connect(self) -> tuple[Nodes, list[NodeConnection]]:
         await self._find_owners(self._request.placement.hosts)
-        return settle(self._request, self._owners.values())
+        return assign_nodes(self._request, self._owners.values())
 
-    async def add(self, host: str) -> Link:
-        """The way to one more host, which may be that to a node that the job has."""
+    async def add(self, host: str) -> NodeConnection:
+        """Connect to one more host. Returns an existing connection if the name is an alias of a known node."""
         await self._find_owners([host])
         for owner in self._owners.values():
             if host in owner.hosts:
-                return owner.link
+                return owner.conn
         raise UserError(f"{host}: no daemon takes it as its own")
 
     async def _find_owners(self, hosts: list[str]) -> None:
@@ -68,7 +70,7 @@ class Connector:
         if here := [host for host in hosts if launcher in ("auto", "qrsh") and is_here(host, known[host])]:
             await self._own_here("here", here)
         await _all(self._try_ssh(host) for host in hosts if host not in here)
-        for stream in {link.stream for link in self._opened} - {owner.link.stream for owner in self._owners.values()}:
+        for stream in {conn.stream for conn in self._opened} - {owner.conn.stream for owner in self._owners.values()}:
             stream.abort()
 
     async def _own_here(self, identity: str, hosts: list[str]) -> None:
@@ -76,45 +78,45 @@ class Connector:
             self._owners[identity] = Owner(await self.start_here(), hosts[0], set())
         self._owners[identity].hosts.update(hosts)
 
-    async def close(self, patience: float) -> None:
-        """Hang up, and wait for ssh and local shepherds to go."""
-        for link in self._opened:
-            link.stream.abort()
+    async def close(self, grace: float) -> None:
+        """Close every connection, and give ssh and local shepherds `grace` seconds to exit."""
+        for conn in self._opened:
+            conn.stream.abort()
         await asyncio.sleep(0)  # the sockets close on the loop's next turn
-        deadline = time.monotonic() + patience
-        for link in self._opened:
-            if link.child:
-                link.child.end(deadline)
+        deadline = time.monotonic() + grace
+        for conn in self._opened:
+            if conn.child:
+                conn.child.end(deadline)
 
-    async def start_here(self) -> Link:
+    async def start_here(self) -> NodeConnection:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [*subprocesses.own_command(SHEPHERD), str(theirs.fileno())]
             child = subprocesses.Child(command, None, subprocess.DEVNULL, keep=theirs.fileno(), outlives_us=True)
-        return self._keep(Link(await Stream.over(ours), child=child))
+        return self._keep(NodeConnection(await Stream.over(ours), child=child))
 
-    def _keep(self, link: Link) -> Link:
-        self._opened.append(link)
-        return link
+    def _keep(self, conn: NodeConnection) -> NodeConnection:
+        self._opened.append(conn)
+        return conn
 
     async def _try_daemon(self, host: str, survey: m.Survey, context: ssl.SSLContext) -> bool:
-        insist = self._route.launcher == "daemon"
-        seconds = _DIAL_SECONDS if insist else _PROBE_SECONDS
+        required = self._route.launcher == "daemon"
+        seconds = _DIAL_SECONDS if required else _PROBE_SECONDS
         try:
             stream = await tls.dial(host, survey.hosts[host], self._route.port, context, seconds)
-        except tls.NoAnswer as silence:
-            if insist:
+        except tls.NoAnswer as no_answer:
+            if required:
                 advice = "start one with `mpjboot machines`, or name its port with -dport"
-                raise UserError(f"{silence.message}; {advice}", BROKEN) from None
+                raise UserError(f"{no_answer.message}; {advice}", BROKEN) from None
             return False
-        link = self._keep(Link(stream, remote=True))
-        claim = await ask(link, host, survey, self._route.lease)
-        owner = Owner(link._replace(address=claim.address), host, set())
+        conn = self._keep(NodeConnection(stream, remote=True))
+        claim = await ask(conn, host, survey, self._route.lease)
+        owner = Owner(conn._replace(address=claim.address), host, set())
         self._owners.setdefault(claim.identity, owner).hosts.update(claim.hosts)
         return True
 
     async def _try_qrsh(self, host: str, found: list[str]) -> None:
-        """A parallel environment without control_slaves refuses it, and leaves ssh."""
+        """Try Grid Engine's qrsh. A parallel environment without control_slaves refuses it, and then ssh is used."""
         with contextlib.suppress(UserError):
             await self._through(subprocesses.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
 
@@ -123,15 +125,15 @@ class Connector:
         await self._through(subprocesses.over_ssh(SHEPHERD, host, user, self._route.ssh), host)
 
     async def _through(self, command: list[str], host: str, address: str = "") -> None:
-        """An ssh alias means nothing at the far end, so such a node owns the names by which it was reached."""
+        """Start a shepherd with ssh or qrsh. It cannot resolve ssh's aliases, so it owns the name that we used."""
         ours, theirs = socket.socketpair()
         with theirs:
             child = subprocesses.Child(command, theirs.fileno(), theirs.fileno())
-        link = self._keep(Link(await Stream.over(ours), remote=True, child=child))
-        claim = await ask(link, host, m.Survey({}), self._route.lease)
+        conn = self._keep(NodeConnection(await Stream.over(ours), remote=True, child=child))
+        claim = await ask(conn, host, m.Survey({}), self._route.lease)
         # Loopback addresses stand for several nodes on one machine, as they do for daemons.
         apart = claim.address if addresses.is_loopback(claim.address) else "" if claim.address else host
-        owner = Owner(link._replace(address=claim.address or address), host, set())
+        owner = Owner(conn._replace(address=claim.address or address), host, set())
         self._owners.setdefault(f"{claim.identity} {apart}", owner).hosts.add(host)
 
 
@@ -139,44 +141,46 @@ def is_here(host: str, found: list[str]) -> bool:
     return any(map(addresses.is_mine, found)) if found else is_own_name(host)
 
 
-async def ask(link: Link, host: str, survey: m.Survey, lease: float) -> m.Claim:
-    link.stream.send(survey)
+async def ask(conn: NodeConnection, host: str, survey: m.Survey, lease: float) -> m.Claim:
+    conn.stream.send(survey)
     seconds = min(max(lease, _DIAL_SECONDS), _ANSWER_SECONDS)
     try:
         async with asyncio.timeout(seconds):
-            answer = await link.stream.receive()
+            answer = await conn.stream.receive()
     except TimeoutError:
         answer = m.Refused(f"no answer in {seconds:g} s", BROKEN)
     except UserError as error:
         answer = m.Refused(error.message, BROKEN)
     if isinstance(answer, m.Claim):
         return answer
-    why = answer.message if isinstance(answer, m.Refused) else link.explain_loss()
-    raise UserError(f"cannot start on {host}{' over ssh' if link.child else ''}: {why}", BROKEN)
+    why = answer.message if isinstance(answer, m.Refused) else conn.explain_loss()
+    raise UserError(f"cannot start on {host}{' over ssh' if conn.child else ''}: {why}", BROKEN)
 
 
-def settle(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list[Link]]:
+def assign_nodes(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list[NodeConnection]]:
     """Number the nodes in the order of their first ranks. Refuses a host with no owner, or with several."""
     claims: dict[str, list[Owner]] = {host: [] for host in request.placement.hosts}
     for owner in owners:
         for host in owner.hosts & claims.keys():
             claims[host].append(owner)
-    problems = [_dispute(request, host, claimants) for host, claimants in claims.items() if len(claimants) != 1]
+    problems = [
+        _ownership_problem(request, host, claimants) for host, claimants in claims.items() if len(claimants) != 1
+    ]
     if problems:
         raise UserError("; ".join(problems[:5]))
-    numbers: dict[Link, int] = {}
-    of_host = [numbers.setdefault(owner.link, len(numbers)) for (owner,) in claims.values()]
+    numbers: dict[NodeConnection, int] = {}
+    of_host = [numbers.setdefault(owner.conn, len(numbers)) for (owner,) in claims.values()]
     return Nodes(request, of_host), list(numbers)
 
 
-def _dispute(request: Request, host: str, claimants: list[Owner]) -> str:
+def _ownership_problem(request: Request, host: str, claimants: list[Owner]) -> str:
     names = " and ".join(sorted(owner.name for owner in claimants))
     problem = f"the daemons at {names} each take it as their own" if names else "no daemon takes it as its own"
     return f"{request.origin(host)}: {problem}"
 
 
 async def _all(tasks: Iterable[Coroutine[None, None, _T]]) -> list[_T]:
-    """Side by side, until the first refusal."""
+    """Run the tasks concurrently. The first exception cancels the rest, and is raised."""
     try:
         async with asyncio.TaskGroup() as group:
             started = [group.create_task(task) for task in tasks]

@@ -1,4 +1,4 @@
-"""Asking, booting and halting the daemons of many hosts at once."""
+"""Boot, query, clean and halt the daemons of many hosts at once, for `mpjdaemon`."""
 
 import asyncio
 import subprocess
@@ -49,7 +49,7 @@ class Admin:
 
     async def _ask(self, verb: Literal["status", "halt", "clean"], host: str) -> m.DaemonReport:
         stream = await tls.dial(host, await addresses.resolve(host), self._port, self._tls, _DIAL_SECONDS)
-        stream.send(m.Ask(verb))
+        stream.send(m.AdminRequest(verb))
         try:
             async with asyncio.timeout(_ANSWER_SECONDS if verb != "status" else tls.HANDSHAKE_SECONDS):
                 report = await stream.receive()
@@ -70,8 +70,8 @@ class Admin:
             problem = await self._start_daemon(host)
         try:  # under two names of one machine, one start loses the race for the port, and that is no failure
             return Outcome(host.name, True, "started", await self._ask("status", host.name))
-        except tls.NoAnswer as silence:
-            raise UserError(problem or f"started, but {silence.message}; is a firewall in the way?") from None
+        except tls.NoAnswer as no_answer:
+            raise UserError(problem or f"started, but {no_answer.message}; is a firewall in the way?") from None
 
     async def _start_daemon(self, host: Host) -> str | None:
         if not self._ssh_program and not host.user and is_here(host.name, await addresses.resolve(host.name)):
@@ -79,12 +79,12 @@ class Admin:
         else:
             command = subprocesses.over_ssh(_BOOT, host.name, host.user, self._ssh_program)
         listen = self._listen or (host.name if addresses.is_loopback(host.name) else "::")
-        order: dict[str, object] = {
+        settings: dict[str, object] = {
             "key": key.path().read_text("utf-8"),
             "listen": addresses.shown(listen, self._port),
             "force": self._force,
         }
-        child = subprocesses.Child(command, order, subprocess.DEVNULL)
+        child = subprocesses.Child(command, settings, subprocess.DEVNULL)
         deadline = time.monotonic() + _ANSWER_SECONDS
         while (status := child.wait(0)) is None and time.monotonic() < deadline:
             await asyncio.sleep(0.02)

@@ -1,4 +1,4 @@
-"""A job's nodes, and the Start message of each."""
+"""The coordinator's table of a job's nodes: their names, ranks and connections, and the Start message for each."""
 
 import bisect
 import os
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from mpj.net.stream import Stream
 
 
-class Link(NamedTuple):
-    """The way to one node."""
+class NodeConnection(NamedTuple):
+    """The stream to one node's shepherd, and how it was made."""
 
     stream: "Stream"
     remote: bool = False
@@ -27,8 +27,8 @@ class Link(NamedTuple):
     pipes: socket.socket | None = None  # on which a forked shepherd hands over busy output pipes
 
     def explain_loss(self) -> str:
-        if said := self.child and self.child.last_words():
-            return said
+        if stderr := self.child and self.child.last_words():
+            return stderr
         return "its daemon, shepherd or connection has gone" if self.remote else "the job's shepherd there has gone"
 
 
@@ -47,8 +47,8 @@ class Nodes:
         self.names = [request.placement.host(ranks[0]) for ranks in self.ranks]
         self.of_name = {host.lower(): node for host, node in zip(request.placement.hosts, of_host, strict=True)}
         self.hosts = request.hosts or [Host(name) for name in request.placement.hosts]
-        self.links: list[Link] = []
-        self.births: list[SpawnedWorld] = []
+        self.connections: list[NodeConnection] = []
+        self.spawned_worlds: list[SpawnedWorld] = []
 
     @cached_property
     def _spec_json(self) -> str:
@@ -68,7 +68,7 @@ class Nodes:
             shares_stdin=reads and not remote and not os.isatty(0),
             window=window_for(len(request.placement)),
             lease=request.route.lease if remote else None,
-            addresses=[link.address for link in self.links],
+            addresses=[conn.address for conn in self.connections],
             name=self.names[node],
             may_grow=len(self.hosts) > len(self.of_name),
             attempt=request.attempt,
@@ -76,60 +76,60 @@ class Nodes:
             suggests_warm=request.route.launcher == "here" and os.isatty(2) and not request.display.quiet,
         )
 
-    def start_all(self, links: list[Link]) -> None:
-        self.links += links
-        for node in range(len(links)):
+    def start_all(self, connections: list[NodeConnection]) -> None:
+        self.connections += connections
+        for node in range(len(connections)):
             self._send_start(node)
 
-    def add(self, host: str, link: Link) -> int | None:
+    def add(self, host: str, conn: NodeConnection) -> int | None:
         """Start a node with no ranks yet, and return its number. None if the host is another name for a known one."""
         node = None
-        if link not in self.links:
-            self.links.append(link)
+        if conn not in self.connections:
+            self.connections.append(conn)
             self.names.append(host)
             self.ranks.append([])
-            self._send_start(node := len(self.links) - 1)
-        self.of_name[host.lower()] = self.links.index(link)
+            self._send_start(node := len(self.connections) - 1)
+        self.of_name[host.lower()] = self.connections.index(conn)
         return node
 
-    def offspring(self, spawn: Spawn, placement: Placement) -> SpawnedWorld:
+    def new_world(self, spawn: Spawn, placement: Placement) -> SpawnedWorld:
         return SpawnedWorld(
-            world=len(self.births) + 1,
+            world=len(self.spawned_worlds) + 1,
             first_rank=len(self.of_rank),
             parent=spawn.parent,
             apps=spawn.apps,
             values=spawn.values,
             placement=placement,
             node_of_host=[self.of_name[host.lower()] for host in placement.hosts],
-            addresses=[link.address for link in self.links],
+            addresses=[conn.address for conn in self.connections],
         )
 
-    def adopt(self, birth: SpawnedWorld) -> range:
-        self.births.append(birth)
-        for index in birth.placement.host_index:
-            self.ranks[node := birth.node_of_host[index]].append(len(self.of_rank))
+    def add_world(self, spawned: SpawnedWorld) -> range:
+        self.spawned_worlds.append(spawned)
+        for index in spawned.placement.host_index:
+            self.ranks[node := spawned.node_of_host[index]].append(len(self.of_rank))
             self.of_rank.append(node)
-            self.placement.add(birth.placement.hosts[index], 0)
-        return range(birth.first_rank, len(self.of_rank))
+            self.placement.add(spawned.placement.hosts[index], 0)
+        return range(spawned.first_rank, len(self.of_rank))
 
     def send(self, node: int, message: Message) -> None:
-        self.links[node].stream.send(message)
+        self.connections[node].stream.send(message)
 
     def send_to_rank(self, rank: int, message: Message) -> None:
         self.send(self.of_rank[rank], message)
 
     def world_of(self, rank: int) -> int:
-        return bisect.bisect(self.births, rank, key=lambda birth: birth.first_rank)
+        return bisect.bisect(self.spawned_worlds, rank, key=lambda spawned: spawned.first_rank)
 
     def describe(self, rank: int) -> str:
         text = f"rank {rank} on {self.placement.host(rank)}"
         if world := self.world_of(rank):
-            birth = self.births[world - 1]
-            text += f" (rank {rank - birth.first_rank} of those that rank {birth.parent} spawned)"
+            spawned = self.spawned_worlds[world - 1]
+            text += f" (rank {rank - spawned.first_rank} of those that rank {spawned.parent} spawned)"
         return text
 
     def _send_start(self, node: int) -> None:
-        link = self.links[node]
-        link.stream.send(self.start(node, link.remote))
-        if link.remote:
-            link.stream.keep_lease(self._request.route.lease)
+        conn = self.connections[node]
+        conn.stream.send(self.start(node, conn.remote))
+        if conn.remote:
+            conn.stream.keep_lease(self._request.route.lease)

@@ -13,7 +13,7 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.daemon import matching
 from mpj.launcher.request import Request
 from mpj.launcher.transport import connect
-from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.launcher.transport.nodes import NodeConnection, Nodes
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
 
@@ -30,7 +30,7 @@ class Rendezvous(connect.Connector):
         self._shape = hashlib.sha256(shape.encode()).hexdigest()
 
     async def find_own_lines(self) -> bool:
-        """True if this node is to coordinate."""
+        """Find which of the job's hosts are this node. True if rank 0's is one, so that this node coordinates."""
         hosts = self._request.placement.hosts
         only = None
         if self._listen not in (None, "0.0.0.0", "::"):
@@ -42,16 +42,16 @@ class Rendezvous(connect.Connector):
             raise UserError(f"no line of {source} matches this node, {me}; say which address it is with --listen")
         return hosts[0] in self._own
 
-    async def connect(self) -> tuple[Nodes, list[Link]]:
+    async def connect(self) -> tuple[Nodes, list[NodeConnection]]:
         """As the coordinator: wait for the others."""
         here = await self.start_here()
         self._owners["here"] = connect.Owner(here, self._own[0], set(self._own))
         try:
             await self._gather()
-            return connect.settle(self._request, self._owners.values())
+            return connect.assign_nodes(self._request, self._owners.values())
         except UserError as error:
-            for link in self._opened:
-                link.stream.send(m.Verdict(error.status, error.message))
+            for conn in self._opened:
+                conn.stream.send(m.Verdict(error.status, error.message))
             raise
 
     async def _gather(self) -> None:
@@ -61,14 +61,14 @@ class Rendezvous(connect.Connector):
             return
         complete = asyncio.Event()
 
-        async def welcome(stream: Stream) -> None:
-            link = self._keep(Link(stream, remote=True))
+        async def on_peer(stream: Stream) -> None:
+            conn = self._keep(NodeConnection(stream, remote=True))
             with contextlib.suppress(UserError):
-                claim = await connect.ask(link, "a node", m.Survey({}), self._route.lease)
+                claim = await connect.ask(conn, "a node", m.Survey({}), self._route.lease)
                 if claim.identity != self._shape:
                     stream.send(m.Verdict(2, f"{hosts[0]} coordinates a job whose conf or sections differ from these"))
                     return
-                owner = connect.Owner(link._replace(address=claim.address), claim.address, set(claim.hosts))
+                owner = connect.Owner(conn._replace(address=claim.address), claim.address, set(claim.hosts))
                 self._owners[str(len(self._owners))] = owner
                 missing.difference_update(claim.hosts)
                 if not missing:
@@ -76,7 +76,7 @@ class Rendezvous(connect.Connector):
 
         default = hosts[0] if all(map(addresses.is_loopback, hosts)) else "::"
         listener = tls.Listener(self._listen or default, self._route.port, key.context(server=True))
-        serving = asyncio.create_task(listener.serve(welcome, lambda _: None))
+        serving = asyncio.create_task(listener.serve(on_peer, lambda _: None))
         try:
             await asyncio.wait_for(complete.wait(), self._route.lease)
         except TimeoutError:
@@ -88,7 +88,7 @@ class Rendezvous(connect.Connector):
     async def join(self) -> m.Verdict:
         """As any other node: run our own lines, with our own program, folder and variables."""
         leader = self._request.placement.hosts[0]
-        up = self._keep(Link(await self._dial(leader))).stream
+        up = self._keep(NodeConnection(await self._dial(leader))).stream
         down = (await self.start_here()).stream
         loop = asyncio.get_running_loop()
         relaying = asyncio.create_task(self._relay_up(down, up))
@@ -107,7 +107,7 @@ class Rendezvous(connect.Connector):
                                 signum, up.send, m.Refused(f"interrupted by {signum.name}", 128 + signum)
                             )
                     elif isinstance(message, m.Signal):
-                        up.patient = message.name == "SIGSTOP"
+                        up.peer_suspended = message.name == "SIGSTOP"
                     down.send(message)
         except TimeoutError:
             message = m.Verdict(BROKEN, f"{leader}, which coordinates, never started the job")
@@ -120,7 +120,7 @@ class Rendezvous(connect.Connector):
         done = False
         while message := await down.receive():
             done = isinstance(message, m.Done)
-            if isinstance(message, m.Want):
+            if isinstance(message, m.ChunkRequest):
                 down.send(self._request.chunk(message))
             else:
                 up.send(message)
@@ -136,8 +136,8 @@ class Rendezvous(connect.Connector):
             try:
                 found = await addresses.resolve(leader)
                 return await tls.dial(leader, found, self._route.port, context, min(self._route.lease, 3))
-            except tls.NoAnswer as silence:
+            except tls.NoAnswer as no_answer:
                 if loop.time() > deadline:
                     waited = f"rank 0's node did not arrive within {self._route.lease:g} s (--lease)"
-                    raise UserError(f"{waited}: {silence.message}", BROKEN) from None
+                    raise UserError(f"{waited}: {no_answer.message}", BROKEN) from None
             await asyncio.sleep(_RETRY_SECONDS)

@@ -1,6 +1,6 @@
-"""Reaching a Slurm allocation's nodes with a single srun, whose tasks are shepherds that call back.
+"""Start shepherds on a Slurm allocation's nodes with a single srun, and accept their connections.
 
-They prove themselves with a key that is made for this job, and reaches them on srun's input.
+They authenticate with a TLS key that is made for this job and sent on srun's standard input.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError
 from mpj.launcher.request import Request
 from mpj.launcher.transport import connect, subprocesses
-from mpj.launcher.transport.nodes import Link, Nodes
+from mpj.launcher.transport.nodes import NodeConnection, Nodes
 from mpj.net import key, tls
 from mpj.net.stream import Stream
 
@@ -22,7 +22,7 @@ _OPTIONS = (
     *("--input=all", "--export=ALL", "--chdir=/", "--job-name=mpjrun"),
 )
 # srun would take these, which describe the user's tasks, for options of its own.
-_ABOUT_TASKS = (
+_TASK_VARIABLES = (
     *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_CPUS_PER_", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
     *("SRUN_", "SLURM_CPU_BIND", "SLURM_DISTRIBUTION", "SLURM_EXACT", "SLURM_EXCLUSIVE", "SLURM_LABELIO", "SLURM_STD"),
 )
@@ -33,31 +33,31 @@ class Srun(connect.Connector):
         super().__init__(request)
         self._steps: list[subprocesses.Child] = []
 
-    async def connect(self) -> tuple[Nodes, list[Link]]:
+    async def connect(self) -> tuple[Nodes, list[NodeConnection]]:
         if not os.environ.get("SLURM_JOB_ID"):
             raise UserError(
                 "--launcher slurm works inside sbatch or salloc; from outside, use --queue --scheduler slurm:"
             )
         return await super().connect()
 
-    async def close(self, patience: float) -> None:
-        await super().close(patience)
+    async def close(self, grace: float) -> None:
+        await super().close(grace)
         for srun in self._steps:
-            srun.end(time.monotonic() + patience * 2)
+            srun.end(time.monotonic() + grace * 2)
 
     async def _find_owners(self, hosts: list[str]) -> None:
-        """Ranks that are spawned onto a further host take a further srun."""
+        """Run one srun for these hosts. MPI_Comm_spawn onto a further host runs another."""
         secret, missing = key.generate(), {host.lower(): host for host in hosts}
-        listener = tls.Listener("::", 0, key.passing_context(secret, server=True))
+        listener = tls.Listener("::", 0, key.ephemeral_context(secret, server=True))
 
-        async def welcome(stream: Stream) -> None:
-            link = self._keep(Link(stream, remote=True))
+        async def on_peer(stream: Stream) -> None:
+            conn = self._keep(NodeConnection(stream, remote=True))
             with contextlib.suppress(UserError):
-                claim = await connect.ask(link, "a node", m.Survey({}), self._route.lease)
+                claim = await connect.ask(conn, "a node", m.Survey({}), self._route.lease)
                 if host := missing.pop(claim.identity.lower(), None):
-                    self._owners[host] = connect.Owner(link._replace(address=claim.address), host, {host})
+                    self._owners[host] = connect.Owner(conn._replace(address=claim.address), host, {host})
 
-        serving = asyncio.create_task(listener.serve(welcome, lambda _: None))
+        serving = asyncio.create_task(listener.serve(on_peer, lambda _: None))
         try:
             srun = self._start(hosts, {"key": secret.decode(), "host": os.uname().nodename, "port": listener.port})
             deadline = time.monotonic() + self._route.lease
@@ -71,11 +71,11 @@ class Srun(connect.Connector):
         finally:
             serving.cancel()
 
-    def _start(self, hosts: list[str], order: dict[str, object]) -> subprocesses.Child:
+    def _start(self, hosts: list[str], settings: dict[str, object]) -> subprocesses.Child:
         size = [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1"]
         shepherd = [*subprocesses.own_command(connect.SHEPHERD), "call-back"]
         command = [self._route.ssh or "srun", *size, f"--nodelist={','.join(hosts)}", *_OPTIONS, *shepherd]
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_ABOUT_TASKS)}
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_TASK_VARIABLES)}
         # Sent TERM, srun would kill shepherd and keeper together. They end by themselves when we do.
-        self._steps.append(subprocesses.Child(command, order, subprocess.DEVNULL, env=env, outlives_us=True))
+        self._steps.append(subprocesses.Child(command, settings, subprocess.DEVNULL, env=env, outlives_us=True))
         return self._steps[-1]

@@ -1,1 +1,1 @@
-"""Private: the vocabulary that every other part shares. Nothing here does I/O."""
+"""Private: the data types, messages and parsers that all parts share. It does no I/O, and may import mpj.host."""

@@ -1,4 +1,4 @@
-"""mpjdev.conf: one `host@port@rank` a line."""
+"""Parse MPJ Express's mpjdev.conf, which has a `host@port@rank` line for each rank."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

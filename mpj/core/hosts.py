@@ -21,7 +21,7 @@ _OPTIONS = {"slots": "slots", "cpu": "slots", "count": "slots", "max_slots": "ma
 
 
 def lines_of(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that says anything, with its number and without its comment."""
+    """Yield each line that is not blank, with its number and without its comment."""
     for line, content in enumerate(io.StringIO(text, newline=None), 1):
         if content := content.partition("#")[0].replace("\ufeff", "").strip():  # `cat` keeps each file's BOM
             yield line, content

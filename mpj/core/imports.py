@@ -1,4 +1,4 @@
-"""Sparing a launch the optional imports of our dependencies."""
+"""Block the optional imports of our dependencies, to start faster."""
 
 import sys
 from collections.abc import Iterator

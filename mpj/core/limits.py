@@ -1,4 +1,4 @@
-"""The stated limits. Input past one is refused at once, by name."""
+"""The documented size limits. Input past one is refused at once, with a message that names it."""
 
 MAX_FILE = 64 << 20
 MAX_RANKS = 1_000_000

@@ -1,4 +1,7 @@
-"""Every message between the coordinator and a shepherd."""
+"""Every message between a coordinator and a node.
+
+On the wire each is a msgpack array: its tag (by default the class name), then its fields in order.
+"""
 
 from typing import TYPE_CHECKING, Literal, Union, get_args
 
@@ -9,7 +12,7 @@ from mpj.core.spec import JobSpec
 from mpj.core.views import RankView
 
 STDOUT, STDERR, VALUE = 1, 2, 3
-LAST_LOOK = 0  # the ticket of a look that must be over before the node obeys its next order
+LAST_LOOK = 0  # the ticket of the Look at a time limit, which a node completes before it handles the next message
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -20,12 +23,12 @@ class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
 
 
 class Survey(_Message, frozen=True):
-    """Which of these hosts, given with their addresses, are you?"""
+    """Ask a node which of these hosts, given with their addresses, it is. The answer is a Claim."""
 
     hosts: dict[str, list[str]]
 
 
-class Ask(_Message, frozen=True):
+class AdminRequest(_Message, frozen=True, tag="Ask"):
     """To a daemon, from `mpjdaemon`. The answer is a DaemonReport."""
 
     verb: Literal["status", "halt", "clean"]
@@ -93,7 +96,7 @@ class SpawnedWorld(_Message, frozen=True, tag="Offspring"):
 
 
 class Chunk(_Message, frozen=True):
-    """The answer to a Want."""
+    """The answer to a ChunkRequest."""
 
     data: bytes
 
@@ -112,14 +115,14 @@ class Signal(_Message, frozen=True):
 
 
 class Look(_Message, frozen=True):
-    """How are the running ranks? The answer is one or more Seen."""
+    """Ask for the state of the running ranks. The answer is one or more Samples."""
 
     ticket: int
     with_stacks: bool
 
 
 class Finish(_Message, frozen=True):
-    """No rank runs anywhere: clean up once the last stray has gone, then say Done."""
+    """No rank runs anywhere: clean up once the processes that ranks started have gone, then send Done."""
 
 
 class Verdict(_Message, frozen=True):
@@ -131,13 +134,15 @@ class Verdict(_Message, frozen=True):
 
 
 class Credit(_Message, frozen=True):
+    """Flow control: the node may send `count` more bytes of this output stream."""
+
     rank: int
     stream: int
     count: int
 
 
 class Input(_Message, frozen=True):
-    """Standard input for the rank that reads it. No bytes is its end."""
+    """Standard input for the rank that reads it. Empty `data` is EOF."""
 
     data: bytes
 
@@ -151,6 +156,8 @@ class BarrierOut(_Message, frozen=True):
 
 
 class Claim(_Message, frozen=True):
+    """The answer to a Survey: the hosts that this node is."""
+
     identity: str  # the same however the node was reached
     hosts: list[str]
     address: str
@@ -185,7 +192,7 @@ class Notice(_Message, frozen=True):
     text: str
 
 
-class Want(_Message, frozen=True):
+class ChunkRequest(_Message, frozen=True, tag="Want"):
     """Send these bytes of a payload."""
 
     digest: str
@@ -227,7 +234,7 @@ class InputTaken(_Message, frozen=True):
 
 
 class Joined(_Message, frozen=True):
-    """A rank here has called MPI_Init, which waits for every rank, though not always in a PMI barrier."""
+    """A rank on this node has called MPI_Init, which waits for every rank, though not always in a PMI barrier."""
 
     rank: int
 
@@ -239,7 +246,7 @@ class BarrierIn(_Message, frozen=True):
 
 
 class NameRequest(_Message, frozen=True):
-    """A question whose answer is the port, or no bytes for success."""
+    """Publish, unpublish or look up an MPI service name. The answer is the port, or empty for success."""
 
     verb: str
     service: bytes
@@ -249,7 +256,7 @@ class NameRequest(_Message, frozen=True):
 
 
 class Spawn(_Message, frozen=True):
-    """A question whose answer is the new world's number."""
+    """MPI_Comm_spawn. The answer is the new world's number."""
 
     parent: int
     apps: list[App]
@@ -257,7 +264,7 @@ class Spawn(_Message, frozen=True):
 
 
 class Fetch(_Message, frozen=True):
-    """A question for a rank's own node: what has it committed to PMIx?"""
+    """PMIx's direct modex: ask a rank's own node for the data that the rank has committed."""
 
     rank: int
 
@@ -274,10 +281,10 @@ class Failing(_Message, frozen=True):
 
 
 class Stuck(_Message, frozen=True):
-    """Ranks that are threads cannot go on."""
+    """Ranks that are threads cannot go on: they have deadlocked, or their process has exited."""
 
     cause: str
-    rows: list[tuple[str, str]]  # which ranks, and what of them
+    rows: list[tuple[str, str]]  # a table: ranks, and their state
     hopeless: bool  # no thread on the node can run
     status: int = 1
 
@@ -296,7 +303,7 @@ class Exited(_Message, frozen=True):
     excused: bool = False  # no barrier waits for it
 
 
-class Seen(_Message, frozen=True):
+class Sample(_Message, frozen=True, tag="Seen"):
     ticket: int
     ranks: list[RankView]
     last: bool
@@ -315,7 +322,7 @@ class Done(_Message, frozen=True):
 # Both ways
 
 
-class Beat(_Message, frozen=True):
+class Heartbeat(_Message, frozen=True, tag="Beat"):
     """Renews the lease."""
 
 
@@ -326,7 +333,7 @@ class Values(_Message, frozen=True):
 
 
 class Gathered(_Message, frozen=True):
-    """Bytes for a barrier to collect, sent ahead of it. Each node gets those of all, one node's after another's."""
+    """A PMIx fence's data, sent ahead of its barrier. Each node gets back that of all nodes, concatenated."""
 
     name: str
     data: bytes
@@ -347,7 +354,7 @@ class Answer(_Message, frozen=True):
     data: bytes | None  # None if the request failed
 
 
-# msgspec decodes a union by its tags, so every class above that extends _Message is listed here by itself.
+# Any message that a frame can hold. msgspec needs a union to decode; for mypy the base class will do.
 if TYPE_CHECKING:
     Message = _Message
 else:
@@ -355,7 +362,7 @@ else:
 
 
 def in_batches(pairs: list[tuple[bytes, bytes]]) -> list[Values]:
-    """Any number of keys, as messages that each fit a frame."""
+    """Split key-value pairs into messages that each fit a frame."""
     return [Values(pairs[first : first + 4096]) for first in range(0, len(pairs), 4096)]
 
 

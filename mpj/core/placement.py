@@ -1,4 +1,4 @@
-"""Which host and port each rank gets."""
+"""Map ranks to hosts and ports, by slots, in blocks or round-robin."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat
@@ -18,7 +18,7 @@ class Host(Struct, frozen=True):
 
 
 class Placement(Struct, frozen=True):
-    """Columns indexed by rank, so that a million ranks fit in one frame."""
+    """Each rank's host and port. They are stored as columns, so that a million ranks fit in one frame."""
 
     hosts: list[str]
     host_index: list[int]

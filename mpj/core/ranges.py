@@ -1,4 +1,4 @@
-"""Sets of numbers as people write them: `0-2,4`."""
+"""Format and parse sets of numbers such as `0-2,4`, and counts with their nouns."""
 
 from collections.abc import Collection, Iterable
 

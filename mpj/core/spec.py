@@ -62,7 +62,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     grace: float = 3.0
     keep_going: bool = False
-    mpi: Literal["mpich", "openmpi"] | None = None  # None is to find out
+    mpi: Literal["mpich", "openmpi"] | None = None  # None means that it is detected
     torch_env: bool = False
     gpus_per_rank: int | None = None
     shares: dict[str, Share] = {}  # by host, in lower case
@@ -82,7 +82,7 @@ class World(Struct, frozen=True, kw_only=True):
     """The processes of one MPI_COMM_WORLD, as columns in its order."""
 
     name: str
-    ranks: list[int]  # in the job. A process of threads has that of its first.
+    ranks: list[int]  # numbered in the job. In thread mode a process goes by its first rank.
     nodes: list[int]
     appnums: list[int]
     universe: int

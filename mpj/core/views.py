@@ -62,7 +62,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 class Order(Struct, frozen=True):
-    """From `mpjctl` to a job's coordinator."""
+    """A command from `mpjctl` to a job's coordinator."""
 
     verb: str
 

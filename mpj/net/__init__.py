@@ -1,1 +1,1 @@
-"""Private: framed message streams between a launcher and its nodes."""
+"""Private: message framing, streams, TLS and local sockets. It may import mpj.core, rank and host."""

@@ -1,4 +1,4 @@
-"""Names, addresses and ports."""
+"""Resolve host names, and tell whether an address belongs to this machine."""
 
 import asyncio
 import ipaddress
@@ -10,7 +10,7 @@ def shown(host: str, port: int) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """Whether this, as written, means a different machine to each one that reads it."""
+    """Whether this is a loopback address or a name for one. No look-up is made."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -34,7 +34,7 @@ def source_for(address: str) -> str | None:
 
 
 async def resolve(host: str) -> list[str]:
-    """No addresses if the name is unknown."""
+    """A host's addresses, or an empty list if the name is unknown."""
     try:
         return [str(ipaddress.ip_address(host))]
     except ValueError:

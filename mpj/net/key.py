@@ -52,8 +52,8 @@ def install(content: bytes, replace: bool) -> bool:
     return True
 
 
-def passing_context(content: bytes, server: bool) -> ssl.SSLContext:
-    """For a key that lasts for one job, and is never in a file."""
+def ephemeral_context(content: bytes, server: bool) -> ssl.SSLContext:
+    """Like `context`, for a key that lasts for one job and is never written to disk."""
     file, name = linux.file_in_memory(content)
     with file:
         return _trusting(name, server)

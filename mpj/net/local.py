@@ -12,7 +12,7 @@ from mpj.host import linux
 
 
 def _prefix() -> str:
-    """Another state folder is another set of jobs."""
+    """The start of a job's socket name. It depends on XDG_STATE_HOME, so each state folder sees only its own jobs."""
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return f"mpj-{os.geteuid()}-{zlib.crc32(os.fsencode(os.path.normpath(home))):x}-"
 
@@ -25,7 +25,7 @@ def listen(name: str) -> socket.socket:
 
 
 def names() -> list[str]:
-    """Those of jobs. A scheduler's begins with a slash."""
+    """The ids of the user's jobs that are listening. A scheduler's name begins with a slash, and is not listed."""
     prefix = _prefix()
     return sorted({name.removeprefix(prefix) for name in linux.abstract_sockets() if name.startswith(prefix)})
 

@@ -21,13 +21,13 @@ def raise_descriptor_limit() -> int:
 
 
 class Reader:
-    """Reads a descriptor whenever it has data and the receiver has room."""
+    """Reads a descriptor whenever it has data. With `credit`, it pauses after that many bytes until `allow`."""
 
     def __init__(self, fd: int, deliver: Callable[[bytes], None], credit: int | None = None) -> None:
         self.fd = fd
         self._deliver = deliver
         self._credit = credit
-        self._wider = min(credit or 0, _MAX_PIPE)  # for the pipe, once it has been seen full
+        self._wider = min(credit or 0, _MAX_PIPE)  # the size to give the pipe once it has been seen full
         self.on_flood: Callable[[], None] | None = None  # called then, if there is credit left
         self._loop = asyncio.get_running_loop()
         os.set_blocking(fd, False)
@@ -79,6 +79,8 @@ class Reader:
 
 
 class DescriptorReader(Reader):
+    """A Reader of a Unix socket that also collects, in `received`, the descriptors that are sent on it."""
+
     def __init__(self, fd: int, deliver: Callable[[bytes], None]) -> None:
         self.received: list[int] = []
         super().__init__(fd, deliver)

@@ -1,4 +1,4 @@
-"""One JSON object on each line: what `mpjctl` and the scheduler speak. A field that one side lacks is ignored."""
+"""JSON lines, the format that `mpjctl` and the scheduler speak. Unknown fields are ignored."""
 
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -16,7 +16,7 @@ def encode(record: object) -> bytes:
 
 
 def read(file: BinaryIO, kind: Any) -> Any:
-    """From one of our own processes. None once it has gone."""
+    """Read one record from one of our own processes, so with no size limit. None at EOF."""
     return _decode(file.readline(), kind)
 
 

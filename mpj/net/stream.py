@@ -6,15 +6,15 @@ import socket
 import stat
 
 from mpj.core.errors import BROKEN, UserError
-from mpj.core.messages import Beat, Message
+from mpj.core.messages import Heartbeat, Message
 from mpj.net.frames import GREETING, Decoder, encode
 
 READ_SIZE = 1 << 20
-_BEATS = 10  # in each lease
+_HEARTBEATS = 10  # in each lease
 
 
 class Stream:
-    """Sending never waits: credits bound what can pile up."""
+    """Sends and receives messages. Sending never blocks, since flow-control credits bound what can pile up."""
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, decoder: Decoder | None = None
@@ -23,7 +23,7 @@ class Stream:
         self.reader = reader
         self.writer = writer
         self.decoder = decoder or Decoder()
-        self.patient = False  # the peer has said that it will be silent
+        self.peer_suspended = False  # so its lease does not lapse
         self._missed = 0
         if not decoder:
             writer.write(GREETING)
@@ -34,7 +34,7 @@ class Stream:
 
     @classmethod
     async def over_pair(cls, read_fd: int, write_fd: int, decoder: Decoder) -> "Stream":
-        """What sshd gives a command: two pipes, or one socket twice."""
+        """A stream over the stdin and stdout that sshd gives a command: two pipes, or one socket twice."""
         if stat.S_ISSOCK(os.fstat(read_fd).st_mode) and os.path.sameopenfile(read_fd, write_fd):
             return await cls.over(socket.socket(fileno=read_fd), decoder)
         loop = asyncio.get_running_loop()
@@ -66,17 +66,17 @@ class Stream:
                     return None
                 self._missed = 0
                 self.decoder.feed(data)
-            if not isinstance(message, Beat):
+            if not isinstance(message, Heartbeat):
                 return message
 
     def keep_lease(self, seconds: float) -> None:
-        """Show that we live, and expect the same. Beats are counted, not timed, so our own pause costs only one."""
+        """Send heartbeats, and fail if the peer's stop. Misses are counted, not timed, so our own pause costs one."""
         if self.writer.is_closing():
             return
-        self._missed = 0 if self.patient else self._missed + 1
-        if self._missed < _BEATS - 1:
-            self.send(Beat())
-            asyncio.get_running_loop().call_later(seconds / _BEATS, self.keep_lease, seconds)
+        self._missed = 0 if self.peer_suspended else self._missed + 1
+        if self._missed < _HEARTBEATS - 1:
+            self.send(Heartbeat())
+            asyncio.get_running_loop().call_later(seconds / _HEARTBEATS, self.keep_lease, seconds)
         else:
             self.reader.set_exception(UserError(f"nothing was heard from it within the lease of {seconds:g} s", BROKEN))
             self.abort()

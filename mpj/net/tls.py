@@ -1,4 +1,4 @@
-"""Mutual TLS on TCP: dialling, and listening so that strangers can hold only a little, for a short time."""
+"""Mutual TLS over TCP. The listener bounds the number and the duration of unauthenticated connections."""
 
 import asyncio
 import errno
@@ -13,16 +13,16 @@ from mpj.net.stream import READ_SIZE, Stream
 from mpj.net.tcp import tuned
 
 HANDSHAKE_SECONDS = 10
-# The oldest stranger makes way for the newest. Those that have not sent a byte are counted apart, so that
+# Past these limits, the oldest unauthenticated peer is dropped. Those that have sent no byte are counted apart, so that
 # idle connections cannot push out a handshake.
 _MAX_SILENT = 128
-_MAX_SHAKING = 32
+_MAX_HANDSHAKING = 32
 _WILDCARDS = ("0.0.0.0", "::")
 _Handler = Callable[[Stream], Coroutine[None, None, None]]
 
 
 class NoAnswer(UserError):
-    """Nothing took the connection."""
+    """No TCP connection could be made."""
 
     refused = False  # the machine is there, and says that nothing listens
 
@@ -68,7 +68,7 @@ async def _connect(host: str, addresses: list[str], port: int, seconds: float) -
 
 class Listener:
     def __init__(self, host: str, port: int, tls: ssl.SSLContext) -> None:
-        """`::` is every address, of both families."""
+        """Bind and listen. The host `::` means every IPv4 and IPv6 address."""
         try:
             if host == "::" and not socket.has_dualstack_ipv6():
                 host = "0.0.0.0"
@@ -81,13 +81,13 @@ class Listener:
         self._socket.setblocking(False)
         self._tls = tls
         self._silent: dict[asyncio.Task[None], None] = {}
-        self._shaking: dict[asyncio.Task[None], None] = {}
+        self._handshaking: dict[asyncio.Task[None], None] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self.host, self.port = self._socket.getsockname()[:2]
         self.only_address: str | None = None if self.host in _WILDCARDS else self.host
 
-    async def serve(self, welcome: _Handler, rejected: Callable[[str], None]) -> None:
-        """Runs until cancelled. `welcome` gets each peer that has proved it holds the key."""
+    async def serve(self, on_peer: _Handler, rejected: Callable[[str], None]) -> None:
+        """Runs until cancelled. `on_peer` gets each peer that has proved it holds the key."""
         loop = asyncio.get_running_loop()
         with self._socket:
             while True:
@@ -96,12 +96,12 @@ class Listener:
                 except OSError:  # out of descriptors, or the peer has already left
                     await asyncio.sleep(0.1)
                     continue
-                task = asyncio.create_task(self._admit(sock, peer[0], welcome, rejected))
+                task = asyncio.create_task(self._admit(sock, peer[0], on_peer, rejected))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
                 await asyncio.sleep(0)  # let it take its place in the queue
 
-    async def _admit(self, sock: socket.socket, peer: str, welcome: _Handler, rejected: Callable[[str], None]) -> None:
+    async def _admit(self, sock: socket.socket, peer: str, on_peer: _Handler, rejected: Callable[[str], None]) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
         reader = asyncio.StreamReader(READ_SIZE)
@@ -110,7 +110,7 @@ class Listener:
                 _queue(task, self._silent, _MAX_SILENT)
                 await _readable(sock)
                 self._silent.pop(task, None)
-                _queue(task, self._shaking, _MAX_SHAKING)
+                _queue(task, self._handshaking, _MAX_HANDSHAKING)
                 transport, protocol = await loop.connect_accepted_socket(
                     lambda: asyncio.StreamReaderProtocol(reader), tuned(sock), ssl=self._tls
                 )
@@ -120,8 +120,8 @@ class Listener:
             return
         finally:
             self._silent.pop(task, None)
-            self._shaking.pop(task, None)
-        await welcome(Stream(reader, asyncio.StreamWriter(transport, protocol, reader, loop)))
+            self._handshaking.pop(task, None)
+        await on_peer(Stream(reader, asyncio.StreamWriter(transport, protocol, reader, loop)))
 
 
 def _queue(task: "asyncio.Task[None]", waiting: "dict[asyncio.Task[None], None]", most: int) -> None:

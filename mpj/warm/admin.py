@@ -12,17 +12,17 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.host import ipc, linux
 from mpj.warm import client, identity
 
-_MOST = 4
-_LEAVING_SECONDS = 5
+_MAX_SERVERS = 4
+_EXIT_SECONDS = 5
 
 
 def survey() -> list[dict[str, Any]]:
-    """What each server says of itself. One that does not answer has only a pid, and None for its idle time."""
+    """Each server's description of itself. One that does not answer has only a pid, and None for its idle time."""
     return list(filter(None, map(_describe, _names())))
 
 
 def are_too_many() -> bool:
-    return len(_names()) > _MOST
+    return len(_names()) > _MAX_SERVERS
 
 
 def _names() -> list[str]:
@@ -32,7 +32,7 @@ def _names() -> list[str]:
 
 def _describe(name: str) -> dict[str, Any] | None:
     with contextlib.suppress(OSError, EOFError), socket.socket(fileno=client.connect(name).detach()) as sock:
-        sock.settimeout(client.PATIENCE)
+        sock.settimeout(client.TIMEOUT)
         sock.sendall(client.DESCRIBE)
         try:
             return dict(ipc.receive(sock)[0][0])
@@ -43,7 +43,7 @@ def _describe(name: str) -> dict[str, Any] | None:
 
 
 def stop(servers: Iterable[dict[str, Any]]) -> None:
-    """Wait until they and their templates have gone. Those share a server's session, which no job does."""
+    """Stop these servers and wait for their sessions to empty. Templates are in a server's session; jobs are not."""
     processes = [linux.Process(server["pid"]) for server in servers]
     sessions = {process.pid for process in processes if client.SERVER in process.command().split("\0")}
     for signum in (signal.SIGTERM, signal.SIGKILL):
@@ -51,7 +51,7 @@ def stop(servers: Iterable[dict[str, Any]]) -> None:
             if process.pid in sessions:
                 process.send(signum)
                 process.send(signal.SIGCONT)
-        deadline = time.monotonic() + _LEAVING_SECONDS
+        deadline = time.monotonic() + _EXIT_SECONDS
         while (left := _members(sessions)) and time.monotonic() < deadline:
             time.sleep(0.01)
         if not left:
@@ -60,9 +60,9 @@ def stop(servers: Iterable[dict[str, Any]]) -> None:
 
 
 def stop_surplus() -> None:
-    """Keep the few that were used last."""
+    """Stop all but the most recently used servers."""
     servers = sorted(survey(), key=lambda server: (server["idle_seconds"] is None, server["idle_seconds"]))
-    stop(servers[_MOST:])
+    stop(servers[_MAX_SERVERS:])
 
 
 def _members(sessions: set[int]) -> list[int]:

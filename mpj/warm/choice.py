@@ -1,7 +1,7 @@
 """Whether a command line asks for a warm start.
 
-Importing mpjrun's parser would take as long as a warm job, so this skims the flags with only their lengths in mind.
-A test holds it to the parser.
+Importing mpjrun's parser would take as long as a warm job, so this knows only how many values each flag takes.
+A test checks that the two agree.
 """
 
 import os

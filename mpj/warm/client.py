@@ -21,7 +21,7 @@ from mpj.warm import identity
 
 SERVER = "mpj.cli.warm_server"
 JOB, DESCRIBE, SUSPEND, EXIT = b"J", b"?", b"Z", b"X"
-PATIENCE = 2  # seconds
+TIMEOUT = 2  # seconds
 _FORWARDED = (
     *(_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT),
     *(_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTSTP),
@@ -35,7 +35,7 @@ class Unusable(Exception):
 def connect(name: str) -> _socket.socket:
     sock = _socket.socket(_socket.AF_UNIX)
     try:
-        sock.settimeout(PATIENCE)
+        sock.settimeout(TIMEOUT)
         sock.connect(f"\0{name}")
         if memoryview(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")[1] != os.geteuid():
             raise PermissionError("another user has its socket's name")
@@ -46,7 +46,7 @@ def connect(name: str) -> _socket.socket:
 
 
 def ask_for_process(sock: _socket.socket) -> int:
-    """The pid of a process that waits for our order."""
+    """Have the server fork a process for a job, and return its pid. It then waits for `send_order`."""
     sock.send(JOB, _socket.MSG_NOSIGNAL)
     if not (pid := sock.recv(4)):
         raise ConnectionResetError("it declined the job")
@@ -81,7 +81,7 @@ def reach_server() -> tuple[_socket.socket, int]:
 
 
 def _start_server(name: str) -> int | None:
-    """It gets a socket that listens already, so of several first clients one starts it and the others queue up."""
+    """Spawn a server with a socket that already listens, so that of several first clients only one starts it."""
     listener = _socket.socket(_socket.AF_UNIX)
     try:
         try:
@@ -104,7 +104,7 @@ def _start_server(name: str) -> int | None:
 
 
 def _reap(starter: int | None) -> None:
-    """The process that we started has forked the server, and exited."""
+    """Wait for the process that we spawned, which exits once it has forked the server."""
     try:
         if starter:
             os.waitpid(starter, 0)
@@ -113,7 +113,7 @@ def _reap(starter: int | None) -> None:
 
 
 def send_order(sock: _socket.socket, kind: str, words: list[str], umask: int, fds: list[int], slots: list[int]) -> None:
-    """`fds` start with the working folder. The next are to get the numbers in `slots`, and the rest suit the `kind`."""
+    """Send the job. `fds` are the working folder, one for each number in `slots`, and any that the `kind` needs."""
     ipc.send(sock, kind, words, dict(os.environb), umask, slots, fds=fds)
 
 
@@ -151,7 +151,7 @@ def _is_inherited(fd: int) -> bool:
 
 
 class _Remote:
-    """The process that runs our command. It gets our signals."""
+    """The server's process that runs our command. We forward our signals to it, and wait for its status."""
 
     def __init__(self, sock: _socket.socket, pid: int) -> None:
         self._socket = sock
@@ -198,8 +198,8 @@ class _Remote:
         self._socket.send(SUSPEND)
 
     def _lost(self, command: str) -> int:
-        """While no job runs, as in the wait for a queue's nodes, a signal simply ends the command."""
-        if self._last_signal and time.monotonic() < self._signalled + PATIENCE:
+        """Handle the process's death. A signal that we just forwarded explains it, as while a job waits in a queue."""
+        if self._last_signal and time.monotonic() < self._signalled + TIMEOUT:
             if self._last_signal != _signal.SIGINT:
                 _signal.signal(self._last_signal, _signal.SIG_DFL)
                 _signal.raise_signal(self._last_signal)

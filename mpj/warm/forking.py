@@ -21,7 +21,7 @@ class ForkingServer:
         self.templates = Templates(spawn)
         self.jobs: set[int] = set()  # unreaped, so the pids are still theirs
         self._on_end = on_end
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.catch_up)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.refresh)
         gc.freeze()
 
     def fork(self, job: Callable[[], object], keep: Iterable[int] = ()) -> int:
@@ -31,14 +31,14 @@ class ForkingServer:
             linux.close_all_but([*keep, *self.templates.descriptors()])
             job()
 
-        self.catch_up()
+        self.refresh()
         if not (pid := os.fork()):
             child.run_and_exit(run)
         self.jobs.add(pid)
         return pid
 
-    def catch_up(self) -> None:
-        """Reap the children that have ended, and start the templates that jobs have wished for."""
+    def refresh(self) -> None:
+        """Reap the children that have ended, and start the templates that jobs have requested."""
         with contextlib.suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status = found
@@ -46,4 +46,4 @@ class ForkingServer:
                 if pid in self.jobs and not os.WIFSTOPPED(status):
                     self.jobs.remove(pid)
                     self._on_end(pid, status)
-        self.templates.grant_wishes()
+        self.templates.serve_requests()

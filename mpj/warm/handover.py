@@ -17,10 +17,12 @@ from mpj.warm.templates import Templates
 
 
 class Order(NamedTuple):
+    """A client's request to run a command, as `client.send_order` sends it."""
+
     kind: str
     words: list[str]
     socket: socket.socket
-    fds: list[int]  # those that suit the kind
+    fds: list[int]  # the further descriptors that this kind of order has
     templates: Templates
 
 
@@ -46,7 +48,7 @@ def receive(sock: socket.socket, templates: Templates) -> Order | None:
 
 
 class Client:
-    """The command that the user started, and that the shell knows as the job. Its death is ours."""
+    """The thin client, which the user's shell knows as the job. This process is killed when that one dies."""
 
     def __init__(self, order: Order) -> None:
         self._socket = order.socket
@@ -68,7 +70,7 @@ class Client:
         return self._pid
 
     def in_background(self) -> bool:
-        """Its terminal is not our controlling one, so the kernel would let us read what is typed to the shell."""
+        """Whether the client is a background job. Its terminal is not ours, so the kernel would not stop our reads."""
         try:
             group, _, terminal, foreground = Path(f"/proc/{self._pid}/stat").read_bytes().rsplit(b")")[-1].split()[2:6]
         except OSError:
@@ -77,13 +79,13 @@ class Client:
         return is_input and group != foreground
 
     def stop(self) -> None:
-        """It stops us and then itself, and answers when both go on."""
+        """Suspend the job: the client stops us and then itself, and answers once both are continued."""
         with contextlib.suppress(OSError):
             self._socket.sendall(client.SUSPEND)
             self._socket.recv(1)
 
     def exit(self, status: int) -> None:
-        """Its streams are closed first, since their readers should not wait for our own exit."""
+        """Send the client its exit status. Its streams are closed first, so that their readers do not wait for us."""
         linux.close_all_but([self._socket.fileno()])
         os.closerange(0, 3)
         with contextlib.suppress(OSError):

@@ -21,7 +21,7 @@ RESET_SIGNALS = (2, 3, 17)  # INT, QUIT and CHLD, which no rank inherits as igno
 
 
 def prefix() -> str:
-    """Of all of the user's servers. As with jobs, another state folder has another set."""
+    """The start of the names of all the user's servers. Each state folder (XDG_STATE_HOME) has its own set."""
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return f"mpj-{os.geteuid()}-warm-{_hash(os.path.normpath(home))}-"
 

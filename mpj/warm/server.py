@@ -1,6 +1,6 @@
 """The warm server: it takes clients' connections, and forks a process for each job.
 
-A user's server listens on an abstract socket, and leaves when it is idle, is sent TERM, or finds its code changed.
+A user's server listens on an abstract socket, and exits when it is idle, is sent TERM, or finds its code changed.
 A private one is handed its connections over a socket pair, and ends with that. Running jobs need neither.
 """
 
@@ -24,13 +24,11 @@ from mpj.warm.forking import ForkingServer
 class Spare:
     """A process that is forked ahead, so that the next job waits neither for a fork nor for its first page faults."""
 
-    def __init__(
-        self, forks: ForkingServer, rehearse: Callable[[], None], job: Callable[[socket.socket], None]
-    ) -> None:
-        """It runs `rehearse` at once, and `job` when it is given a connection. It ends with the server."""
+    def __init__(self, forks: ForkingServer, warm_up: Callable[[], None], job: Callable[[socket.socket], None]) -> None:
+        """Fork a process that runs `warm_up` at once, and `job` when given a connection. It ends with the server."""
 
         def wait() -> None:
-            rehearse()
+            warm_up()
             with theirs:
                 fds = socket.recv_fds(theirs, 1, 1)[1]
             if fds:
@@ -43,14 +41,14 @@ class Spare:
         self._templates = list(forks.templates.kept)
 
     def give(self, sock: socket.socket) -> bool:
-        """False, and it is dismissed, if it has died or its list of templates is out of date."""
+        """Pass it a client's connection. False, and it is killed, if it has died or its templates are out of date."""
         if self._templates == self._forks.templates.kept:
             with contextlib.suppress(OSError), self._socket:
                 return bool(socket.send_fds(self._socket, [b"!"], [sock.fileno()]))
-        self.dismiss()
+        self.kill()
         return False
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         self._socket.close()
         if self.pid in self._forks.jobs:
             self._forks.jobs.remove(self.pid)
@@ -64,12 +62,12 @@ class Server:
         sock: socket.socket,
         spawn: templates.Spawn,
         run: Callable[[handover.Order], None],
-        rehearse: Callable[[], None],
+        warm_up: Callable[[], None],
     ) -> None:
-        """`sock` listens, or is the owner's pair. A job's process may `rehearse` before it gets an order to `run`."""
+        """`sock` listens, or is paired with the owner's. A job's process calls `run`, and a spare first `warm_up`."""
         self._socket = sock
         self._run = run
-        self._rehearse = rehearse
+        self._warm_up = warm_up
         self._spare: Spare | None = None
         self._loop = asyncio.get_running_loop()
         self._forks = ForkingServer(spawn, self._job_ended)
@@ -101,7 +99,7 @@ class Server:
         self._loop.add_signal_handler(signal.SIGTERM, self._over.set)
         self._io_priority = psutil.Process().ionice()
         self.note_code()
-        self._leave_if_idle()
+        self._exit_if_idle()
         if admin.are_too_many():
             self._forks.fork(admin.stop_surplus)
         await self._serve(accept)
@@ -110,7 +108,7 @@ class Server:
         self._loop.add_reader(self._socket, on_readable)
         await self._over.wait()
         self._forks.templates.clear()
-        self._dismiss_spare()
+        self._kill_spare()
 
     def _admit(self, sock: socket.socket) -> None:
         def answer() -> None:
@@ -118,10 +116,10 @@ class Server:
             with sock, contextlib.suppress(OSError, psutil.Error):
                 verb = sock.recv(1)
                 if verb == client.DESCRIBE:
-                    sock.settimeout(client.PATIENCE)
+                    sock.settimeout(client.TIMEOUT)
                     ipc.send(sock, self._describe())
-                elif verb == client.JOB and self._suits(sock):
-                    self._forks.catch_up()
+                elif verb == client.JOB and self._can_serve(sock):
+                    self._forks.refresh()
                     spare, self._spare = self._spare, None
                     if not (spare and spare.give(sock)):
                         self._forks.fork(lambda: self._take_over(sock), [sock.fileno()])
@@ -129,8 +127,8 @@ class Server:
         sock.setblocking(True)
         self._loop.add_reader(sock, answer)
 
-    def _suits(self, sock: socket.socket) -> bool:
-        """Two things are not in our name, because they would cost the client too much: our code and I/O priority."""
+    def _can_serve(self, sock: socket.socket) -> bool:
+        """Check what would cost the client too much to hash into our name: our code's version and I/O priority."""
         if any(_version(path) != version for path, version in self._code.items()):
             if not self._over.is_set():
                 self._loop.remove_reader(self._socket)
@@ -144,8 +142,8 @@ class Server:
             self._run(order)
 
     def note_code(self) -> None:
-        """After imports: remember our own files, and one for each package that we depend on."""
-        self._dismiss_spare()
+        """Record the versions of our loaded files and of one file of each dependency. Call it after any imports."""
+        self._kill_spare()
         for name, module in list(sys.modules.items()):
             if name.startswith("mpj.") or not ("." in name or name in sys.stdlib_module_names):
                 path = getattr(module, "__file__", None) or sys.executable
@@ -153,7 +151,7 @@ class Server:
 
     def _job_ended(self, pid: int, _: int) -> None:
         if self._spare and pid == self._spare.pid:
-            self._dismiss_spare()
+            self._kill_spare()
         else:
             self._used = time.monotonic()
             self._loop.call_soon(self._fork_spare)
@@ -161,11 +159,11 @@ class Server:
     def _fork_spare(self) -> None:
         if not (self._spare or self._over.is_set()):
             with contextlib.suppress(OSError):
-                self._spare = Spare(self._forks, self._rehearse, self._take_over)
+                self._spare = Spare(self._forks, self._warm_up, self._take_over)
 
-    def _dismiss_spare(self) -> None:
+    def _kill_spare(self) -> None:
         if self._spare:
-            self._spare.dismiss()
+            self._spare.kill()
         self._spare = None
 
     def _running(self) -> int:
@@ -174,14 +172,14 @@ class Server:
     def _idle_seconds(self) -> float:
         return 0 if self._running() else time.monotonic() - self._used
 
-    def _leave_if_idle(self) -> None:
+    def _exit_if_idle(self) -> None:
         if (left := templates.IDLE_SECONDS - self._idle_seconds()) > 0:
-            self._loop.call_later(left, self._leave_if_idle)
+            self._loop.call_later(left, self._exit_if_idle)
         else:
             self._over.set()
 
     def _describe(self) -> dict[str, object]:
-        self._forks.catch_up()
+        self._forks.refresh()
         return {
             "pid": os.getpid(),
             "python": sys.executable,

@@ -1,8 +1,8 @@
-"""A forking server's templates: interpreters with a program's imports made, bounded in number, memory and idle time.
+"""A fork server's templates: interpreters with a program's imports made, bounded in number, memory and idle time.
 
-Each job inherits the list, and has its keeper forked by a template that suits it. At its end it sends the server a
-wish: what a template for that program should have imported. The server grants wishes when a job's process has ended,
-and before it forks the next, so they neither slow a job nor come too late for the next one.
+Each job inherits the list, and has its keeper forked by a template that matches it. At its end it sends the server a
+request that says what a template for that program should import. The server reads requests when a job's process has
+ended, and before it forks the next, so they neither slow a job nor come too late for the next one.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from mpj.host import ipc, linux
 from mpj.rank import protocol
 
 IDLE_SECONDS = 600
-_MOST = 12
+_MAX_TEMPLATES = 12
 _MEMORY_SHARE = 0.1
 _START_SECONDS = 2  # for a new template to read a long list of imports
 
@@ -40,7 +40,7 @@ class Template:
     expiry: asyncio.TimerHandle | None = None
 
     def other_variables(self, command: protocol.Command) -> list[str]:
-        """The names of those in which a keeper that is started by `command` would differ."""
+        """The names of the variables that differ between this template and a keeper started by `command`."""
         return sorted({name for name, _ in self.recipe["env"].items() ^ _recipe(command)["env"].items()})
 
 
@@ -55,51 +55,51 @@ class Templates:
         self._spawn = spawn
         self.kept: list[Template] = []  # the least recently used first
         self.inherited: list[int] = []  # beyond the standard three
-        self._too_big: deque[tuple[dict[str, Any], Imports]] = deque(maxlen=_MOST)
-        self._wishes, self._wish_box = socket.socketpair(type=socket.SOCK_DGRAM)
-        self._wishes.setblocking(False)
-        self._wish_box.setblocking(False)
+        self._too_big: deque[tuple[dict[str, Any], Imports]] = deque(maxlen=_MAX_TEMPLATES)
+        self._requests, self._request_sender = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._requests.setblocking(False)
+        self._request_sender.setblocking(False)
 
     # In a job
 
     def descriptors(self) -> list[int]:
-        return [self._wish_box.fileno(), *(template.socket.fileno() for template in self.kept), *self.inherited]
+        return [self._request_sender.fileno(), *(template.socket.fileno() for template in self.kept), *self.inherited]
 
     def inherit(self, slots: list[int]) -> None:
-        """The job's ranks are to inherit the descriptors with these numbers, so our sockets must have others."""
+        """Reserve these descriptor numbers for the job's ranks to inherit, by moving our own sockets elsewhere."""
         self.inherited = slots
-        self._wish_box = socket.socket(fileno=linux.move_aside(self._wish_box.detach(), slots))
+        self._request_sender = socket.socket(fileno=linux.move_aside(self._request_sender.detach(), slots))
         for template in self.kept:
             template.socket = socket.socket(fileno=linux.move_aside(template.socket.detach(), slots))
 
-    def suiting(self, command: protocol.Command, program: str) -> list[Template]:
-        """The one for this program that was started most nearly as this keeper would be. It may yet decline the job."""
+    def matching(self, command: protocol.Command, program: str) -> list[Template]:
+        """This program's template whose environment is nearest to `command`'s, if any. It may yet decline the job."""
         wanted = program, _recipe(command) | {"env": None}
         near = [each for each in self.kept[::-1] if (each.imports["program"], each.recipe | {"env": None}) == wanted]
         return sorted(near, key=lambda each: len(each.other_variables(command)))[:1]
 
-    def wish(self, command: protocol.Command, imports: Imports) -> None:
-        """It travels in a file, because it may be too long for a datagram."""
+    def request(self, command: protocol.Command, imports: Imports) -> None:
+        """Ask the server for a template. The request travels as a file, since it may be too long for a datagram."""
         with contextlib.suppress(OSError), linux.file_in_memory(ipc.pack(_recipe(command), imports))[0] as file:
-            socket.send_fds(self._wish_box, [b"!"], [file.fileno()])
+            socket.send_fds(self._request_sender, [b"!"], [file.fileno()])
 
     # In the server
 
-    def grant_wishes(self) -> None:
+    def serve_requests(self) -> None:
         with contextlib.suppress(BlockingIOError):
             while True:
-                for fd in socket.recv_fds(self._wishes, 1, 1)[1]:
+                for fd in socket.recv_fds(self._requests, 1, 1)[1]:
                     with open(fd, "rb") as file:
                         file.seek(0)
-                        wishes = bytearray(file.read())
-                    for recipe, imports in ipc.unpack(wishes):
+                        requests = bytearray(file.read())
+                    for recipe, imports in ipc.unpack(requests):
                         with contextlib.suppress(OSError):
-                            self._grant(recipe, imports)
+                            self._provide(recipe, imports)
 
     def child_changed(self, pid: int, status: int) -> None:
-        """A child of the server has ended or stopped. Every later job would wait for a stopped template."""
+        """Drop a template that has ended. Kill one that has stopped, since every later job would wait for it."""
         for template in [template for template in self.kept if template.pid == pid]:
-            (self._retire if os.WIFSTOPPED(status) else self._forget)(template)
+            (self._kill if os.WIFSTOPPED(status) else self._forget)(template)
 
     def describe(self) -> list[dict[str, object]]:
         return [
@@ -117,15 +117,15 @@ class Templates:
 
     def clear(self) -> None:
         while self.kept:
-            self._retire(self.kept[0])
+            self._kill(self.kept[0])
 
-    def _grant(self, recipe: dict[str, Any], imports: Imports) -> None:
+    def _provide(self, recipe: dict[str, Any], imports: Imports) -> None:
         template = None
         for older in [each for each in self.kept if each.recipe == recipe]:
             if older.imports == imports:
                 template = older
             elif older.imports["program"] == imports["program"]:
-                self._retire(older)
+                self._kill(older)
         if (recipe, imports) in self._too_big:
             return
         template = template or self._start(recipe, imports)
@@ -133,9 +133,9 @@ class Templates:
         if template.expiry:
             template.expiry.cancel()
         template.used = time.monotonic()
-        template.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, template)
-        if len(self.kept) > _MOST:
-            self._retire(self.kept[0])
+        template.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._kill, template)
+        if len(self.kept) > _MAX_TEMPLATES:
+            self._kill(self.kept[0])
 
     def _start(self, recipe: dict[str, Any], imports: Imports) -> Template:
         ours, theirs = socket.socketpair()
@@ -155,12 +155,12 @@ class Templates:
         return template
 
     def _imported(self, template: Template) -> None:
-        """It writes a byte when its imports are made, so now its memory is known."""
+        """Check the memory bound once a template has written the byte that says that its imports are made."""
         with contextlib.suppress(OSError):
             if template.socket.recv(64):
                 self._bound_memory()
                 return
-        self._retire(template)
+        self._kill(template)
 
     def _sizes(self) -> dict[Template, int]:
         return {found: linux.Process(found.pid).memory for found in self.kept}
@@ -170,12 +170,12 @@ class Templates:
         for template, size in sizes.items():
             if size > allowed:  # it must neither push the others out, nor be made again after each run
                 self._too_big.append((template.recipe, template.imports))
-                self._retire(template)
+                self._kill(template)
         while sum(map(sizes.__getitem__, self.kept)) > allowed:
-            self._retire(self.kept[0])
+            self._kill(self.kept[0])
 
-    def _retire(self, template: Template) -> None:
-        """Keepers that it has forked live on. It is our unreaped child, so the pid is still its own."""
+    def _kill(self, template: Template) -> None:
+        """Kill a template, but not the keepers that it has forked. It is our unreaped child, so the pid is safe."""
         os.kill(template.pid, signal.SIGKILL)
         self._forget(template)
 
