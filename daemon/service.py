@@ -45,9 +45,6 @@ class _Job:
     began: float = field(default_factory=time.monotonic)
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def summary(self) -> m.JobSummary:
-        return m.JobSummary(self.id, self.ranks, self.program, time.monotonic() - self.began)
-
 
 class Daemon:
     """Serves until it is halted or drained. It must start no thread, because it forks."""
@@ -128,7 +125,7 @@ class Daemon:
 
     async def _answer(self, verb: str, stream: Stream) -> None:
         jobs = list(self._jobs.values())
-        summaries = [job.summary() for job in jobs]
+        summaries = [m.JobSummary(job.id, job.ranks, job.program, time.monotonic() - job.began) for job in jobs]
         if verb != "status":
             log.info("asked to %s", verb)
             self._end_jobs()

@@ -44,8 +44,6 @@ class PmiServer:
     def __init__(self, world: World, node: int, values: dict[bytes, bytes]) -> None:
         """`values` is the key-value store, which a node's worlds share. Each key is prefixed with its world's name."""
         self._world = world
-        self._kvs_name = world.name
-        self._size = len(world.ranks)
         self._appnums = dict(zip(world.ranks, world.appnums, strict=True))
         self._node = node
         self._parsers = {rank: Parser() for rank, where in zip(world.ranks, world.nodes, strict=True) if where == node}
@@ -100,7 +98,7 @@ class PmiServer:
             case "get_appnum":
                 return say("appnum", appnum=self._appnums[rank])
             case "get_my_kvsname":
-                return say("my_kvsname", kvsname=self._kvs_name)
+                return say("my_kvsname", kvsname=self._world.name)
             case "get_universe_size":
                 return say("universe_size", size=self._world.universe)
             case "put":
@@ -108,7 +106,7 @@ class PmiServer:
                 if len(key) > MAX_KEY or len(value) > MAX_VALUE:
                     return say("put_result", 1, msg="key_or_value_is_too_long")
                 self._values[self._key(key)] = value
-                if len(self._parsers) < self._size:
+                if len(self._parsers) < len(self._world.ranks):
                     self._unshared.append((self._key(key), value))
                 return say("put_result")
             case "get":
@@ -135,12 +133,12 @@ class PmiServer:
         raise ProtocolError(f"the unknown command {command[:60]}")
 
     def _key(self, key: bytes) -> bytes:
-        return self._kvs_name.encode() + b" " + key
+        return self._world.name.encode() + b" " + key
 
     def _enter(self, rank: int, group: str) -> Iterator[Action]:
         """Enter a rank into a barrier. `group` is WORLD, NODE or a list of ranks, then a colon and a tag."""
         who, _, tag = group.rpartition(":")
-        name = f"{self._kvs_name} {group}" + (f"@{self._node}" if who == "NODE" else "")
+        name = f"{self._world.name} {group}" + (f"@{self._node}" if who == "NODE" else "")
         if name not in self._barriers:
             everyone = None if self._world.is_whole_job else self._world.ranks
             members = everyone if who == "WORLD" else [*self._parsers] if who == "NODE" else self._listed(who)
@@ -155,7 +153,7 @@ class PmiServer:
 
     def _listed(self, ranks: str) -> list[int]:
         members = [int(rank) for rank in ranks.split(",")]
-        if not all(0 <= rank < self._size for rank in members):
+        if not all(0 <= rank < len(self._world.ranks) for rank in members):
             raise ProtocolError("a barrier with ranks that the job does not have")
         return [self._world.ranks[rank] for rank in members]
 

@@ -62,10 +62,9 @@ class PmixServer:
         self._pin_ids = itertools.count(1)
         self._release = p.Release(lambda pin_id: self._pinned.pop(pin_id, None))
         self._fetched = p.Fetched(self._on_fetched)
-        self._start()
+        self._start(wireup.plan)
 
-    def _start(self) -> None:
-        plan = self._wireup.plan
+    def _start(self, plan: Plan) -> None:
         for name in [name for name in os.environ if name.startswith("PMIX_")]:
             del os.environ[name]
         os.environ.update(_SETTINGS)

@@ -73,20 +73,18 @@ def folder(plan: Plan) -> str:
     return os.path.join(plan.scratch, f"world-{plan.number}")
 
 
-def variables(
-    plan: Plan, index: int, local_index: int, oversubscribed: bool, installation: Installation
-) -> dict[str, str]:
+def variables(plan: Plan, index: int, local_index: int, oversubscribed: bool, open_mpi: Installation) -> dict[str, str]:
     """The variables that Open MPI's mpirun would give a rank, apart from those that the user has set."""
     parameters = {f"{owner}_backing_directory": cleanup.segment_folder(plan.scratch) for owner in _SEGMENT_OWNERS}
     parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(oversubscribed))}
-    if plan.on_one_node and "btl_tcp_if_exclude" not in installation.configured:
+    if plan.on_one_node and "btl_tcp_if_exclude" not in open_mpi.configured:
         parameters["btl_tcp_if_include"] = "lo"  # worlds talk to each other by TCP, which leaves loopback out
     if not linux.has_fabric():  # Open MPI 5 would load libfabric, find it useless, and sleep for a second
         parameters |= {"btl": "^ofi", "mtl": "^ofi"}
     numbers = {"RANK": index, "SIZE": len(plan.world.ranks), "LOCAL_SIZE": plan.processes}
     numbers |= {"LOCAL_RANK": local_index, "NODE_RANK": local_index}
-    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in installation.configured}
-    if installation.moved_to:
-        mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], installation.moved_to)
+    mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in open_mpi.configured}
+    if open_mpi.moved_to:
+        mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], open_mpi.moved_to)
     identity = {f"OMPI_COMM_WORLD_{name}": str(number) for name, number in numbers.items()}
     return plan.unless_set(plan.world.appnums[index], mca) | identity

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import packaging
 
-from mpj.core.errors import BROKEN, USAGE, UserError, reason
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.spec import Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
@@ -63,18 +63,13 @@ async def check(plan: Plan) -> None:
             continue
         script = os.path.join(RANK_FOLDER, "wheel_check.py")
         argv = [program.executable, *program.python.options, script, packaging.__file__, *wheels]
-        if problem := await _output_of(argv, plan.env(number), section.wdir):
-            raise UserError(problem, USAGE)
-
-
-async def _output_of(argv: list[str], env: dict[str, str], wdir: str) -> str:
-    result = await asyncio.to_thread(
-        subprocess.run, argv, env=env, cwd=wdir, stdin=subprocess.DEVNULL, capture_output=True
-    )
-    if result.returncode:
-        why = os.fsdecode(result.stderr).strip().rpartition("\n")[2]
-        return f"cannot check the wheel with {argv[0]}: {why}"
-    return os.fsdecode(result.stdout).partition("\0")[2]  # start-up hooks may print too
+        run = partial(subprocess.run, stdin=subprocess.DEVNULL, capture_output=True)
+        result = await asyncio.to_thread(run, argv, env=plan.env(number), cwd=section.wdir)
+        if result.returncode:
+            why = os.fsdecode(result.stderr).strip().rpartition("\n")[2]
+            raise UserError(f"cannot check the wheel with {argv[0]}: {why}")
+        if problem := os.fsdecode(result.stdout).partition("\0")[2]:  # start-up hooks may print too
+            raise UserError(problem)
 
 
 async def _fetch(cache: Cache, payload: Payload, download: _Download, is_wheel: bool) -> tuple[Path, Manifest]:

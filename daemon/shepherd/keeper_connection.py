@@ -54,7 +54,7 @@ class KeeperConnection:
         self.is_users_python = any(command.fork for command in commands.values())
         self.template = template
         self.socket, theirs = socket.socketpair()
-        self.output, output = os.pipe()  # what it prints, such as warnings from preloaded packages
+        self.output, write_end = os.pipe()  # what it prints, such as warnings from preloaded packages
         self._buffer = bytearray()
         self._code = self._pid = 0
         try:
@@ -62,14 +62,14 @@ class KeeperConnection:
             if template:
                 message = "fork", list(inherited), template.other_variables(self.command)
                 with contextlib.suppress(ConnectionError):  # `receive` reports it
-                    ipc.send(template.socket, *message, fds=[*inherited, theirs.fileno(), output])
+                    ipc.send(template.socket, *message, fds=[*inherited, theirs.fileno(), write_end])
             else:
-                self._pid = spawn(self.command, "keeper", theirs, output)
+                self._pid = spawn(self.command, "keeper", theirs, write_end)
         except OSError as error:
             raise UserError(f"cannot run {self.command.executable}: {reason(error)}", NOT_RUNNABLE) from None
         finally:
             theirs.close()
-            os.close(output)
+            os.close(write_end)
         sharing = _sharing_settings(plan, commands)
         self.send("job", fields(plan, commands), sharing, plan.spec.umask, plan.scratch, plan.kvs_name, fds=[lifeline])
 

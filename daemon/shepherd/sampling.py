@@ -17,7 +17,7 @@ _TIMEOUT_SECONDS = 1.5  # for a rank to be scheduled and write its stacks
 _STATES = {"R": "running", "S": "sleeping", "D": "waiting for a device", "T": "stopped", "t": "stopped", "Z": "ending"}
 _THREAD = re.compile(r"(?m)^(?:Stack|(?:Current t|T)hread 0x(\w+).*) \(most recent call first\):\n((?:  .*\n)*)")
 _FRAME = re.compile(r'File "(.*)", line (\S+) in (.*)')
-_LAUNCH_FRAMES = re.compile(rf"{'|'.join(map(re.escape, OWN_CODE))}|<frozen (runpy|importlib)|.*/runpy\.py")
+_OWN_FRAMES = re.compile(rf"{'|'.join(map(re.escape, OWN_CODE))}|<frozen (runpy|importlib)|.*/runpy\.py")
 
 
 class Sampler:
@@ -88,9 +88,7 @@ def _parse(text: str) -> dict[int, list[Frame]]:
 
 def _frames(lines: str) -> Iterable[Frame]:
     for file, digits, function in _FRAME.findall(lines):
-        if not _LAUNCH_FRAMES.match(file) and not (
-            function.startswith("_bootstrap") and file.endswith("/threading.py")
-        ):
+        if not _OWN_FRAMES.match(file) and not (function.startswith("_bootstrap") and file.endswith("/threading.py")):
             line = int(digits) if digits.isdigit() else 0
             source = linecache.getline(file, line).strip()[:200] if os.path.isfile(file) else ""
             yield Frame(printable(file), line, printable(function), printable(source))

@@ -30,13 +30,13 @@ class ThreadsConnection(RankConnection):
         if (first := self._first_end) and not self._running:
             return [replace(first, code=exit.code or first.code, mpi=exit.mpi, peak_memory=exit.peak_memory)]
         ranks = sorted({self._rank, *self._running})
-        event: list[m.Message] = [
+        events: list[m.Message] = [
             self._completed(replace(exit, rank=rank, cpu_seconds=exit.cpu_seconds / len(ranks))) for rank in ranks
         ]
         if exit.code >= 0:
             cause = f"the process of {named('rank', ranks)} exited with status {exit.code} while they ran"
-            event.insert(0, m.Stuck(f"{cause}; os._exit and C's exit need --mode process", [], True, exit.code or 1))
-        return event
+            events.insert(0, m.Stuck(f"{cause}; os._exit and C's exit need --mode process", [], True, exit.code or 1))
+        return events
 
     def _handle(self, rank: int, note: object) -> None:
         match note:

@@ -41,7 +41,6 @@ class Coordinator:
         """`began` is on the monotonic clock. `add_host` connects to a further host, for MPI_Comm_spawn."""
         self._request = request
         self._nodes = nodes
-        self._connections = connections = nodes.connections
         self._add_host = add_host
         self._spawner: Spawner | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -49,12 +48,12 @@ class Coordinator:
         self.before_stop: Callable[[], None] = lambda: None  # for Ctrl-Z
         self.again = False  # another attempt is to follow
         self._loop = asyncio.get_running_loop()
-        self._job = JobState(request.spec, len(connections), began)
+        self._job = JobState(request.spec, len(nodes.connections), began)
         self.snapshots = Snapshots(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = OutputRouter(request, nodes, self._output_failed)
-        self._unready = set(range(len(connections)))
-        self._busy = set(range(len(connections)))
+        self._output = OutputRouter(request, nodes, lambda status, what: self.end(Failure(status, what, lasting=True)))
+        self._unready = set(range(len(nodes.connections)))
+        self._busy = set(self._unready)
         self._over = asyncio.Event()
         self._hurry = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -83,7 +82,7 @@ class Coordinator:
         if (ranks := self.snapshots.final_sample()) and self._job.status == TIME_LIMIT:
             self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
         cause = verdict.lines(self._job, self._nodes)[-1:]
-        for conn in self._connections:
+        for conn in self._nodes.connections:
             conn.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
         if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
@@ -125,10 +124,11 @@ class Coordinator:
         task.add_done_callback(self._tasks.discard)
 
     async def _listen(self, node: int) -> None:
+        conn = self._nodes.connections[node]
         try:
-            while (message := await self._connections[node].stream.receive()) and not isinstance(message, m.Done):
+            while (message := await conn.stream.receive()) and not isinstance(message, m.Done):
                 self._handle(node, message)
-            problem = None if message else self._connections[node].explain_loss()
+            problem = None if message else conn.explain_loss()
         except UserError as error:
             problem = error.message
         self._busy.remove(node)
@@ -143,7 +143,7 @@ class Coordinator:
             case m.Output(rank, stream, data):
                 self._output.add(rank, stream, data)
                 return
-            case m.Handover(rank) if pipes := self._connections[node].pipes:
+            case m.Handover(rank) if pipes := self._nodes.connections[node].pipes:
                 self._output.take_over(rank, pipes)
             case m.ChunkRequest(digest, offset, count):
                 self._nodes.send(node, self._request.chunk(message))
@@ -270,9 +270,6 @@ class Coordinator:
     def _broadcast(self, message: m.Message) -> None:
         for node in self._busy:
             self._nodes.send(node, message)
-
-    def _output_failed(self, status: int, what: str) -> None:
-        self.end(Failure(status, what, lasting=True))
 
     def _show_tracebacks(self) -> None:
         if self._request.display.values is None:

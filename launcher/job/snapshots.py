@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -27,12 +27,15 @@ class Snapshots:
         self._began = began
         self._tickets = itertools.count(m.LAST_LOOK + 1)
         self._samples: dict[int, dict[int, RankView]] = {m.LAST_LOOK: {}}  # by ticket and rank
-        self._answered: dict[int, Callable[[int], None]] = {}
+        self._pending: dict[int, tuple[set[int], asyncio.Event]] = {}  # by ticket: the nodes yet to answer
 
     def handle(self, node: int, event: m.Sample) -> None:
         self._samples.get(event.ticket, {}).update((view.rank, view) for view in event.ranks)
-        if event.last and event.ticket in self._answered:
-            self._answered[event.ticket](node)
+        if event.last and event.ticket in self._pending:
+            missing, complete = self._pending[event.ticket]
+            missing.discard(node)
+            if not missing:
+                complete.set()
 
     def view(self, ranks: list[RankView]) -> JobView:
         job = self._job
@@ -50,13 +53,7 @@ class Snapshots:
 
     async def sample(self, nodes: Collection[int], with_stacks: bool) -> list[RankView]:
         ticket, missing, complete = next(self._tickets), set(nodes), asyncio.Event()
-
-        def answered(node: int) -> None:
-            missing.discard(node)
-            if not missing:
-                complete.set()
-
-        self._samples[ticket], self._answered[ticket] = {}, answered
+        self._samples[ticket], self._pending[ticket] = {}, (missing, complete)
         for node in nodes:
             self._nodes.send(node, m.Look(ticket, with_stacks))
         timer = asyncio.get_running_loop().call_later(_TIMEOUT_SECONDS if nodes else 0, complete.set)
@@ -65,7 +62,7 @@ class Snapshots:
             return self._all(self._samples[ticket], missing)
         finally:
             timer.cancel()
-            del self._samples[ticket], self._answered[ticket]
+            del self._samples[ticket], self._pending[ticket]
 
     def final_sample(self) -> list[RankView]:
         """The sample that was taken of the running ranks when the time limit was reached."""

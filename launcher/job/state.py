@@ -95,9 +95,8 @@ class JobState:
         }[event.how]
         fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)
         echo = event.how == "fatal" or event.detail == "MPI.Exception"
-        failure = Failure(
-            event.status, what, event.rank, event.traceback, lasting=event.how == "unstartable", echo=echo
-        )
+        lasting = event.how == "unstartable"
+        failure = Failure(event.status, what, event.rank, event.traceback, lasting=lasting, echo=echo)
         self._rank_failed(failure, fatal, now)
 
     def rank_exited(self, event: m.Exited, now: float) -> None:

@@ -39,7 +39,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         cwd=cwd,
         python=sys.executable,
         umask=umask,
-        wheels=[_wheel(path, False, files) for path in flags.wheels],
+        wheels=[sources.open_wheel(path, False, files) for path in flags.wheels],
         shipped=_shipped(flags.ship, files) if flags.ship else None,
         shipped_from=os.path.abspath(flags.ship or cwd),
         preload=[name for names in flags.preload for name in names],
@@ -130,7 +130,7 @@ def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str
         argv=part.argv,
         wdir=os.path.abspath(own.wdir or cwd),
         python=os.path.abspath(python) if python and "/" in python else python,
-        wheel=_wheel(part.argv[0], True, files) if is_wheel else None,
+        wheel=sources.open_wheel(part.argv[0], True, files) if is_wheel else None,
         entry=own.entry,
         search_path=[os.path.abspath(folder) for folder in path.split(":")] if path else [],
         inherit=_inherited(job, own),
@@ -160,12 +160,6 @@ def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
         if everything or nothing or lists:
             return None if everything else [name for names in lists for name in names]
     return None
-
-
-def _wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Payload:
-    payload, file = sources.open_wheel(where, is_program)
-    files[payload.digest] = file
-    return payload
 
 
 def _timeout(flags: SimpleNamespace) -> float | None:

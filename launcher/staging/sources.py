@@ -36,7 +36,8 @@ def open_source(where: str, limit: int) -> BinaryIO:
         return _spool(where, file, limit)
 
 
-def open_wheel(where: str, is_program: bool) -> tuple[Payload, BinaryIO]:
+def open_wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Payload:
+    """Describe a wheel, and add its open file to `files` under its digest."""
     import hashlib
 
     if not base_name(where).endswith(".whl"):
@@ -47,7 +48,8 @@ def open_wheel(where: str, is_program: bool) -> tuple[Payload, BinaryIO]:
     except OSError as error:
         missing = is_program and isinstance(error, FileNotFoundError)
         raise UserError(f"cannot read {where}: {reason(error)}", NOT_FOUND if missing else USAGE) from None
-    return Payload(base_name(where), digest, os.fstat(file.fileno()).st_size), file
+    files[digest] = file
+    return Payload(base_name(where), digest, os.fstat(file.fileno()).st_size)
 
 
 def read_text(where: str) -> str:

@@ -163,9 +163,7 @@ def assign_nodes(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list
     for owner in owners:
         for host in owner.hosts & claims.keys():
             claims[host].append(owner)
-    problems = [
-        _ownership_problem(request, host, claimants) for host, claimants in claims.items() if len(claimants) != 1
-    ]
+    problems = [_bad_claim(request, host, claimants) for host, claimants in claims.items() if len(claimants) != 1]
     if problems:
         raise UserError("; ".join(problems[:5]))
     numbers: dict[NodeConnection, int] = {}
@@ -173,7 +171,7 @@ def assign_nodes(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list
     return Nodes(request, of_host), list(numbers)
 
 
-def _ownership_problem(request: Request, host: str, claimants: list[Owner]) -> str:
+def _bad_claim(request: Request, host: str, claimants: list[Owner]) -> str:
     names = " and ".join(sorted(owner.name for owner in claimants))
     problem = f"the daemons at {names} each take it as their own" if names else "no daemon takes it as its own"
     return f"{request.origin(host)}: {problem}"

@@ -1,6 +1,5 @@
 """Parse MPJ Express's mpjdev.conf, which has a `host@port@rank` line for each rank."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from mpj.core.errors import UserError
@@ -22,7 +21,8 @@ def parse(text: str, where: str) -> Conf:
     header: list[tuple[int, int]] = []
     places: dict[int, tuple[str, int, int]] = {}
     names: dict[str, str] = {}
-    for line, entry in _entries(text):
+    entries = ((line, entry) for line, row in lines_of(text) for entry in map(str.strip, row.split(";")) if entry)
+    for line, entry in entries:
         try:
             if not places and len(header) < 2 and entry.isdigit():
                 header.append((line, number(entry, _HEADER[len(header)], 0, 10**18 if header else MAX_RANKS)))
@@ -49,13 +49,6 @@ def parse(text: str, where: str) -> Conf:
         )
     ordered = [places[rank] for rank in range(size)]
     return Conf(Placement.of((host, port) for host, port, _ in ordered), [line for _, _, line in ordered])
-
-
-def _entries(text: str) -> Iterator[tuple[int, str]]:
-    for line, content in lines_of(text):
-        for entry in content.split(";"):
-            if entry := entry.strip():
-                yield line, entry
 
 
 def _fields(entry: str) -> tuple[str, int, int]:

@@ -1,5 +1,6 @@
 """Host files and host lists: `host`, `host:4`, `host slots=4`, `user@host`, `node[01-04]`, `[::1]:2`."""
 
+import contextlib
 import io
 import itertools
 import re
@@ -35,11 +36,8 @@ def host_name(text: str) -> str:
     if re.fullmatch(_IPV6, bare):
         import ipaddress
 
-        try:
+        with contextlib.suppress(ValueError):
             ipaddress.IPv6Address(bare)
-        except ValueError:
-            pass
-        else:
             return bare
     raise ValueError(f"{quoted(text)} is not a host name or address")
 

@@ -1,6 +1,7 @@
 """Resolve host names, and tell whether an address belongs to this machine."""
 
 import asyncio
+import contextlib
 import ipaddress
 import socket
 
@@ -35,10 +36,8 @@ def source_for(address: str) -> str | None:
 
 async def resolve(host: str) -> list[str]:
     """A host's addresses, or an empty list if the name is unknown."""
-    try:
+    with contextlib.suppress(ValueError):
         return [str(ipaddress.ip_address(host))]
-    except ValueError:
-        pass
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
