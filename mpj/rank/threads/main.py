@@ -15,7 +15,7 @@ from ...host import linux
 from .. import entry
 from ..hooks import failure, import_hooks, install, notes, stacks
 from ..sharing.units import MPI
-from . import folder, libraries, modules, ranks, signals, streams, waiting
+from . import chdir, libraries, modules, ranks, signals, streams, waiting
 from .ranks import Rank, running
 
 TYPE_CHECKING = False
@@ -55,7 +55,7 @@ def _prepare(program_folders: list[str]) -> None:
     stacks.serve_many_threads()
     notes.label_with(lambda: ranks.current().number)
     _register(streams.flush_all)
-    for part in (streams, signals, folder, libraries):
+    for part in (streams, signals, chdir, libraries):
         part.install()
     modules.install(program_folders)
     threading.Thread.start = _start_for_rank  # type: ignore[method-assign, assignment]
@@ -66,12 +66,12 @@ def _prepare(program_folders: list[str]) -> None:
 
 
 def _take_over_mpi(mpi: Any) -> None:
-    from .mpi import library
+    from .mpi import base
 
-    library.load(mpi)
-    from .mpi import takeover
+    base.load(mpi)
+    from .mpi import replace
 
-    takeover.install(mpi)
+    replace.install(mpi)
 
 
 def _live(rank: Rank) -> None:
@@ -99,7 +99,7 @@ def _live(rank: Rank) -> None:
     if os.getpid() != pid:  # the program forked, and its child has come to the end
         os._exit(status)
     notes.send("returned", status, time.thread_time())
-    folder.rank_returned(rank)
+    chdir.rank_returned(rank)
     waiting.count_thread(rank, -1)
     signals.rank_returned()
 

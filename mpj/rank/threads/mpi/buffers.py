@@ -6,7 +6,7 @@ import operator
 import threading
 
 from . import type_codes
-from .library import error, real
+from .base import error, real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import threading
 
 from .. import ranks, waiting
-from . import bridge
-from .library import error
+from . import internode
+from .base import error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def enter(
     with waiting.lock:
         for node, places in team.on_node.items():
             payload = given if node == here else _parcel(given, to, root, places)
-            bridge.call(node, _deliver, key, meeting.call, seat.rank.number, payload)
+            internode.call(node, _deliver, key, meeting.call, seat.rank.number, payload)
     return meeting
 
 
@@ -113,7 +113,7 @@ def _mismatch(meeting: Meeting, call: tuple[str, int | None], number: int) -> st
     return "ranks enter different collectives: " + ", and ".join(described(*each) for each in both)
 
 
-@bridge.reachable
+@internode.reachable
 def _deliver(key: tuple[str, int], call: tuple[str, int | None], sender: int, payload: Table) -> None:
     meeting = _meetings.get(key) or _meetings.setdefault(key, Meeting(call, sender))
     if meeting.call != call:

@@ -6,9 +6,9 @@ import operator
 
 from .. import waiting
 from . import buffers
+from .base import error, real
 from .buffers import Region, is_in_place
 from .collective_rounds import Meeting, enter
-from .library import error, real
 from .operations import Buffers, Objects
 from .requests import Prequest, Request, persistent, request
 

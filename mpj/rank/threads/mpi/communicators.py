@@ -10,10 +10,10 @@ from ...hooks import failure
 from .. import ranks, waiting
 from ..ranks import running
 from . import buffers, groups, matching
+from .base import error, real
 from .collective_rounds import enter
 from .collectives import Collectives
 from .handles import Handle
-from .library import error, real
 from .membership import Seat
 from .point_to_point import PointToPoint
 from .requests import Request, request

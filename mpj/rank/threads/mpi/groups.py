@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 
 from .. import ranks
+from .base import error, real
 from .handles import Handle
-from .library import error, real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import itertools
 import operator
 
 from .. import ranks, waiting
-from . import bridge
-from .library import error, real
+from . import internode
+from .base import error, real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,13 +65,13 @@ class Send(waiting.Pending):
         self._node, self._box = ranks.node_of[self._to], (seat.team.context, dest)
         self.done = mode == "buffered" or (mode == "standard" and len(data) <= EAGER)
         self._size = len(data) if mode == "standard" else None
-        if self.done or not bridge.is_here(self._node):
+        if self.done or not internode.is_here(self._node):
             data = bytes(data)
         self._receipt = None if self.done else (ranks.node_of[seat.rank.number], next(_numbers))
         with waiting.lock:
             if self._receipt:
                 _unmatched[self._receipt[1]] = self
-            bridge.call(self._node, _arrive, self._box, seat.place, self._tag, data, self._receipt)
+            internode.call(self._node, _arrive, self._box, seat.place, self._tag, data, self._receipt)
 
     def awaited(self) -> tuple[str, Collection[int]]:
         large = f"; {self._size:,} bytes are too many to buffer" if self._size else ""
@@ -80,7 +80,7 @@ class Send(waiting.Pending):
     def cancel(self) -> None:
         with waiting.lock:
             if not self.done:
-                bridge.call(self._node, _withdraw, self._box, self._receipt)
+                internode.call(self._node, _withdraw, self._box, self._receipt)
 
     def report(self, status: Any) -> None:
         if status is not None:
@@ -134,7 +134,7 @@ class Receive(waiting.Pending):
                 self._fault = fault
             letter.data = b"" if self._region else bytes(letter.data)
             if letter.receipt:
-                bridge.call(letter.receipt[0], _settle, letter.receipt[1], False)
+                internode.call(letter.receipt[0], _settle, letter.receipt[1], False)
         self.finish()
         return self
 
@@ -178,7 +178,7 @@ def forget(seat: Seat) -> None:
             del _boxes[key]
 
 
-@bridge.reachable
+@internode.reachable
 def _arrive(key: tuple[str, int], source: int, tag: int, data: Any, receipt: tuple[int, int] | None) -> None:
     box, letter = _boxes[key], Letter(source, tag, data, receipt)
     for index, receive in enumerate(box.receives):
@@ -191,15 +191,15 @@ def _arrive(key: tuple[str, int], source: int, tag: int, data: Any, receipt: tup
         box.peeks = [peek for peek in box.peeks if not (peek.matches(letter) and peek.accept(letter))]
 
 
-@bridge.reachable
+@internode.reachable
 def _withdraw(key: tuple[str, int], receipt: tuple[int, int]) -> None:
     letters = _boxes[key].letters
     for letter in [letter for letter in letters if letter.receipt == receipt]:
         letters.remove(letter)
-        bridge.call(receipt[0], _settle, receipt[1], True)
+        internode.call(receipt[0], _settle, receipt[1], True)
 
 
-@bridge.reachable
+@internode.reachable
 def _settle(number: int, cancelled: bool) -> None:
     send = _unmatched.pop(number)
     send.cancelled = cancelled

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from . import buffers
+from .base import error, real
 from .buffers import Layout, Region
-from .library import error, real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import warnings
 
 from .. import waiting
 from . import buffers
+from .base import error, real
 from .handles import Handle
-from .library import error, real
 from .matching import NO_LETTER, Letter, Receive, Send
 from .requests import Prequest, Request, give_way, persistent, request
 

@@ -8,9 +8,9 @@ import gc
 import threading
 
 from .. import ranks
-from . import bridge, communicators, groups, handles, point_to_point
+from . import communicators, groups, handles, internode, point_to_point
+from .base import error, real, refusal, refuse_the_rest
 from .communicators import Cartcomm, Comm, Intracomm, Topocomm
-from .library import error, real, refusal, refuse_the_rest
 from .operations import Op
 from .requests import Prequest, Request
 
@@ -33,7 +33,7 @@ def install(mpi: Any) -> None:
     atexit.register(real.Finalize)
     if real.Query_thread() < real.THREAD_MULTIPLE:
         raise ranks.unsupported("An MPI library without MPI_THREAD_MULTIPLE")
-    bridge.start()
+    internode.start()
 
     for ours in _CLASSES:
         refuse_the_rest(ours, getattr(real, ours.__name__))

@@ -14,7 +14,7 @@ import time
 
 from ...hooks import failure
 from .. import ranks, waiting
-from .library import real
+from .base import real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
