@@ -125,10 +125,7 @@ def _remove_named_segments(kvs_name: str) -> None:
 
 
 def _in_shared_memory(*prefixes: str) -> list[str]:
-    try:
-        return [name for name in os.listdir(linux.SHARED_MEMORY) if name.startswith(prefixes)]
-    except OSError:
-        return []
+    return [name for name in linux.names_in(linux.SHARED_MEMORY) if name.startswith(prefixes)]
 
 
 def _remove_tree(folder: str) -> None:

@@ -31,7 +31,8 @@ def _read(path: str) -> str:
         return ""
 
 
-def _list(folder: str) -> list[str]:
+def names_in(folder: str) -> list[str]:
+    """Like os.listdir, but empty if the folder cannot be read."""
     try:
         return os.listdir(folder)
     except OSError:
@@ -67,7 +68,7 @@ def redirect_to_null(*fds: int) -> None:
 
 def close_all_but(fds: Collection[int]) -> None:
     """The standard streams stay open too. Under conda's Python, os.closerange would try each possible number."""
-    for fd in map(int, _list("/proc/self/fd")):
+    for fd in map(int, names_in("/proc/self/fd")):
         if fd > 2 and fd not in fds:
             _libc.close(fd)
 
@@ -161,7 +162,7 @@ class Process:
 
     def _open_files(self) -> set[str]:
         paths = set()
-        for fd in _list(f"/proc/{self.pid}/fd"):
+        for fd in names_in(f"/proc/{self.pid}/fd"):
             try:
                 paths.add(os.readlink(f"/proc/{self.pid}/fd/{fd}"))
             except OSError:
@@ -172,7 +173,7 @@ class Process:
 def children() -> dict[int, list[Process]]:
     """Every process, by its parent."""
     found: dict[int, list[Process]] = {}
-    for name in filter(str.isdigit, _list("/proc")):
+    for name in filter(str.isdigit, names_in("/proc")):
         process = Process(int(name))
         found.setdefault(process.parent, []).append(process)
     return found
@@ -241,16 +242,16 @@ def machine_identity() -> str:
 def rdma_ports() -> list[str]:
     """InfiniBand and RoCE ports, as UCX names them."""
     folder = "/sys/class/infiniband"
-    return [f"{device}:{port}" for device in sorted(_list(folder)) for port in _list(f"{folder}/{device}/ports")]
+    return [f"{device}:{port}" for device in sorted(names_in(folder)) for port in names_in(f"{folder}/{device}/ports")]
 
 
 def has_fabric() -> bool:
     """Whether there is a network card for libfabric: InfiniBand, RoCE, Omni-Path, EFA or Slingshot."""
-    return bool(_list("/sys/class/infiniband") or _list("/sys/class/cxi"))
+    return bool(names_in("/sys/class/infiniband") or names_in("/sys/class/cxi"))
 
 
 def gpu_count() -> int:
-    return len(_list("/proc/driver/nvidia/gpus"))
+    return len(names_in("/proc/driver/nvidia/gpus"))
 
 
 def allowed_cpus() -> list[int]:
@@ -265,7 +266,7 @@ def cpu_domain(cpu: int, level: str) -> str:
     """A label that the CPUs of one hwthread, core, socket or numa node have in common."""
     folder = f"/sys/devices/system/cpu/cpu{cpu}"
     if level == "numa":
-        return "".join(name for name in _list(folder) if name.startswith("node"))
+        return "".join(name for name in names_in(folder) if name.startswith("node"))
     if level == "socket":
         return _read(f"{folder}/topology/physical_package_id")
     return (level == "core" and _read(f"{folder}/topology/thread_siblings_list")) or str(cpu)

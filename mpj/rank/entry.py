@@ -58,7 +58,7 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
         elif kind == "code":
             exec(compile(target, "<string>", "exec", dont_inherit=True), namespace)
         elif kind == "call":
-            from . import function_call
+            from . import function_call  # which imports pickle
 
             function_call.run()
         elif kind != "script":
@@ -68,7 +68,8 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
         else:
             _run_file(target, namespace)
     except SystemExit as stop:
-        failure.exiting(stop)
+        if status := failure.status_of(stop):
+            failure.report("exited", status, "")
         raise
     except BaseException as error:
         failure.raised(error, sys.excepthook)
@@ -88,13 +89,13 @@ def _is_application(path: str) -> bool:
 
 
 def _run_module(name: str, set_argv: bool) -> None:
-    import runpy
+    import runpy  # a script starts sooner without it
 
     try:
         runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]  # what `python -m` calls
     except SystemExit as stop:
         if type(stop.__context__).__module__ == "runpy":
-            failure.not_found(str(stop.__context__))
+            failure.cannot_start(str(stop.__context__))
         raise
 
 
@@ -117,18 +118,18 @@ def _call(target: str) -> object:
         __import__(module)
     except ModuleNotFoundError as error:
         if f"{module}.".startswith(f"{error.name}."):
-            failure.not_found(str(error))
+            failure.cannot_start(str(error))
         raise
     function = sys.modules[module]
     for name in attributes.split("."):
         if not hasattr(function, name):
-            failure.not_found(f"{module} has no attribute '{attributes}'")
+            failure.cannot_start(f"{module} has no attribute '{attributes}'")
         function = getattr(function, name)
     return function(sys.argv[1:]) if _needs_argument(function) else function()  # type: ignore[operator]
 
 
 def _needs_argument(function: object) -> bool:
-    import inspect
+    import inspect  # slow, and needed only for pkg.mod:func
 
     try:
         inspect.signature(function).bind()  # type: ignore[arg-type]

@@ -19,10 +19,7 @@ def run() -> None:
         function, args = pickle.load(file)
     value = function(*args)
     del args
-    theirs, ours = os.pipe()
-    notes.send("stream", protocol.VALUE, fds=[theirs])
-    os.close(theirs)
-    with open(ours, "wb") as pipe:
+    with open(notes.open_stream(protocol.VALUE), "wb") as pipe:
         if value is None:  # as most are, and it spares an import
             pickle.dump(value, pipe)
         else:

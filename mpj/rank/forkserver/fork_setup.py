@@ -55,19 +55,9 @@ def become_rank(
             _execute(command, protocol.merged(command.env, env), mask)
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
-        ipc.send(
-            _socket.socket(fileno=notes),
-            "failing",
-            "unstartable",
-            status,
-            f"{command.argv[0]}: {error.strerror}",
-            b"",
-            False,
-        )
+        problem = f"{command.argv[0]}: {error.strerror}"
+        ipc.send(_socket.socket(fileno=notes), "failing", "unstartable", status, problem, b"", False)
         os._exit(status)
-    from ..sharing import fast_exit
-
-    fast_exit.prepare()
     protocol.merged(os.environ, env)
     _renew_stdin()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)

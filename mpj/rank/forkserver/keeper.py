@@ -42,8 +42,6 @@ def serve(fd: int, share: SharedImports | None = None, other_variables: Collecti
         program = None
     if program is None:
         keeper.clean_up()
-        keeper.hang_up()
-        keeper.wake_parent()
         os._exit(0)
     return program
 
@@ -93,7 +91,7 @@ class _Keeper:
                     continue
                 if ready == lifeline:
                     poller.unregister(lifeline)
-                    self.wake_parent()
+                    self._parent.send(signal.SIGCONT)  # even if it was stopped, it must see the job end
                     continue
                 (verb, *details), fds = ipc.receive(self._socket)
                 if verb == "signal":
@@ -110,12 +108,9 @@ class _Keeper:
         self._finished = True
         return None
 
-    def wake_parent(self) -> None:
-        """If somebody has stopped it, it must still see the job's end."""
-        self._parent.send(signal.SIGCONT)
-
     def _share_imports(self, order: dict[str, Any]) -> str:
         """Import what the forked ranks will share, or decide against forking. Says which."""
+        # Imported here, because a job with no Python rank starts sooner without them.
         from ..sharing.preload import UnsafeToFork
         from ..sharing.shared_imports import SharedImports
 
@@ -143,11 +138,9 @@ class _Keeper:
     def clean_up(self) -> None:
         self._ranks.clear()
         cleanup.end_job(self._reap, self._scratch, self._kvs_names)
-
-    def hang_up(self) -> None:
-        """A large process takes a while to end, and nobody need wait for that to know that the job has."""
-        if self._finished:
+        if self._finished:  # a large process is slow to exit, so let the shepherd see the end of the job now
             self._socket.shutdown(_socket.SHUT_RDWR)
+        self._parent.send(signal.SIGCONT)
 
     def _learn(self, commands: dict[object, dict[str, Any]], kvs_name: str) -> None:
         self._commands.update({section: protocol.Command(**fields) for section, fields in commands.items()})

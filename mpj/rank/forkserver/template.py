@@ -12,10 +12,15 @@ import os
 import sys
 
 from ...host import cleanup, ipc, linux
-from ..sharing import installation, preload
+from ..sharing import effects, installation, preload
 from ..sharing.shared_imports import SharedImports
-from ..sharing.unread_variables import UnreadVariables
 from . import keeper
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Collection, Iterable
+
+_READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "GLIBC_", "MALLOC_")
 
 
 def serve(fd: int) -> list[str]:
@@ -29,7 +34,7 @@ def serve(fd: int) -> list[str]:
             if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
                 os._exit(0)
         versions = {**_versions_of_interpreter(), **(share.versions if share else {})}
-        unread = share.unread_variables(versions) if share else UnreadVariables(versions, (), ())
+        unread = _UnreadVariables(versions, *(share.variables_and_packages() if share else ((), ())))
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         requests.send(b"!")
         while True:
@@ -56,12 +61,8 @@ def serve(fd: int) -> list[str]:
 def _versions_of_interpreter() -> dict[str, object]:
     """Of what no watched import has looked at: the search path, what was imported at the start, and libraries."""
     paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in list(sys.modules.values())))]
-    paths += [
-        os.path.join(entry, name)
-        for entry in sys.path
-        for name in installation.names_in(entry)
-        if name.endswith(".pth")
-    ]
+    for entry in sys.path:
+        paths += [os.path.join(entry, name) for name in linux.names_in(entry or ".") if name.endswith(".pth")]
     paths += linux.Process(os.getpid()).files()
     return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
@@ -93,3 +94,33 @@ def _wait_for_job(sock: _socket.socket) -> tuple[int, list[str]]:
         os.dup2(output, fd)
     os.close(output)
     return job, other_variables
+
+
+class _UnreadVariables:
+    def __init__(self, paths: Iterable[str], read: Collection[str], packages: Collection[str]) -> None:
+        """`paths` are all the files that the process has loaded, and `read` the variables that it was seen to read."""
+        self._paths = list(paths)
+        self._prefixes = (*_READ_AT_START, *(f"{name.upper()}_" for name in packages))
+        self._is_unread = dict.fromkeys(read, False)
+
+    def include(self, names: Iterable[str]) -> bool:
+        """True if no import can have depended on any of these. The files are searched once for each name."""
+        for name in names:
+            if name not in self._is_unread:
+                self._is_unread[name] = not (name.startswith(self._prefixes) or self._is_mentioned(name))
+            if not self._is_unread[name]:
+                return False
+        return True
+
+    def _is_mentioned(self, name: str) -> bool:
+        """Code may put a name together, or look for all that have a prefix, so a prefix counts too."""
+        words = os.fsencode(name).split(b"_")
+        prefixes = [b"_".join(words[:count]) for count in range(1, len(words))]
+        texts = [os.fsencode(name), *(prefix + b"_" for prefix in prefixes)]
+        in_python = [quote + text + end for text in texts for quote in (b"'", b'"') for end in (quote, b"{", b"%")]
+        in_native = [text + b"\0" for text in (*texts, *prefixes)] + [prefix + b"_%" for prefix in prefixes]
+        return any(
+            effects.names_in_library(path, in_python if path.endswith((".py", ".pth")) else in_native)
+            for path in self._paths
+            if os.path.isfile(path)
+        )

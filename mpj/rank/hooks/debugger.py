@@ -6,7 +6,7 @@ import os
 import sys
 
 from .. import protocol
-from . import notes, tracebacks
+from . import notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ def install() -> None:
 def post_mortem(error: BaseException) -> None:
     if _has_terminal() and isinstance(error, Exception) and type(error).__name__ != "BdbQuit":
         notes.send("debugging", True)
-        tracebacks.drop_our_frames(error)
         sys.__excepthook__(type(error), error, error.__traceback__)
         if error.__traceback__:
             debugger = _debugger()
@@ -43,7 +42,7 @@ def _breakpoint(*args: Any, **kwargs: Any) -> Any:
 
 
 def _debugger() -> Any:
-    import pdb
+    import pdb  # slow, and needed only at a prompt
 
     class Pdb(pdb.Pdb):
         def interaction(self, *args: Any) -> None:

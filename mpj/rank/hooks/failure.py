@@ -6,34 +6,32 @@ ranks that are waiting for this one.
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
 from .. import protocol
-from . import debugger, notes, tracebacks
+from . import debugger, notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable, NoReturn
+    from types import TracebackType
+    from typing import Any, Callable, Iterable, NoReturn
 
 _MPI = "mpi4py.MPI"
+_MAX_TRACEBACK = 1 << 20
 
 
-def not_found(problem: str) -> None:
+def cannot_start(problem: str, status: int = 127) -> None:
     """The program does not exist. The launcher says so, once for all ranks."""
-    sys.exit(127 if report("unstartable", 127, problem, b"") else problem)
+    sys.exit(status if report("unstartable", status, problem) else problem)
 
 
 def give_up(problem: str) -> NoReturn:
     """This rank cannot go on, through no fault of the program's, which gets no chance to catch it."""
-    if not report("unstartable", 125, problem, b""):
+    if not report("unstartable", 125, problem):
         print(f"mpjrun: {problem}", file=sys.stderr, flush=True)
     os._exit(125)
-
-
-def exiting(stop: SystemExit) -> None:
-    if status := status_of(stop):
-        report("exited", status, "", b"")
 
 
 def status_of(error: BaseException) -> int:
@@ -44,26 +42,31 @@ def status_of(error: BaseException) -> int:
 
 def raised(error: BaseException, hook: Callable[..., object]) -> None:
     """Report an uncaught exception. The launcher prints the traceback, once for all ranks that share it."""
+    _drop_our_frames(error)
     if protocol.DEBUG in os.environ:
         debugger.post_mortem(error)
-    tracebacks.drop_our_frames(error)
     details = type(error), error, error.__traceback__
-    if (advice := _install_advice(error)) and report("unstartable", 1, advice, b""):
+    if (advice := _install_advice(error)) and report("unstartable", 1, advice):
         return
     stock = hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
     stderr_is_ours = sys.stderr is sys.__stderr__ and notes.is_captured(2)
     name = ("MPI." if type(error).__module__ == _MPI else "") + type(error).__name__
-    reported = report("raised", status_of(error), name, tracebacks.render(error) if stock else b"")
+    reported = report("raised", status_of(error), name, _render(error) if stock else b"")
     if not (reported and stock and stderr_is_ours):
         hook(*details)
 
 
-def report(how: str, status: int, detail: str, traceback: bytes) -> bool:
-    for stream in (sys.stdout, sys.stderr):
+def flush(streams: Iterable[Any]) -> None:
+    """Flush streams that the program may have closed or replaced, ignoring any error."""
+    for stream in streams:
         try:
             stream.flush()
         except Exception:
             continue
+
+
+def report(how: str, status: int, detail: str, traceback: bytes = b"") -> bool:
+    flush([sys.stdout, sys.stderr])
     mpi = sys.modules.get(_MPI)
     return notes.send("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))
 
@@ -73,7 +76,33 @@ def _install_advice(error: BaseException) -> str | None:
     no_library = isinstance(error, RuntimeError) and str(error).startswith("cannot load MPI library")
     if not (no_binding or no_library):
         return None
-    import shlex
+    import shlex  # only for this message
 
     lacks, packages = ("mpi4py", "mpi4py mpich") if no_binding else ("an MPI library", "mpich")
     return f"the program needs {lacks}; install it with `{shlex.quote(sys.executable)} -m pip install {packages}`"
+
+
+def _render(error: BaseException) -> bytes:
+    stderr, sys.stderr = sys.stderr, io.StringIO()
+    try:
+        sys.__excepthook__(type(error), error, error.__traceback__)
+        text = sys.stderr.getvalue().encode(errors="backslashreplace")
+    finally:
+        sys.stderr = stderr
+    if len(text) > _MAX_TRACEBACK:
+        text = text[: _MAX_TRACEBACK // 2] + b"\n[...]\n" + text[-_MAX_TRACEBACK // 2 :]
+    return text
+
+
+def _drop_our_frames(error: BaseException) -> None:
+    kept: list[TracebackType] = []
+    link = error.__traceback__
+    while link:
+        name = link.tb_frame.f_code.co_filename
+        machinery = name.startswith("<frozen importlib") or link.tb_frame.f_globals.get("__name__") == "runpy"
+        if not (machinery or name.startswith(protocol.OWN_CODE)):
+            kept.append(link)
+        link = link.tb_next
+    for earlier in reversed(kept):
+        earlier.tb_next, link = link, earlier
+    error.__traceback__ = link

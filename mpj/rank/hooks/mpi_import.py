@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
-import sys
 import time
 
 from ...host import cleanup, linux
@@ -27,7 +26,9 @@ def before_mpi_import(extension: Any) -> None:
     library = ctypes.CDLL(extension.__spec__.origin)
     speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
     if speaks_pmix and "PMI_FD" in os.environ:
-        given = notes.ask("pmix", _mpi_libraries()) or {}
+        files = linux.Process(os.getpid()).files()
+        libraries = sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
+        given = notes.ask("pmix", libraries) or {}
         protocol.passing_names.update(given)
         protocol.merged(os.environ, given)
     elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
@@ -79,16 +80,10 @@ def _gather_files(scratch: str, speaks_pmix: bool) -> None:
             os.putenv("UCX_POSIX_DIR", folder)
 
 
-def _mpi_libraries() -> list[str]:
-    files = linux.Process(os.getpid()).files()
-    return sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
-
-
 def _check_world(mpi: Any) -> None:
     if _expected_size > 1 and mpi.COMM_WORLD.Get_size() == 1:
         name = mpi.Get_library_version().splitlines()[0].strip("\0")
-        problem = f"its MPI library speaks neither PMI-1 nor PMIx, and made it a world of one: {name}"
-        sys.exit(125 if failure.report("unstartable", 125, problem, b"") else problem)
+        failure.cannot_start(f"its MPI library speaks neither PMI-1 nor PMIx, and made it a world of one: {name}", 125)
 
 
 def _pace_old_mpich(mpi: Any) -> None:

@@ -52,6 +52,14 @@ def send(*message: object, fds: Sequence[int] = ()) -> bool:
     return True
 
 
+def open_stream(number: int) -> int:
+    """Create a pipe, hand its read end to the shepherd as this rank's stream `number`, and return the write end."""
+    theirs, ours = os.pipe()
+    send("stream", number, fds=[theirs])
+    os.close(theirs)
+    return ours
+
+
 def send_at_exit(*message: object) -> None:
     """Send a note when the process exits in good order, after Python has shut down."""
     if fd := descriptor():

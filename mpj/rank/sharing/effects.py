@@ -105,7 +105,7 @@ def process_state() -> dict[str, object]:
     """Each key says what an import has done if its value has changed."""
     return {
         "starts a thread": _thread._count(),
-        "keeps a file or socket open": installation.names_in("/proc/self/fd"),
+        "keeps a file or socket open": linux.names_in("/proc/self/fd"),
         "keeps a child process": _has_children(),
         "handles a signal": (list(map(_signal.getsignal, range(1, 32))), _signal.getitimer(_signal.ITIMER_REAL)[0] > 0),
         "blocks a signal": _signal.pthread_sigmask(_signal.SIG_BLOCK, ()),

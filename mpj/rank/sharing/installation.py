@@ -6,6 +6,7 @@ import _imp
 import os
 import sys
 
+from ...host import linux
 from .units import INSTALLED, OWN, STANDARD
 
 TYPE_CHECKING = False
@@ -54,21 +55,14 @@ def _is_target(folder: str) -> bool:
     """Whether `pip install --target` has filled this folder of PYTHONPATH. An unpacked wheel names no installer."""
     if folder not in _targets:
         _targets[folder] = False  # while it is being looked into
-        records = [name for name in names_in(folder) if name.endswith(".dist-info")]
+        records = [name for name in linux.names_in(folder or ".") if name.endswith(".dist-info")]
         _targets[folder] = any(version(os.path.join(folder, name, "INSTALLER")) for name in records)
     return _targets[folder]
 
 
-def names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder or ".")
-    except OSError:
-        return []
-
-
 def modules_in(folder: str) -> set[str]:
     """The names that an import might find there."""
-    return {name.partition(".")[0] for name in names_in(folder)}
+    return {name.partition(".")[0] for name in linux.names_in(folder or ".")}
 
 
 def version(path: str, listed: bool = True) -> tuple[int, ...] | None:

@@ -143,12 +143,13 @@ class Loader(Tracer):
         protocol.merged(os.environ, env)
 
     def _crash(self) -> str:
-        return (
-            "starts or calls MPI" if MPI in sys.modules else "ends the process, as a start of MPI does before the fork"
-        )
+        if MPI in sys.modules:
+            return "starts or calls MPI"
+        return "ends the process, as a start of MPI does before the fork"
 
-    def _post(self, why: str) -> None:
-        self._board.write(([unit.name for unit in self.under_way] or [self._step], why))
+    def _post(self, why: str, units: list[Unit] | None = None) -> None:
+        names = [unit.name for unit in (self.under_way if units is None else units)]
+        self._board.write((names or [self._step], why))
 
     def _fail(self, why: str) -> None:
         self._post(why)
@@ -166,7 +167,7 @@ class Loader(Tracer):
         known = self._known_units.get(unit.name)
         if unit.name in self._refused:
             self.watch.unit = None
-            self._board.write(([each.name for each in self.under_way[:-1]] or [self._step], f"needs {unit.name}"))
+            self._post(f"needs {unit.name}", self.under_way[:-1])
             os._exit(1)
         unit.env = self._env
         unit.patched = known.patched if known else None if self._known_units else []
@@ -185,13 +186,12 @@ class Loader(Tracer):
             self._compare(known.digests, self.digests(unit))
         if unit.patched is None and unit.kind == INSTALLED and unit.name != MPI:
             self.watch.unit = None
-            for why in filter(
-                None, (effects.of_native_code(path, self.watch.rank_variables) for path in unit.libraries)
-            ):
-                self._fail(why)
+            for path in unit.libraries:
+                if why := effects.of_native_code(path, self.watch.rank_variables):
+                    self._fail(why)
         unit.patched = sorted({patch.module.__name__ for patch in unit.patches}) if self._known_units else None
         if unit.kind != STANDARD:
-            self._board.write(([each.name for each in self.under_way[:-1]] or [self._step], self._crash()))
+            self._post(self._crash(), self.under_way[:-1])
 
     def _compare(self, learned: dict[str, bytes], found: dict[str, bytes]) -> None:
         for name in learned.keys() & found.keys() - {INPUTS}:

@@ -9,6 +9,7 @@ import marshal
 import os
 import sys
 
+from ...host import linux
 from .. import protocol
 from . import installation
 from .scan import ASSIGNS, PROCESS, Course, summarise
@@ -26,13 +27,9 @@ class Profile:
     def __init__(self, folder: str, key: object, rank_variables: Collection[str]) -> None:
         self.path = os.path.join(folder, installation.digest(key).hex()) if folder else ""
         self._rank_variables = rank_variables
-        self._installation = installation.digest(
-            [
-                sorted(set(installation.names_in(entry)) - {"__pycache__"})
-                for entry in sys.path
-                if installation.is_installed(entry)
-            ]
-        )
+        folders = filter(installation.is_installed, sys.path)
+        listings = [sorted(set(linux.names_in(entry or ".")) - {"__pycache__"}) for entry in folders]
+        self._installation = installation.digest(listings)
         self.load()
 
     def forget(self) -> None:

@@ -29,11 +29,10 @@ from .loader import Board, Loader, fork_attempt
 from .observer import Observer
 from .profile import Profile
 from .units import INSTALLED, MPI, STANDARD, Unit
-from .unread_variables import UnreadVariables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterable, NoReturn
+    from typing import Any, Callable, NoReturn
 
 _MOST_ATTEMPTS = 8
 _REPORT = "imports-"
@@ -107,9 +106,10 @@ class SharedImports:
                 return False
         return bool(profile.version) or self._leading_imports() == self._first_run
 
-    def unread_variables(self, paths: Iterable[str]) -> UnreadVariables:
+    def variables_and_packages(self) -> tuple[set[str], set[str]]:
+        """The variables that the imports or the program's settings are known to read, and the packages imported."""
         read = set().union(*(unit.variables for unit in self._units), self._profile.mentioned())
-        return UnreadVariables(paths, read, {unit.top for unit in self._units})
+        return read, {unit.top for unit in self._units}
 
     def _check_folders(self) -> None:
         for folder in self._folders:
@@ -202,6 +202,7 @@ class SharedImports:
                 self._write_report(scratch, observer.report(main))
 
         pid = os.getpid()
+        fast_exit.prepare()
         reseeding.renew_modules(sys.modules)
         observer = Observer(self._rank_variables, self._profile.refused) if observes and self._profile.path else None
         if observer:
@@ -228,10 +229,10 @@ class SharedImports:
         The last rank's values count first, because rank 0's are often the defaults of a process that has no rank.
         """
         reports, seconds = [], 0.0
-        for name in sorted((name for name in installation.names_in(scratch) if name.startswith(_REPORT)), reverse=True):
+        for name in sorted((name for name in linux.names_in(scratch) if name.startswith(_REPORT)), reverse=True):
             try:
                 with open(os.path.join(scratch, name), "rb") as file:
-                    reports.append(report := marshal.load(file))
+                    reports.append(marshal.load(file))
             except (OSError, EOFError, ValueError):
                 continue
         if self._is_old_news(reports):

@@ -66,6 +66,7 @@ def _prepare(program_folders: list[str]) -> None:
 
 
 def _take_over_mpi(mpi: Any) -> None:
+    """Imported here, because these modules read the real mpi4py.MPI as they load."""
     from .mpi import base
 
     base.load(mpi)

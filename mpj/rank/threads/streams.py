@@ -12,7 +12,7 @@ import sys
 import threading
 from types import ModuleType
 
-from ..hooks import notes
+from ..hooks import failure, notes
 from . import ranks
 
 TYPE_CHECKING = False
@@ -75,11 +75,7 @@ def install() -> None:
 
 def flush(rank: ranks.Rank) -> None:
     chosen = _chosen(rank)
-    for stream in filter(None, [chosen.get("stdout"), chosen.get("stderr"), *_opened(rank).values()]):
-        try:
-            stream.flush()
-        except Exception:
-            continue
+    failure.flush(filter(None, [chosen.get("stdout"), chosen.get("stderr"), *_opened(rank).values()]))
 
 
 def flush_all() -> None:
@@ -139,10 +135,7 @@ def _open(rank: ranks.Rank, number: int) -> Any:
         return model if rank.reads_input else open(os.devnull, encoding=model.encoding)
     if rank.number == next(iter(ranks.local)):
         return model
-    theirs, ours = os.pipe()
-    notes.send("stream", number, fds=[theirs])
-    os.close(theirs)
-    binary: Any = open(ours, "wb", 0 if model.write_through else -1, closefd=False)  # noqa: SIM115
+    binary: Any = open(notes.open_stream(number), "wb", 0 if model.write_through else -1, closefd=False)  # noqa: SIM115
     getattr(binary, "raw", binary).name = model.name
     return io.TextIOWrapper(binary, model.encoding, model.errors, "\n", True, model.write_through)
 

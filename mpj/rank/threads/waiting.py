@@ -7,17 +7,21 @@ is no alarm while it computes, sleeps or waits for anything else.
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 import threading
 
-from ..hooks import notes, tracebacks
+from .. import protocol
+from ..hooks import notes
 from . import ranks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any, Collection, Sequence
 
 _FORSAKEN = "deadlock: a rank waits for one that has returned"
+_NOT_THE_PROGRAMS = (*protocol.OWN_CODE, "<frozen", os.path.dirname(os.__file__) + "/thr")  # the last is threading.py
 
 lock = threading.RLock()  # guards all messages, meetings and counts
 _waiters: dict[_Waiter, None] = {}
@@ -146,6 +150,22 @@ def report_stuck(cause: str) -> None:
         if pending not in answers:
             words, awaited = pending.awaited()
             answers[pending] = words, tuple(awaited)
-        groups.setdefault((tracebacks.place(frames[waiter.thread_id]), pending), []).append(waiter.rank.number)
+        groups.setdefault((_location(frames[waiter.thread_id]), pending), []).append(waiter.rank.number)
     rows = [(numbers, place, *answers[pending]) for (place, pending), numbers in groups.items()]
     notes.send("stuck", cause, rows, sorted(_gone), hopeless)
+
+
+def _location(frame: FrameType | None) -> str:
+    """The innermost line of the program's own, or failing that of a library's."""
+    import linecache  # only for a deadlock report
+
+    frames = []
+    while frame:
+        if not frame.f_code.co_filename.startswith(_NOT_THE_PROGRAMS):
+            frames.append(frame)
+        frame = frame.f_back
+    if not frames:
+        return "?"
+    frame = next((frame for frame in frames if "-packages/" not in frame.f_code.co_filename), frames[0])
+    path, number = frame.f_code.co_filename, frame.f_lineno
+    return f"{os.path.basename(path)}:{number} in {frame.f_code.co_name}: {linecache.getline(path, number).strip()}"

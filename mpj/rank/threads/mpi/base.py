@@ -8,7 +8,7 @@ from .. import ranks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, NoReturn
+    from typing import Any
 
 real: Any = SimpleNamespace()
 
@@ -25,16 +25,51 @@ def error(name: str) -> Exception:
     return real.Exception(getattr(real, f"ERR_{name}"))  # type: ignore[no-any-return]
 
 
-def refusal(what: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise ranks.unsupported(what)
+class Handle:
+    _target: Any = None
 
-    return refuse
+    def __new__(cls, other: Handle | None = None, *_: object, **__: object) -> Any:
+        """As in mpi4py, a subclass is made from an existing handle, whatever its `__init__` does."""
+        self = super().__new__(cls)
+        if other is not None:
+            if not isinstance(other, Handle):
+                raise TypeError(f"expecting an MPI handle, not {type(other).__name__}")
+            self._target = other._target
+        return self
+
+    @classmethod
+    def _of(cls, target: object) -> Any:
+        self = cls.__new__(cls)
+        self._target = target
+        return self
+
+    def __bool__(self) -> bool:
+        return self._target is not None
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Handle) and self._kind() is other._kind()):
+            return NotImplemented
+        return self._target is other._target
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __reduce__(self) -> Any:
+        for name, constant in CONSTANTS.items():
+            if constant == self:
+                return name if constant is self else (type(self), (constant,))
+        raise ValueError("cannot serialize object")
+
+    def _kind(self) -> type:
+        return next(kind for kind in type(self).__mro__ if Handle in kind.__bases__)
+
+    @property
+    def handle(self) -> int:
+        raise ranks.unsupported("Passing a communicator or another handle to C")
+
+    def py2f(self) -> int:
+        return self.handle
+
+    toint = py2f
 
 
-def refuse_the_rest(ours: type, theirs: type) -> None:
-    """Give `ours` every public name of `theirs` that it lacks, as one that raises."""
-    for name, member in vars(theirs).items():
-        if not name.startswith("_") and not hasattr(ours, name):
-            refuse = refusal(f"MPI.{theirs.__name__}.{name}")
-            setattr(ours, name, property(refuse) if hasattr(member, "__set__") else staticmethod(refuse))
+CONSTANTS: dict[str, Handle] = {}  # the predefined handles, by name

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
+import struct
 import threading
 
-from . import type_codes
 from .base import error, real
 
 TYPE_CHECKING = False
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
 
 _layouts: dict[Any, Layout] = {}  # of predefined datatypes, by format or handle
 _copying = threading.RLock()  # all ranks' copies go through one COMM_SELF
+
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DLPACK_TENSOR = "P2iiBBH"  # a DLTensor as far as its type: data, device, ndim, kind, bits, lanes
+_DLPACK_HEADERS = {b"dltensor": "", b"dltensor_versioned": "2I2PQ"}
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Layout:
@@ -195,7 +204,7 @@ def _parse(spec: Any, writable: bool, pair: tuple[type, ...]) -> tuple[Any, Any,
     else:
         raise ValueError("message: expecting 2 to 4 items")
     memory = _memory(target, writable)
-    return memory, count, displacement, layout_of(type_codes.of(target, memory) if datatype is None else datatype)
+    return memory, count, displacement, layout_of(_type_code(target, memory) if datatype is None else datatype)
 
 
 def _memory(target: Any, writable: bool) -> Any:
@@ -209,3 +218,21 @@ def _items(nbytes: int, layout: Layout) -> int:
     if nbytes and (layout.extent <= 0 or nbytes % layout.extent):
         raise ValueError(f"message: cannot infer count, {nbytes} bytes are no multiple of the extent {layout.extent}")
     return nbytes and nbytes // layout.extent
+
+
+def _type_code(target: Any, memory: Any) -> Any:
+    """`memory` is the MPI.buffer that was made from `target`."""
+    if type(memory.obj).__name__ == "PyCapsule":
+        return _dlpack_type_code(memory.obj)
+    if interface := getattr(target, "__cuda_array_interface__", None):
+        return interface["typestr"][1:]
+    return memoryview(target).format
+
+
+def _dlpack_type_code(capsule: object) -> str:
+    name = _name_of(capsule)
+    layout = struct.Struct(_DLPACK_HEADERS[name] + _DLPACK_TENSOR)
+    kind, bits, lanes = layout.unpack(ctypes.string_at(_pointer_in(capsule, name), layout.size))[-3:]
+    if (_DLPACK_KINDS.get(kind), lanes) == ("f", 2):
+        return f"c{bits // 4}"
+    return f"{_DLPACK_KINDS[kind]}{bits // 8}" if kind in _DLPACK_KINDS and lanes == 1 else "B"

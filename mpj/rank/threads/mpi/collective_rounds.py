@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Collection, Dict
 
-    from .membership import Seat, Team
+    from .groups import Seat, Team
 
     Table = Dict[int, Any]  # what was given, by the giver's place
 
@@ -60,9 +60,6 @@ class _Mismatch(waiting.Pending):
     def awaited(self) -> tuple[str, Collection[int]]:
         return "is in another", []
 
-    def lacks(self, gone: set[int]) -> bool:
-        return False
-
 
 def enter(
     seat: Seat,
@@ -81,8 +78,7 @@ def enter(
         meeting.team = team
         if matches := meeting.call == (name, root):
             meeting.given[seat.place] = value
-            here = ranks.node_of[seat.rank.number]
-            if len(meeting.given) < len(team.on_node[here]):
+            if len(meeting.given) < len(team.on_node[internode.HERE]):
                 return meeting
     if not matches:
         waiting.wait(_Mismatch(), stuck=_mismatch(meeting, (name, root), seat.rank.number))
@@ -94,7 +90,7 @@ def enter(
             given = meeting.given  # the ranks that take the result meet the same error
     with waiting.lock:
         for node, places in team.on_node.items():
-            payload = given if node == here else _parcel(given, to, root, places)
+            payload = given if node == internode.HERE else _parcel(given, to, root, places)
             internode.call(node, _deliver, key, meeting.call, seat.rank.number, payload)
     return meeting
 

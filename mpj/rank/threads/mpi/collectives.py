@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, List
 
-    from .membership import Seat
+    from .groups import Seat
 
     Divide = Callable[[Any, bool, int], List[Region]]  # a specification into a region for each rank
 

@@ -10,11 +10,10 @@ from ...hooks import failure
 from .. import ranks, waiting
 from ..ranks import running
 from . import buffers, groups, matching
-from .base import error, real
+from .base import Handle, error, real
 from .collective_rounds import enter
 from .collectives import Collectives
-from .handles import Handle
-from .membership import Seat
+from .groups import Seat
 from .point_to_point import PointToPoint
 from .requests import Request, request
 
@@ -35,7 +34,7 @@ def _predefined(name: str, rank: ranks.Rank) -> Seat:
 
 def end_job(how: str, status: int, detail: str) -> None:
     """Never returns: the launcher ends the process."""
-    failure.report(how, status, detail, b"")
+    failure.report(how, status, detail)
     waiting.count_thread(ranks.current(), -1)
     threading.Event().wait()
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _PIECE = 1 << 30  # before MPI 4, a message has under 2 GiB
 _LAST, _MORE = 0, 1
 _LONGEST_PAUSE = 0.005
-_HERE = ranks.node_of[next(iter(ranks.local))]
+HERE = ranks.node_of[next(iter(ranks.local))]
 
 _functions: dict[str, Callable[..., None]] = {}
 _outbox: collections.deque[tuple[int, bytes]] = collections.deque()
@@ -39,15 +39,11 @@ def reachable(function: F) -> F:
 
 def call(node: int, function: Callable[..., None], *args: Any) -> None:
     """Have a `reachable` function called on a node. Caller and function both hold the lock."""
-    if node == _HERE:
+    if node == HERE:
         function(*args)
     else:
         _outbox.append((node, pickle.dumps((function.__name__, args), 4)))
         _work.set()
-
-
-def is_here(node: int) -> bool:
-    return node == _HERE
 
 
 def start() -> None:

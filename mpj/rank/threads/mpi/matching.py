@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any, Collection
 
     from .buffers import Region
-    from .membership import Seat
+    from .groups import Seat
 
 EAGER = 64 << 10  # a larger standard send waits for its receive. No common MPI library buffers more.
 _ANY_SOURCE, _ANY_TAG, _PROC_NULL = real.ANY_SOURCE, real.ANY_TAG, real.PROC_NULL
@@ -65,9 +65,9 @@ class Send(waiting.Pending):
         self._node, self._box = ranks.node_of[self._to], (seat.team.context, dest)
         self.done = mode == "buffered" or (mode == "standard" and len(data) <= EAGER)
         self._size = len(data) if mode == "standard" else None
-        if self.done or not internode.is_here(self._node):
+        if self.done or self._node != internode.HERE:
             data = bytes(data)
-        self._receipt = None if self.done else (ranks.node_of[seat.rank.number], next(_numbers))
+        self._receipt = None if self.done else (internode.HERE, next(_numbers))
         with waiting.lock:
             if self._receipt:
                 _unmatched[self._receipt[1]] = self

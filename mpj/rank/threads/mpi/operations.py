@@ -64,9 +64,8 @@ class _UsersOp(real.Op):  # type: ignore[misc]
     is_commutative = property(Is_commutative)
 
     def Reduce_local(self, inbuf: Any, inoutbuf: Any) -> None:
-        Buffers(self, buffers.simple(inbuf, False).layout).apply(
-            buffers.simple(inbuf, False), buffers.simple(inoutbuf, True)
-        )
+        lower = buffers.simple(inbuf, False)
+        Buffers(self, lower.layout).apply(lower, buffers.simple(inoutbuf, True))
 
 
 class Reducer:

@@ -6,8 +6,7 @@ import warnings
 
 from .. import waiting
 from . import buffers
-from .base import error, real
-from .handles import Handle
+from .base import Handle, error, real
 from .matching import NO_LETTER, Letter, Receive, Send
 from .requests import Prequest, Request, give_way, persistent, request
 
@@ -15,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Collection
 
-    from .membership import Seat
+    from .groups import Seat
 
 _ANY_SOURCE, _ANY_TAG, _PROC_NULL = real.ANY_SOURCE, real.ANY_TAG, real.PROC_NULL
 

@@ -8,15 +8,15 @@ import gc
 import threading
 
 from .. import ranks
-from . import communicators, groups, handles, internode, point_to_point
-from .base import error, real, refusal, refuse_the_rest
+from . import communicators, groups, internode, point_to_point
+from .base import CONSTANTS, Handle, error, real
 from .communicators import Cartcomm, Comm, Intracomm, Topocomm
 from .operations import Op
 from .requests import Prequest, Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, NoReturn
 
 _CLASSES = [Comm, Intracomm, Topocomm, Cartcomm, Request, Prequest, point_to_point.Message, groups.Group]
 _REFUSED_CLASSES = ["Win", "File", "Session", "Grequest", "Intercomm", "Graphcomm", "Distgraphcomm"]
@@ -36,9 +36,9 @@ def install(mpi: Any) -> None:
     internode.start()
 
     for ours in _CLASSES:
-        refuse_the_rest(ours, getattr(real, ours.__name__))
+        _refuse_the_rest(ours, getattr(real, ours.__name__))
         ours.__module__ = mpi.__name__
-    handles.CONSTANTS.update(
+    CONSTANTS.update(
         COMM_WORLD=Intracomm._of(communicators.WORLD),
         COMM_SELF=Intracomm._of(communicators.SELF),
         COMM_NULL=Comm(),
@@ -49,10 +49,10 @@ def install(mpi: Any) -> None:
         GROUP_EMPTY=groups.EMPTY,
     )
     names = vars(mpi)
-    names.update(handles.CONSTANTS, Op=Op, **_life_cycle(starts_itself), **_attached_buffer())
+    names.update(CONSTANTS, Op=Op, **_life_cycle(starts_itself), **_attached_buffer())
     names.update({ours.__name__: ours for ours in _CLASSES})
     names.update({name: _refused_class(getattr(real, name)) for name in _REFUSED_CLASSES})
-    names.update({name: refusal(f"MPI.{name}") for name in _REFUSED_FUNCTIONS})
+    names.update({name: _refusal(f"MPI.{name}") for name in _REFUSED_FUNCTIONS})
     names.update({name: _not_for_ours(names[name]) for name in ("_addressof", "_handleof", "_sizeof")})
     del names["__pyx_capi__"]
     names["__getattr__"] = _missing
@@ -96,17 +96,32 @@ def _attached_buffer() -> dict[str, Callable[..., Any]]:
     }
 
 
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise ranks.unsupported(what)
+
+    return refuse
+
+
+def _refuse_the_rest(ours: type, theirs: type) -> None:
+    """Give `ours` every public name of `theirs` that it lacks, as one that raises."""
+    for name, member in vars(theirs).items():
+        if not name.startswith("_") and not hasattr(ours, name):
+            refuse = _refusal(f"MPI.{theirs.__name__}.{name}")
+            setattr(ours, name, property(refuse) if hasattr(member, "__set__") else staticmethod(refuse))
+
+
 def _refused_class(theirs: type) -> type:
-    ours = type(theirs.__name__, (), {"__new__": refusal(f"MPI.{theirs.__name__}"), "__module__": theirs.__module__})
+    ours = type(theirs.__name__, (), {"__new__": _refusal(f"MPI.{theirs.__name__}"), "__module__": theirs.__module__})
     for base in theirs.__mro__[:-1]:
-        refuse_the_rest(ours, base)
+        _refuse_the_rest(ours, base)
     return ours
 
 
 def _not_for_ours(function: Callable[[Any], int]) -> Callable[[Any], int]:
     def checked(arg: Any) -> int:
-        ours = isinstance(arg, handles.Handle) or arg in _CLASSES
-        return handles.Handle().handle if ours else function(arg)
+        ours = isinstance(arg, Handle) or arg in _CLASSES
+        return Handle().handle if ours else function(arg)
 
     return checked
 

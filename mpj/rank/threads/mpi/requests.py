@@ -5,8 +5,7 @@ from __future__ import annotations
 import time
 
 from .. import waiting
-from .base import error, real
-from .handles import Handle
+from .base import Handle, error, real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ def _ready(requests: Requests, block: bool) -> list[int] | None:
     return ready
 
 
-def _any(requests: Requests, status: Any, block: bool, how: str) -> tuple[int, bool, Any]:
+def _any(block: bool, how: str, requests: Requests, status: Any = None) -> tuple[int, bool, Any]:
     if (ready := _ready(requests, block)) is None:
         _clear(status)
     if not ready:
@@ -75,19 +74,19 @@ def _any(requests: Requests, status: Any, block: bool, how: str) -> tuple[int, b
     return ready[0], True, requests[ready[0]]._collect(status, how)
 
 
-def _some(requests: Requests, statuses: list[Any] | None, block: bool, how: str) -> tuple[Any, Any]:
+def _some(block: bool, how: str, requests: Requests, statuses: list[Any] | None = None) -> tuple[Any, Any]:
     ready = _ready(requests, block)
     return (None, None) if ready is None else (ready, _collect([requests[index] for index in ready], statuses, how))
 
 
-def _all(requests: Requests, statuses: list[Any] | None, block: bool, how: str) -> list[Any] | None:
+def _all(block: bool, how: str, requests: Requests, statuses: list[Any] | None = None) -> tuple[bool, Any]:
     for pending in _active(requests).values():
         if block:
             waiting.wait(pending)
         elif not pending.done:
             give_way()
-            return None
-    return _collect(requests, statuses, how)
+            return False, None
+    return True, _collect(requests, statuses, how)
 
 
 def _collect(requests: Requests, statuses: list[Any] | None, how: str) -> list[Any]:
@@ -103,6 +102,15 @@ def _collect(requests: Requests, statuses: list[Any] | None, how: str) -> list[A
     if failed:
         raise error("IN_STATUS")
     return values
+
+
+def _for_many(complete: Callable[..., Any], block: bool, how: str, result: Callable[..., Any]) -> Any:
+    """Build a static method such as Waitany. `result` picks what it returns from what `complete` found."""
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return result(*complete(block, how, *args, **kwargs))
+
+    return staticmethod(method)
 
 
 class Request(Handle):
@@ -133,78 +141,34 @@ class Request(Handle):
         return True
 
     def wait(self, status: Any = None) -> Any:
-        return _any([self], status, True, "load")[2]
+        return _any(True, "load", [self], status)[2]
 
     def Test(self, status: Any = None) -> bool:
-        return _any([self], status, False, "end")[1]
+        return _any(False, "end", [self], status)[1]
 
     def test(self, status: Any = None) -> tuple[bool, Any]:
-        return _any([self], status, False, "load")[1:]
+        return _any(False, "load", [self], status)[1:]
 
     def Get_status(self, status: Any = None) -> bool:
-        return _any([self], status, False, "look")[1]
+        return _any(False, "look", [self], status)[1]
 
-    @staticmethod
-    def Waitany(requests: Requests, status: Any = None) -> int:
-        return _any(requests, status, True, "end")[0]
+    Waitany = _for_many(_any, True, "end", lambda index, done, value: index)
+    waitany = _for_many(_any, True, "load", lambda index, done, value: (index, value))
+    Testany = _for_many(_any, False, "end", lambda index, done, value: (index, done))
+    testany = _for_many(_any, False, "load", lambda index, done, value: (index, done, value))
+    Get_status_any = _for_many(_any, False, "look", lambda index, done, value: (index, done))
 
-    @staticmethod
-    def waitany(requests: Requests, status: Any = None) -> tuple[int, Any]:
-        index, _, value = _any(requests, status, True, "load")
-        return index, value
+    Waitall = _for_many(_all, True, "end", lambda done, values: done)
+    waitall = _for_many(_all, True, "load", lambda done, values: values)
+    Testall = _for_many(_all, False, "end", lambda done, values: done)
+    testall = _for_many(_all, False, "load", lambda done, values: (done, values))
+    Get_status_all = _for_many(_all, False, "look", lambda done, values: done)
 
-    @staticmethod
-    def Testany(requests: Requests, status: Any = None) -> tuple[int, bool]:
-        return _any(requests, status, False, "end")[:2]
-
-    @staticmethod
-    def testany(requests: Requests, status: Any = None) -> tuple[int, bool, Any]:
-        return _any(requests, status, False, "load")
-
-    @staticmethod
-    def Get_status_any(requests: Requests, status: Any = None) -> tuple[int, bool]:
-        return _any(requests, status, False, "look")[:2]
-
-    @staticmethod
-    def Waitall(requests: Requests, statuses: list[Any] | None = None) -> bool:
-        return _all(requests, statuses, True, "end") is not None
-
-    @staticmethod
-    def waitall(requests: Requests, statuses: list[Any] | None = None) -> list[Any] | None:
-        return _all(requests, statuses, True, "load")
-
-    @staticmethod
-    def Testall(requests: Requests, statuses: list[Any] | None = None) -> bool:
-        return _all(requests, statuses, False, "end") is not None
-
-    @staticmethod
-    def testall(requests: Requests, statuses: list[Any] | None = None) -> tuple[bool, list[Any] | None]:
-        values = _all(requests, statuses, False, "load")
-        return values is not None, values
-
-    @staticmethod
-    def Get_status_all(requests: Requests, statuses: list[Any] | None = None) -> bool:
-        return _all(requests, statuses, False, "look") is not None
-
-    @staticmethod
-    def Waitsome(requests: Requests, statuses: list[Any] | None = None) -> Any:
-        return _some(requests, statuses, True, "end")[0]
-
-    @staticmethod
-    def waitsome(requests: Requests, statuses: list[Any] | None = None) -> tuple[Any, Any]:
-        return _some(requests, statuses, True, "load")
-
-    @staticmethod
-    def Testsome(requests: Requests, statuses: list[Any] | None = None) -> Any:
-        return _some(requests, statuses, False, "end")[0]
-
-    @staticmethod
-    def testsome(requests: Requests, statuses: list[Any] | None = None) -> tuple[Any, Any]:
-        return _some(requests, statuses, False, "load")
-
-    @staticmethod
-    def Get_status_some(requests: Requests, statuses: list[Any] | None = None) -> Any:
-        return _some(requests, statuses, False, "look")[0]
+    Waitsome = _for_many(_some, True, "end", lambda indices, values: indices)
+    waitsome = _for_many(_some, True, "load", lambda indices, values: (indices, values))
+    Testsome = _for_many(_some, False, "end", lambda indices, values: indices)
+    testsome = _for_many(_some, False, "load", lambda indices, values: (indices, values))
+    Get_status_some = _for_many(_some, False, "look", lambda indices, values: indices)
 
     def Cancel(self) -> None:
         if not (pending := self._pending()):
