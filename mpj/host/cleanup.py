@@ -27,7 +27,7 @@ _MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a
 def terminate() -> None:
     processes = linux.descendants()
     # A stopped process may wake with the signal in any thread, and Python's main thread would sleep on.
-    _take_segments(processes, stop=[process for process in processes if not process.handles(signal.SIGTERM)])
+    _remove_held_segments(processes, stop=[process for process in processes if not process.handles(signal.SIGTERM)])
     for process in processes:
         process.send(signal.SIGTERM)
     for process in reversed(processes):
@@ -41,10 +41,10 @@ def kill(reap: Callable[[], bool]) -> None:
         processes = linux.descendants()
         # multiprocessing's tracker removes its segments and ends, once the processes that it serves have.
         spare = time.monotonic() < start + 3
-        doomed = dict.fromkeys(process for process in processes if not (spare and _TRACKER in process.command()))
-        _take_segments(list(doomed), stop=list(doomed))
+        targets = dict.fromkeys(process for process in processes if not (spare and _TRACKER in process.command()))
+        _remove_held_segments(list(targets), stop=list(targets))
         for process in processes:
-            process.send(signal.SIGKILL if process in doomed else signal.SIGCONT)
+            process.send(signal.SIGKILL if process in targets else signal.SIGCONT)
         if wait_for(lambda: not reap(), 0.05):
             return
 
@@ -80,7 +80,7 @@ def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> Non
     _remove_tree(scratch)
 
 
-def remove_openmp_mark(pid: int) -> None:
+def remove_openmp_file(pid: int) -> None:
     """LLVM's OpenMP runtime makes this file as it starts and after each fork, and removes it only in exit()."""
     _remove(f"{linux.SHARED_MEMORY}/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
 
@@ -91,13 +91,13 @@ def segment_folder(scratch: str) -> str:
     return os.path.join(linux.SHARED_MEMORY, _NESTED.join(names))
 
 
-def _take_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:
+def _remove_held_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:
     """Remove the segments that these processes hold. Those that are stopped first cannot make one unseen."""
     for process in stop:
         process.send(signal.SIGSTOP)
     wait_for(lambda: not any(process.runs() for process in stop), 0.5)
     for process in processes:
-        remove_openmp_mark(process.pid)
+        remove_openmp_file(process.pid)
         for path in process.files():
             folder, name = os.path.split(path)
             if folder in _SEGMENT_FOLDERS and name.startswith(_SEGMENTS):

@@ -100,7 +100,7 @@ def exit_code(status: int) -> int:
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def wait_waking(pid: int) -> int:
+def wait_and_resume(pid: int) -> int:
     """The wait status of a child at its end. Whoever would wake it if it were stopped does not know its pid."""
     while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
         os.kill(pid, _signal.SIGCONT)

@@ -34,7 +34,7 @@ def serve(fd: int, share: SharedImports | None = None, other_variables: Collecti
     """
     linux.adopt_orphans()
     linux.signal_when_orphaned(signal.SIGTERM)
-    cleanup.remove_openmp_mark(os.getpid())
+    cleanup.remove_openmp_file(os.getpid())
     keeper = _Keeper(fd, share, other_variables)
     try:
         program = keeper.run()
@@ -64,11 +64,11 @@ class _Keeper:
         self._kvs_names: list[str] = []
 
     def run(self) -> list[str] | None:
-        (_, commands, order, umask, self._scratch, kvs_name), self._private = ipc.receive(self._socket)
-        lifeline = self._private[0]
-        self._learn(commands, kvs_name)
+        (_, commands, config, umask, self._scratch, kvs_name), self._private = ipc.receive(self._socket)
+        job_stream = self._private[0]
+        self._add_commands(commands, kvs_name)
         os.umask(umask)
-        how = self._share_imports(order) if order else "each rank is a fresh process"
+        how = self._share_imports(config) if config else "each rank is a fresh process"
 
         woken, wake = os.pipe()
         self._private += [woken, wake]
@@ -79,8 +79,8 @@ class _Keeper:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         poller.register(woken, select.POLLIN)
-        poller.register(lifeline, select.POLLRDHUP)
-        self._say("ready", how)
+        poller.register(job_stream, select.POLLRDHUP)
+        self._send("ready", how)
 
         finishing = False
         while self._reap() or not finishing:
@@ -89,50 +89,52 @@ class _Keeper:
                     if signal.SIGTERM in os.read(woken, 4096):
                         return None
                     continue
-                if ready == lifeline:
-                    poller.unregister(lifeline)
+                if ready == job_stream:
+                    poller.unregister(job_stream)
                     self._parent.send(signal.SIGCONT)  # even if it was stopped, it must see the job end
                     continue
                 (verb, *details), fds = ipc.receive(self._socket)
                 if verb == "signal":
                     self._signal(*details)
                 elif verb == "commands":
-                    self._learn(*details)
+                    self._add_commands(*details)
                 elif verb == "finish":
                     finishing = True
                 elif program := self._start(fds, *details):
                     return program
         if self._share:
             seconds = self._share.learn(self._scratch, self._succeeded)
-            self._say("learned", self._share.wish(), self._suggests and seconds > _SLOW and self._share.take_hint())
+            self._send(
+                "learned", self._share.template_spec(), self._suggests and seconds > _SLOW and self._share.take_hint()
+            )
         self._finished = True
         return None
 
-    def _share_imports(self, order: dict[str, Any]) -> str:
+    def _share_imports(self, config: dict[str, Any]) -> str:
         """Import what the forked ranks will share, or decide against forking. Says which."""
         # Imported here, because a job with no Python rank starts sooner without them.
         from ..sharing.preload import UnsafeToFork
         from ..sharing.shared_imports import SharedImports
 
         forked, is_warm = [command for command in self._commands.values() if command.fork], bool(self._share)
-        self._observers, self._suggests = order.pop("observers"), order.pop("suggests")
+        self._observers, self._suggests = config.pop("observers"), config.pop("suggests")
         try:
             if self._share:  # a template has the job's variables, apart from some that no import has read
                 protocol.merged(os.environ, {**dict.fromkeys(self._others), **forked[0].env})
                 os.chdir(forked[0].wdir)
-                if not self._share.suits(order):
+                if not self._share.matches(config):
                     os._exit(1)  # the shepherd tries another keeper
             else:
-                self._share = SharedImports(order)
+                self._share = SharedImports(config)
                 self._share.load(retry=True)
                 linux.adopt_orphans()  # again, if this is now a child
-        except UnsafeToFork as doubt:
+        except UnsafeToFork as reason:
             if is_warm:
                 os._exit(1)
             self._share = None
             for command in forked:
                 command.fork = False
-            return f"each rank is a fresh interpreter, because {doubt}"
+            return f"each rank is a fresh interpreter, because {reason}"
         return self._share.description
 
     def clean_up(self) -> None:
@@ -142,11 +144,11 @@ class _Keeper:
             self._socket.shutdown(_socket.SHUT_RDWR)
         self._parent.send(signal.SIGCONT)
 
-    def _learn(self, commands: dict[object, dict[str, Any]], kvs_name: str) -> None:
+    def _add_commands(self, commands: dict[object, dict[str, Any]], kvs_name: str) -> None:
         self._commands.update({section: protocol.Command(**fields) for section, fields in commands.items()})
         self._kvs_names.append(kvs_name)
 
-    def _say(self, *message: object) -> None:
+    def _send(self, *message: object) -> None:
         try:
             ipc.send(self._socket, *message)
         except ConnectionError:
@@ -162,10 +164,10 @@ class _Keeper:
             pid = fork_setup.spawn_rank(command, fds, env, cpus, mask) or os.fork()
         except OSError as error:
             pid = 0
-            self._say("unborn", rank, error.strerror)
+            self._send("unborn", rank, error.strerror)
         else:
             if pid == 0:
-                self._abdicate()
+                self._reset_in_child()
                 program = fork_setup.become_rank(command, fds, env, cpus, mask)
                 if self._share:
                     self._share.begin_rank(self._scratch, rank in self._observers, fork_setup.fresh_start(command))
@@ -175,10 +177,10 @@ class _Keeper:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for fd in fds:
             os.close(fd)
-        self._say("started", rank, pid)
+        self._send("started", rank, pid)
         return None
 
-    def _abdicate(self) -> None:
+    def _reset_in_child(self) -> None:
         _make_group(0)
         signal.set_wakeup_fd(-1)
         for signum in _HANDLED:
@@ -213,11 +215,11 @@ class _Keeper:
                 return False
             if pid == 0:
                 return True
-            cleanup.remove_openmp_mark(pid)
+            cleanup.remove_openmp_file(pid)
             if pid in self._ranks:
                 self._succeeded = self._succeeded and status == 0
                 used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
-                self._say("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
+                self._send("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
 
 
 def _make_group(pid: int) -> None:

@@ -28,10 +28,10 @@ def serve(fd: int) -> list[str]:
     linux.signal_when_orphaned(signal.SIGTERM)
     requests = _socket.socket(fileno=fd)
     try:
-        (_, wish), _ = ipc.receive(requests)
-        if share := wish["order"] and SharedImports(wish["order"]):
+        (_, spec), _ = ipc.receive(requests)
+        if share := spec["order"] and SharedImports(spec["order"]):
             share.load(retry=False)
-            if share.wish()["version"] != wish["version"]:  # the program or a package has changed meanwhile
+            if share.template_spec()["version"] != spec["version"]:  # the program or a package has changed meanwhile
                 os._exit(0)
         versions = {**_versions_of_interpreter(), **(share.versions if share else {})}
         unread = _UnreadVariables(versions, *(share.variables_and_packages() if share else ((), ())))
@@ -42,7 +42,7 @@ def serve(fd: int) -> list[str]:
             if os.fork() == 0:  # ahead of the job, which then waits for neither fork
                 for sock in (requests, *(ours for ours, _ in pairs)):
                     sock.close()
-                return _guard(share, *(theirs for _, theirs in pairs))
+                return _run_guardian(share, *(theirs for _, theirs in pairs))
             for _, theirs in pairs:
                 theirs.close()
             (_, slots, other_variables), fds = ipc.receive(requests)
@@ -67,18 +67,18 @@ def _versions_of_interpreter() -> dict[str, object]:
     return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
 
-def _guard(share: SharedImports | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
-    cleanup.remove_openmp_mark(os.getpid())
+def _run_guardian(share: SharedImports | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
+    cleanup.remove_openmp_file(os.getpid())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.adopt_orphans()
     if not (pid := os.fork()):
-        cleanup.remove_openmp_mark(os.getpid())
+        cleanup.remove_openmp_file(os.getpid())
         guardians.close()
         job, other_variables = _wait_for_job(keepers)
         return keeper.serve(job, share, other_variables)
     keepers.close()
     job, _ = _wait_for_job(guardians)
-    status = linux.wait_waking(pid)
+    status = linux.wait_and_resume(pid)
     cleanup.end_processes(cleanup.reap)
     ipc.send(_socket.socket(fileno=job), "ended", linux.exit_code(status))
     os._exit(0)

@@ -21,13 +21,13 @@ def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any
         action(sys.modules[name])
         return
     if not _actions:
-        sys.meta_path.insert(0, _Watcher())
+        sys.meta_path.insert(0, _Finder())
     _actions.setdefault(name, []).append(action)
     if before:
         _preparations[name] = before
 
 
-def have_appeared(names: Collection[str]) -> None:
+def run_for_revealed(names: Collection[str]) -> None:
     """For modules that have entered sys.modules without being loaded."""
     for name in [name for name in _actions if name in names]:
         around_import(name, sys.modules[name], lambda _: None)
@@ -45,7 +45,7 @@ def around_import(name: str, module: Any, execute: Callable[[Any], None]) -> Non
         acting.remove(name)
 
 
-class _Watcher:
+class _Finder:
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         if name not in _actions:
             return None

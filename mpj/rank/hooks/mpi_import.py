@@ -32,7 +32,7 @@ def before_mpi_import(extension: Any) -> None:
         protocol.passing_names.update(given)
         protocol.merged(os.environ, given)
     elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
-        _gather_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
+        _redirect_mpi_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
 
 
 def after_mpi_import(mpi: Any) -> None:
@@ -42,9 +42,9 @@ def after_mpi_import(mpi: Any) -> None:
             os.putenv(name, os.environ[name])
     if mpi.Is_initialized():
         _check_world(mpi)
-        _pace_old_mpich(mpi)
-        mpi_settings.send_pmix_at_once()
-        _keep_children_apart()
+        _delay_exit_on_old_mpich(mpi)
+        mpi_settings.set_pmix_nodelay()
+        _isolate_child_processes()
     stacks.watch_crashes()
     # mpi4py calls MPI_Finalize after Python has ended. If that call fails, MPICH tells the launcher nothing.
     if mpi_settings.finalizes(mpi_settings.options()):
@@ -63,7 +63,7 @@ def after_mpi_import(mpi: Any) -> None:
     mpi.Finalize = Finalize
 
 
-def _gather_files(scratch: str, speaks_pmix: bool) -> None:
+def _redirect_mpi_files(scratch: str, speaks_pmix: bool) -> None:
     """Steer into the job's folders what MPI_Init makes and a kill would leave. The variables last for the import."""
     if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
         os.putenv("TMPDIR", scratch)
@@ -86,7 +86,7 @@ def _check_world(mpi: Any) -> None:
         failure.cannot_start(f"its MPI library speaks neither PMI-1 nor PMIx, and made it a world of one: {name}", 125)
 
 
-def _pace_old_mpich(mpi: Any) -> None:
+def _delay_exit_on_old_mpich(mpi: Any) -> None:
     """Before 4.2, MPICH on UCX hangs if a rank starts MPI_Finalize while another node's is still receiving from it.
 
     Python's slow exit mostly hides that, and ours is quick.
@@ -97,7 +97,7 @@ def _pace_old_mpich(mpi: Any) -> None:
             atexit.register(time.sleep, 0.5)
 
 
-def _keep_children_apart() -> None:
+def _isolate_child_processes() -> None:
     """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
     pmix = os.environ.pop(protocol.PMIX_NAMES, "").split()
     if os.environ.pop("PMI_FD", None) is None and not pmix:

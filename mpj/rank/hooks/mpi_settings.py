@@ -18,7 +18,7 @@ _ABOUT_TRANSPORTS = ("UCX_TLS", "UCX_POSIX_", "UCX_SYSV_", "UCX_MM_", "UCX_USE_P
 
 
 def options() -> dict[str, Any]:
-    """mpi4py.rc, as it stands. What is no plain value becomes its type's name, which `objection` refuses."""
+    """mpi4py.rc, as it stands. What is no plain value becomes its type's name, which `why_unshareable` refuses."""
     rc = getattr(sys.modules.get("mpi4py"), "rc", None)
     values = {name: getattr(rc, name) for name in _OPTIONS.split() if hasattr(rc, name)}
     plain = (bool, int, str, type(None))
@@ -36,13 +36,13 @@ def wants_memory_hooks(names: Iterable[str]) -> bool:
     )
 
 
-def _we_chose() -> bool:
+def _hooks_disabled_by_us() -> bool:
     return NO_MEMORY_HOOKS.items() <= os.environ.items()
 
 
-def yield_to_program(_: object) -> None:
+def restore_memory_hooks(_: object) -> None:
     """Before UCX is loaded. It would refuse to start if the program has asked for a cache, and we for no hooks."""
-    if _we_chose() and wants_memory_hooks(os.environ.keys() - {_EVENTS}):
+    if _hooks_disabled_by_us() and wants_memory_hooks(os.environ.keys() - {_EVENTS}):
         del os.environ[_EVENTS], os.environ[_OURS]
 
 
@@ -51,13 +51,13 @@ def skip_posix_transport() -> bool:
 
     The caller takes UCX_TLS back after MPI_Init.
     """
-    if not _we_chose() or any(name.startswith(_ABOUT_TRANSPORTS) for name in os.environ):
+    if not _hooks_disabled_by_us() or any(name.startswith(_ABOUT_TRANSPORTS) for name in os.environ):
         return False
     os.putenv("UCX_TLS", "^posix")
     return True
 
 
-def send_pmix_at_once() -> None:
+def set_pmix_nodelay() -> None:
     """After MPI_Init. libpmix leaves Nagle's algorithm on, so MPI_Finalize would wait 40 ms for a delayed ACK."""
     uri = next((value for name, value in os.environ.items() if name.startswith("PMIX_SERVER_URI")), "")
     # A default time-out would make each socket that is looked at non-blocking.

@@ -33,8 +33,8 @@ EVENTS = {
     "builtins.input": "reads the input",
 }
 # These only ask the system something, by a command or a file that they remove, or they cache compiled code.
-_ENQUIRIES = ("/platform.py", "/ctypes/util.py", "/uuid.py")
-_PROBES = ("_get_default_tempdir", "_write_atomic", "set_data")
+_QUERY_FILES = ("/platform.py", "/ctypes/util.py", "/uuid.py")
+_QUERY_FUNCTIONS = ("_get_default_tempdir", "_write_atomic", "set_data")
 _SMALL = 128 << 10
 # In a small library, these show that its own code asks. A large one has them in the runtimes that it is linked with.
 _IN_NATIVE_CODE = {
@@ -60,7 +60,7 @@ irreversible = True  # the program may have done something that must not be done
 
 def listen(listener: Callable[[str, Any], object] | None) -> None:
     """Send audit events to `listener`. An audit hook cannot be removed, so when idle it calls a cheap C function."""
-    _hook.__setstate__((listener or (slice if irreversible else _await_effect), (), None, None))
+    _hook.__setstate__((listener or (slice if irreversible else _track_effect), (), None, None))
     if listener and not _installed:
         _installed.append(True)
         sys.addaudithook(_hook)
@@ -70,11 +70,11 @@ def track(on: bool) -> None:
     """In a rank that has just begun, keep `irreversible` up to date. Off, it is taken to be true."""
     global irreversible
     irreversible = not (on and _installed)
-    if _hook.func in (slice, _await_effect):
+    if _hook.func in (slice, _track_effect):
         listen(None)
 
 
-def _await_effect(event: str, args: Any) -> None:
+def _track_effect(event: str, args: Any) -> None:
     of_event(event, args)
 
 
@@ -93,8 +93,10 @@ def of_event(event: str, args: Any) -> str | None:
     frame = sys._getframe()
     while frame and frame.f_code.co_name != "<module>":
         file = frame.f_code.co_filename
-        is_enquiry = file.endswith(_ENQUIRIES) and "-packages/" not in file
-        if is_enquiry or frame.f_code.co_name in _PROBES or file == stacks.__file__:  # every rank opens that file
+        is_query = file.endswith(_QUERY_FILES) and "-packages/" not in file
+        if (
+            is_query or frame.f_code.co_name in _QUERY_FUNCTIONS or file == stacks.__file__
+        ):  # every rank opens that file
             return None
         frame = frame.f_back  # type: ignore[assignment]
     track(False)

@@ -40,30 +40,30 @@ def share() -> None:
 def prepare() -> None:
     """In a rank. Python's first step in taking modules apart is to drop sys.ps2."""
     if _shared:
-        atexit.register(lambda: setattr(sys, "ps2", _Beginning()))
+        atexit.register(lambda: setattr(sys, "ps2", _TeardownHook()))
 
 
-class _Beginning:
+class _TeardownHook:
     def __del__(self) -> None:
-        vars(_first)["survivors"] = _Survivors()
+        vars(_first)["survivors"] = _LeftoverFinalizer()
         own = {name: module for name, module in sys.modules.items() if _shared.get(name) is not module}
         sys.modules.clear()
         sys.modules.update({**own, _first.__name__: _first})
 
 
-class _Survivors:
+class _LeftoverFinalizer:
     """A shared module may hold objects of the rank's that have yet to be closed, and it will never let go of them."""
 
     def __del__(self) -> None:
         things = get_objects()  # which leaves out what was frozen before the fork
         kinds = {kind for kind in set(map(type, things)) if any("__del__" in vars(base) for base in kind.__mro__)}
-        unclosed = [thing for thing in things if type(thing) in kinds and thing is not self and _needs_an_end(thing)]
+        unclosed = [thing for thing in things if type(thing) in kinds and thing is not self and _needs_finalizer(thing)]
         known = set(map(id, unclosed))
         for thing in sorted(unclosed, key=lambda thing: -len(known & _below(thing))):  # a wrapper before its file
             ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(thing))
 
 
-def _needs_an_end(thing: Any) -> bool:
+def _needs_finalizer(thing: Any) -> bool:
     try:
         return type(thing) not in _FILES or bool(thing.writable() and thing.fileno() > 2)
     except (OSError, ValueError):  # it is closed, or in memory

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _DEPTH = 3
 _WIDTH = 64  # a larger container is a table of constants, or a registry that later imports add to
-_SUSPECT_DEPTH, _SUSPECT_WIDTH = 8, 4096
+_THOROUGH_DEPTH, _THOROUGH_WIDTH = 8, 4096
 _LONG = 200  # a longer text is documentation or a template
 _LARGE = 1 << 46  # from here on, an integer is likely to come from id() or hash()
 _ONLY_DIGITS = {code: " " for code in range(128) if not chr(code).isdigit()}
@@ -34,35 +34,35 @@ _VARY_HARMLESSLY = {
 }
 
 
-def of(name: str, is_renewed: Callable[[Any], bool], is_suspect: bool) -> bytes:
+def of(name: str, is_renewed: Callable[[Any], bool], may_vary: bool) -> bytes:
     """`is_renewed` says whether a generator is seeded again in each rank.
 
-    A module `is_suspect` if it has such a generator, has asked for its pid or has listed the variables.
+    A module `may_vary` if it has such a generator, has asked for its pid or has listed the variables.
     """
     module = sys.modules.get(name)
     if name in _VARY_HARMLESSLY or not isinstance(module, type(sys)):
         return b""
-    walk = _Walk(name, is_renewed, is_suspect)
+    walk = _Walk(name, is_renewed, may_vary)
     try:
         namespace = object.__getattribute__(module, "__dict__")  # a lazy module must stay lazy
-        walk.attributes(namespace, _SUSPECT_DEPTH if is_suspect else _DEPTH)
+        walk.attributes(namespace, _THOROUGH_DEPTH if may_vary else _DEPTH)
         return digest(sorted(map(repr, walk.found)))  # the order of a set, and of what is made from it, varies
     except Exception:  # it holds something that cannot be looked into, which must not fail the program's import
         return os.urandom(8)
 
 
-def _names_a_place(text: str) -> bool:
+def _is_location(text: str) -> bool:
     """In memory or in a traceback."""
     return " at 0x" in text or text.startswith('  File "')
 
 
 class _Walk:
-    def __init__(self, name: str, is_renewed: Callable[[Any], bool], is_suspect: bool) -> None:
-        self._is_suspect = is_suspect
+    def __init__(self, name: str, is_renewed: Callable[[Any], bool], may_vary: bool) -> None:
+        self._may_vary = may_vary
         self._name = name
         self._is_renewed = is_renewed
         self._now = time.time()
-        self._width = _SUSPECT_WIDTH if is_suspect else _WIDTH
+        self._width = _THOROUGH_WIDTH if may_vary else _WIDTH
         self._visited: set[int] = set()
         self.found: list[object] = []
 
@@ -70,7 +70,7 @@ class _Walk:
         for key, value in list(namespace.items()):
             if type(key) is str and key.startswith("__"):
                 continue
-            if type(value) is str and str(key).islower() and not self._is_suspect:
+            if type(value) is str and str(key).islower() and not self._may_vary:
                 self._numbers_in(value)  # it may be what a loop over a set has left behind
             else:
                 self._value(value, depth)
@@ -92,19 +92,19 @@ class _Walk:
     def _number(self, number: float) -> None:
         if any((self._now - 60) * unit < number < (self._now + 60) * unit for unit in (1, 1e6, 1e9) if number > 1e9):
             self.found.append(time.monotonic_ns())  # it is the time, though two runs may fall in the same second
-        elif type(number) is float or abs(number) < (1 << 256 if self._is_suspect else _LARGE):
+        elif type(number) is float or abs(number) < (1 << 256 if self._may_vary else _LARGE):
             self.found.append(number)
 
     def _text(self, text: str) -> None:
         """Much text varies harmlessly with the order of a set, so as a rule the order of its letters does not count."""
-        if self._is_suspect and not _names_a_place(text):
+        if self._may_vary and not _is_location(text):
             self.found.append(text)
-        elif len(text) < _LONG and not _names_a_place(text):
+        elif len(text) < _LONG and not _is_location(text):
             self.found.append(sum(text.encode(errors="replace")))
             self._numbers_in(text)
 
     def _numbers_in(self, text: str) -> None:
-        if len(text) < _LONG and not (text.isalpha() or _names_a_place(text)):
+        if len(text) < _LONG and not (text.isalpha() or _is_location(text)):
             words = text.translate(_ONLY_DIGITS).split()
             self.found += (word for word in words if word.isdigit() and (len(word) > 2 or word == text))
 
@@ -118,7 +118,7 @@ class _Walk:
                 continue
 
     def _object(self, value: Any, kind: type, depth: int) -> None:
-        if self._is_suspect:  # so deep a walk must not go round in circles
+        if self._may_vary:  # so deep a walk must not go round in circles
             if id(value) in self._visited or value is sys.modules:
                 return
             self._visited.add(id(value))
@@ -131,7 +131,7 @@ class _Walk:
                 if base.__len__(value) <= self._width:
                     for item in list(dict.values(value) if base is dict else base.__iter__(value)):
                         self._value(item, depth)
-                    if self._is_suspect and base is list:  # it may have been shuffled
+                    if self._may_vary and base is list:  # it may have been shuffled
                         self.found.append([item for item in list.__iter__(value) if type(item) in (int, str)])
                 return
         home = str(kind.__module__)
@@ -150,7 +150,7 @@ class _Walk:
 
     def _looks_into(self, kind: type, home: str) -> bool:
         """Another module's object. A logger leads to all the others, which later imports add to."""
-        return self._is_suspect and not issubclass(kind, type(sys)) and home not in ("logging", "os", "threading")
+        return self._may_vary and not issubclass(kind, type(sys)) and home not in ("logging", "os", "threading")
 
     def _generator(self, generator: Any) -> None:
         generator = getattr(generator, "_bit_generator", generator)

@@ -15,7 +15,7 @@ from ...host import linux
 from .. import protocol
 from ..hooks import import_hooks, mpi_settings
 from . import effects, installation, mpi, reseeding
-from .tracer import as_machinery, bootstrap, differences, variables
+from .tracer import as_importlib_frame, bootstrap, differences, variables
 from .units import MPI, STANDARD, Unit, closure
 
 TYPE_CHECKING = False
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _ABSENT = object()
 
 
-class Hidden:
+class HiddenModules:
     def __init__(self, units: list[Unit]) -> None:
         """Take these units' modules, and what they have changed in others, out of sight."""
         self._units = units
@@ -57,7 +57,7 @@ class Hidden:
             bootstrap._find_and_load = self._import
             effects.track(True)
 
-    @as_machinery
+    @as_importlib_frame
     def _import(self, name: str, import_: Any) -> Any:
         if name in self._positions and name not in sys.modules:
             with self._lock:
@@ -65,22 +65,22 @@ class Hidden:
                     self._reveal(name)
         return self._find_and_load(name, import_)
 
-    @as_machinery
+    @as_importlib_frame
     def _reveal(self, name: str) -> None:
         positions = closure(self._units, self._ends, self._by_package, self._positions[name])
         units = [self._units[position] for position in positions]
         if self._observer:
-            self._observer.interrupt()
-        if self._suits(name, units):
+            self._observer.before_reveal()
+        if self._is_valid(name, units):
             self._drop(positions)
             self._show(positions, units)
             if self._observer:
-                self._observer.take_shared(name, units, positions, self._ends)
+                self._observer.record_shared(name, units, positions, self._ends)
             for unit in units:
                 if unit.name == MPI:
                     self._start_mpi(unit)
         if self._observer:
-            self._observer.carry_on()
+            self._observer.after_reveal()
 
     def _show(self, positions: list[int], units: list[Unit]) -> None:
         modules = {name: module for unit in units for name, module in unit.modules.items()}
@@ -99,14 +99,14 @@ class Hidden:
             reseeding.renew_generators(unit.generators)
             for function, args, kwargs in unit.deferred:
                 function(*args, **kwargs)
-        import_hooks.have_appeared(modules.keys() - {MPI})
+        import_hooks.run_for_revealed(modules.keys() - {MPI})
 
     def _start_mpi(self, unit: Unit) -> None:
         def start() -> None:
             import_hooks.around_import(MPI, unit.modules[MPI], lambda module: mpi.start(module, unit.rc))
 
         effects.track(False)
-        self._observer.excusing(start) if self._observer else start()
+        self._observer.run_unmonitored(start) if self._observer else start()
 
     def _drop(self, positions: list[int]) -> None:
         """They are hidden no longer."""
@@ -118,7 +118,7 @@ class Hidden:
 
     # Whether a shared import is what a fresh one would be
 
-    def _suits(self, name: str, units: list[Unit]) -> bool:
+    def _is_valid(self, name: str, units: list[Unit]) -> bool:
         """False if `name` has been dropped, to be imported anew."""
         changed = self._changed_variables(units)
         certain = self._other_modules(units) or _other_files(units) or _other_options(units)
@@ -126,9 +126,9 @@ class Hidden:
             certain or changed or self._other_folder() or any(p.conflicts() for unit in units for p in unit.patches)
         ):
             return True
-        doomed = self._with_dependents(self._positions[name])
-        if not any(self._units[position].libraries for position in doomed):
-            self._drop(doomed)
+        dropped = self._with_dependents(self._positions[name])
+        if not any(self._units[position].libraries for position in dropped):
+            self._drop(dropped)
             return False
         if certain or (certain := _first_read(changed, units)):
             self._give_up(name, certain)
@@ -165,18 +165,18 @@ class Hidden:
 
     def _with_dependents(self, first: int) -> list[int]:
         """The unit at this position, and every hidden one that holds on to it."""
-        doomed = {first}
+        dropped = {first}
         hidden = [position for positions in self._by_package.values() for position in positions]
         while True:
-            earliest = {self._units[position].top: position for position in sorted(doomed, reverse=True)}
+            earliest = {self._units[position].top: position for position in sorted(dropped, reverse=True)}
             more = {
                 position
                 for position in hidden
                 if any(earliest[top] < self._ends[position] for top in earliest.keys() & self._units[position].needs)
             }
-            if more <= doomed:
-                return sorted(doomed)
-            doomed |= more
+            if more <= dropped:
+                return sorted(dropped)
+            dropped |= more
 
 
 def _binding(name: str, unit: Unit) -> tuple[Any, str, Any] | None:

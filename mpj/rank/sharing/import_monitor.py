@@ -23,38 +23,38 @@ _AUDITED = {"import", "ctypes.dlopen", "os.listdir", "os.scandir", *effects.EVEN
 _ABSENT = object()
 
 
-class Watch:
-    def __init__(self, rank_variables: Collection[str], blame: Callable[[str], None]) -> None:
-        """`blame` gets the reason why the unit that is under way cannot be shared."""
+class ImportMonitor:
+    def __init__(self, rank_variables: Collection[str], mark_unshareable: Callable[[str], None]) -> None:
+        """`mark_unshareable` gets the reason why the unit that is under way cannot be shared."""
         self.unit: Unit | None = None
         self.defers = False  # exit and fork handlers are noted in the unit, and not registered
         self.rank_variables = rank_variables
         self.versions: dict[str, Any] = {}  # of every file that an import has looked at
         self.entropy: dict[int, Unit] = {}  # what numpy has seeded generators with
-        self._blame = blame
-        self._spies = Spies()
+        self._mark_unshareable = mark_unshareable
+        self._interceptors = _Interceptors()
         self._thread = 0
         self._seeding = False
         self._generator_states: dict[str, object] = {}
 
     def start(self) -> None:
-        spies, self._thread = self._spies, _thread.get_ident()
+        interceptors, self._thread = self._interceptors, _thread.get_ident()
         for holder, name in [(os, "stat"), (os, "lstat"), (posix, "stat")]:
-            spies.on_function(holder, name, self._stat)
-        spies.on_function(os, "access", self._access)
+            interceptors.on_function(holder, name, self._stat)
+        interceptors.on_function(os, "access", self._access)
         for name in ("urandom", "getrandom"):
-            spies.on_function(os, name, self._urandom)
-        spies.on_function(os, "getpid", self._getpid)
+            interceptors.on_function(os, name, self._urandom)
+        interceptors.on_function(os, "getpid", self._getpid)
         for stream in (sys.stdout, sys.stderr):
-            spies.on_function(stream, "write", self._reporting("writes output"))
+            interceptors.on_function(stream, "write", self._reporting("writes output"))
         for name in ("read", "readline"):
-            spies.on_function(sys.stdin, name, self._reporting("reads the input"))
+            interceptors.on_function(sys.stdin, name, self._reporting("reads the input"))
         if self.defers:
-            spies.on_function(atexit, "register", self._defer)
-            spies.on_function(atexit, "unregister", self._defer)
-            spies.on_function(os, "register_at_fork", self._defer)
-        spies.on_arguments(lambda: self._read("reads sys.argv"))
-        spies.on_variables(self._variable)
+            interceptors.on_function(atexit, "register", self._defer)
+            interceptors.on_function(atexit, "unregister", self._defer)
+            interceptors.on_function(os, "register_at_fork", self._defer)
+        interceptors.on_arguments(lambda: self._read("reads sys.argv"))
+        interceptors.on_variables(self._variable)
         self.modules_appeared()
         effects.listen(self._audit)
 
@@ -64,18 +64,18 @@ class Watch:
 
     def stop(self, modules: Iterable[Any]) -> None:
         effects.listen(None)
-        self._spies.remove(modules)
+        self._interceptors.remove(modules)
         self._generator_states.clear()
         self.unit = None
 
     def module_loaded(self, name: str) -> None:
         module = sys.modules.get(name)
         if module and name == "random" and hasattr(module, "_urandom"):
-            self._spies.on_function(module, "_urandom", self._urandom)
+            self._interceptors.on_function(module, "_urandom", self._urandom)
             if module.Random.seed.__module__ == "random":
-                self._spies.replace(module.Random, "seed", self._watched_seed(module.Random.seed))
+                self._interceptors.replace(module.Random, "seed", self._watched_seed(module.Random.seed))
         elif name == "numpy.random.bit_generator":
-            self._spies.on_function(module, "randbits", self._numpy_seed)
+            self._interceptors.on_function(module, "randbits", self._numpy_seed)
         if module and name in reseeding.GLOBAL_STATES:
             try:
                 self._generator_states[name] = reseeding.GLOBAL_STATES[name](module)
@@ -85,12 +85,14 @@ class Watch:
     def watch_mpi(self, mpi: Any) -> None:
         """Before the fork MPI has not started, where a fresh rank's has. Any other call to it ends the process."""
         for name in ("Is_initialized", "Init", "Init_thread", "Wtime"):
-            self._spies.on_function(mpi, name, self._reporting("calls MPI"))
+            self._interceptors.on_function(mpi, name, self._reporting("calls MPI"))
 
     def check_generators(self) -> None:
         for name, before in self._generator_states.items():
             self._generator_states[name] = reseeding.GLOBAL_STATES[name](sys.modules[name])
-            if self._generator_states[name] != before and not (self.unit and self.unit.top in reseeding.KNOWN_DRAWERS):
+            if self._generator_states[name] != before and not (
+                self.unit and self.unit.top in reseeding.KNOWN_RANDOM_USERS
+            ):
                 self._read(f"uses the global generator of {name}")
 
     def is_renewed(self, generator: Any) -> bool:
@@ -103,12 +105,12 @@ class Watch:
     def _read(self, why: str) -> None:
         """What the standard library reads is known, and renewed where it matters."""
         if (unit := self._current()) and unit.kind != STANDARD:
-            self._blame(why)
+            self._mark_unshareable(why)
 
     def _reporting(self, why: str) -> Callable[..., object]:
         def action(original: Any, *args: Any, **kwargs: Any) -> Any:
             if self._current():
-                self._blame(why)
+                self._mark_unshareable(why)
             return original(*args, **kwargs)
 
         return action
@@ -117,7 +119,7 @@ class Watch:
         if unit := self._current():
             if name is None:
                 unit.lists_variables = True
-                unit.suspects.add(_importing())
+                unit.may_vary.add(_importing())
             else:
                 unit.variables.add(name)
                 if name in self.rank_variables or protocol.is_passing(name):
@@ -125,7 +127,7 @@ class Watch:
 
     def _getpid(self, original: Any) -> Any:
         if unit := self._current():
-            unit.suspects.add(_importing())
+            unit.may_vary.add(_importing())
         return original()
 
     def _defer(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -152,7 +154,7 @@ class Watch:
             self._seeding = False
         if unit := self._current():
             self.entropy[number] = unit
-            unit.suspects.add(_importing())
+            unit.may_vary.add(_importing())
         return number
 
     def _watched_seed(self, original: Any) -> Any:
@@ -161,7 +163,7 @@ class Watch:
                 unit.generators = [other for other in unit.generators if other is not generator]
                 if a is None:
                     unit.generators.append(generator)
-                    unit.suspects.add(_importing())
+                    unit.may_vary.add(_importing())
             return original(generator, a, *args, **kwargs)
 
         return seed
@@ -179,7 +181,7 @@ class Watch:
         elif event in ("os.listdir", "os.scandir"):
             self._note(args[0] or ".", listed=True)
         elif why := effects.of_event(event, args):
-            self._blame(why)
+            self._mark_unshareable(why)
         elif event in ("open", "os.mkdir") and not str(args[0]).endswith(".pyc"):
             if args[0] in ("/dev/urandom", "/dev/random"):
                 self._read(_ENTROPY)
@@ -227,7 +229,7 @@ def _importing() -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-class Spy:
+class _FunctionProxy:
     """Stands for a function. Unlike a wrapper function it equals the original, and binds no `self` in a class."""
 
     def __init__(self, original: Any, action: Callable[..., object]) -> None:
@@ -252,7 +254,7 @@ class Spy:
         return self.__wrapped__.__reduce__()
 
 
-class _Arguments(list):  # type: ignore[type-arg]
+class _ArgvProxy(list):  # type: ignore[type-arg]
     """Passes every use on to the real list, since a module may keep it, as `def main(argv=sys.argv)` does."""
 
     def __init__(self, original: list[str], on_read: Callable[[], None]) -> None:
@@ -271,16 +273,16 @@ class _Arguments(list):  # type: ignore[type-arg]
         return list, (self._used(),)
 
 
-def _passing_on(name: str) -> Any:
+def _forwarding(name: str) -> Any:
     return lambda self, *args, **kwargs: getattr(self._used(), name)(*args, **kwargs)
 
 
-for _name in vars(list).keys() - vars(_Arguments).keys() - {"__new__", "__getattribute__", "__class_getitem__"}:
+for _name in vars(list).keys() - vars(_ArgvProxy).keys() - {"__new__", "__getattribute__", "__class_getitem__"}:
     if callable(vars(list)[_name]):
-        setattr(_Arguments, _name, _passing_on(_name))
+        setattr(_ArgvProxy, _name, _forwarding(_name))
 
 
-class Spies:
+class _Interceptors:
     def __init__(self) -> None:
         self._placed: list[tuple[Any, str, Any, Any]] = []  # where, under which name, what was there, and the spy
         self._environ_class: Any = None
@@ -288,17 +290,17 @@ class Spies:
     def on_function(self, holder: Any, name: str, action: Callable[..., object]) -> None:
         """`action` gets the original function and the arguments, and returns the result."""
         original = getattr(holder, name, None)
-        if original and type(original) is not Spy and hasattr(holder, "__dict__"):
-            self.replace(holder, name, Spy(original, action))
+        if original and type(original) is not _FunctionProxy and hasattr(holder, "__dict__"):
+            self.replace(holder, name, _FunctionProxy(original, action))
 
-    def replace(self, holder: Any, name: str, stand_in: object) -> None:
-        self._placed.append((holder, name, vars(holder).get(name, _ABSENT), stand_in))
-        setattr(holder, name, stand_in)
+    def replace(self, holder: Any, name: str, proxy: object) -> None:
+        self._placed.append((holder, name, vars(holder).get(name, _ABSENT), proxy))
+        setattr(holder, name, proxy)
 
     def on_arguments(self, on_read: Callable[[], None]) -> None:
         for name in ("argv", "orig_argv"):
             if type(getattr(sys, name, None)) is list:
-                self.replace(sys, name, _Arguments(getattr(sys, name), on_read))
+                self.replace(sys, name, _ArgvProxy(getattr(sys, name), on_read))
 
     def on_variables(self, on_read: Callable[[str | None], None]) -> None:
         """`on_read` gets None when they are listed. The reads that make up a copy of them all are not reported."""
@@ -327,14 +329,16 @@ class Spies:
         if self._environ_class:
             os.environ.__class__ = os.environb.__class__ = self._environ_class
         originals = {}
-        for holder, name, original, stand_in in reversed(self._placed):
-            if type(stand_in) in (Spy, _Arguments):
-                stand_in._action = None
-            if vars(holder).get(name) is stand_in:
+        for holder, name, original, proxy in reversed(self._placed):
+            if type(proxy) in (_FunctionProxy, _ArgvProxy):
+                proxy._action = None
+            if vars(holder).get(name) is proxy:
                 (delattr(holder, name) if original is _ABSENT else setattr(holder, name, original))
-            originals[id(stand_in)] = stand_in.__wrapped__ if type(stand_in) is Spy else original
+            originals[id(proxy)] = proxy.__wrapped__ if type(proxy) is _FunctionProxy else original
 
         for namespace in (vars(module) for module in modules if type(module) is type(sys)):
-            if not {Spy, _Arguments}.isdisjoint(map(type, namespace.values())):  # id() is slow under an audit hook
+            if not {_FunctionProxy, _ArgvProxy}.isdisjoint(
+                map(type, namespace.values())
+            ):  # id() is slow under an audit hook
                 namespace.update({key: originals[id(old)] for key, old in namespace.items() if id(old) in originals})
         self._placed, self._environ_class = [], None

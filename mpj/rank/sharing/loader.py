@@ -35,7 +35,7 @@ _NO_MPI = {"PMI_FD": "1023", "PMI_RANK": "0", "PMI_SIZE": "2", **protocol.TRIPWI
 _libc = ctypes.CDLL(None)
 
 
-class Board:
+class ProgressFile:
     """Where the child says how far it has come."""
 
     def __init__(self) -> None:
@@ -52,14 +52,14 @@ class Board:
         self._file.close()
 
 
-def fork_attempt(board: Board) -> Failure | None:
+def fork_attempt(progress: ProgressFile) -> Failure | None:
     """Returns None in the child. In the parent it returns only if the child's imports have failed."""
     if not (pid := os.fork()):
         linux.signal_when_orphaned(_signal.SIGTERM)
         return None
-    code = linux.exit_code(linux.wait_waking(pid))
-    cleanup.remove_openmp_mark(pid)
-    failure: Failure | None = board.read()
+    code = linux.exit_code(linux.wait_and_resume(pid))
+    cleanup.remove_openmp_file(pid)
+    failure: Failure | None = progress.read()
     if failure and (code >= 0 or -code in _CRASHES):
         cleanup.end_processes(cleanup.reap)
         return failure
@@ -71,13 +71,15 @@ def fork_attempt(board: Board) -> Failure | None:
 
 
 class Loader(Tracer):
-    def __init__(self, rank_variables: Collection[str], known: dict[str, Unit], refused: Collection[str], board: Board):
+    def __init__(
+        self, rank_variables: Collection[str], known: dict[str, Unit], refused: Collection[str], progress: ProgressFile
+    ):
         """`known` is empty on a first run, whose few well-known packages are trusted to write their own caches."""
         super().__init__(rank_variables)
-        self.watch.defers = True
+        self.monitor.defers = True
         self._known_units = known
         self._refused = refused
-        self._board = board
+        self._progress = progress
         self._threads = set(os.listdir("/proc/self/task"))
         self._output = linux.file_in_memory(b"")[0]
         self._streams = [os.dup(1), os.dup(2)]
@@ -106,8 +108,8 @@ class Loader(Tracer):
             os.dup2(stream, fd)
             os.close(stream)
         self._output.close()
-        self._board.write(None)
-        self._board.close()
+        self._progress.write(None)
+        self._progress.close()
 
     def load(self, name: str, names: tuple[str, ...], env: dict[str, str | None]) -> None:
         """`from name import names`, with the variables that the program would have set by then."""
@@ -132,7 +134,7 @@ class Loader(Tracer):
     def _enter_step(self, name: str, env: dict[str, str | None]) -> None:
         self._step, self._env = name, env
         self._set_variables(env)
-        self._post(self._crash())
+        self._record(self._crash())
 
     def _set_variables(self, env: dict[str, str | None]) -> None:
         now, first = variables(), self.first_variables
@@ -147,18 +149,18 @@ class Loader(Tracer):
             return "starts or calls MPI"
         return "ends the process, as a start of MPI does before the fork"
 
-    def _post(self, why: str, units: list[Unit] | None = None) -> None:
-        names = [unit.name for unit in (self.under_way if units is None else units)]
-        self._board.write((names or [self._step], why))
+    def _record(self, why: str, units: list[Unit] | None = None) -> None:
+        names = [unit.name for unit in (self.in_progress if units is None else units)]
+        self._progress.write((names or [self._step], why))
 
     def _fail(self, why: str) -> None:
-        self._post(why)
+        self._record(why)
         os._exit(1)
 
-    def blame(self, why: str) -> None:
+    def mark_unshareable(self, why: str) -> None:
         if self._known_units or why not in (effects.WRITES, effects.RUNS):
             self._fail(why)
-        super().blame(why)
+        super().mark_unshareable(why)
 
     def own_module(self, spec: ModuleSpec) -> None:
         self._fail("")
@@ -166,32 +168,32 @@ class Loader(Tracer):
     def began(self, unit: Unit) -> None:
         known = self._known_units.get(unit.name)
         if unit.name in self._refused:
-            self.watch.unit = None
-            self._post(f"needs {unit.name}", self.under_way[:-1])
+            self.monitor.unit = None
+            self._record(f"needs {unit.name}", self.in_progress[:-1])
             os._exit(1)
         unit.env = self._env
         unit.patched = known.patched if known else None if self._known_units else []
         if unit.kind != STANDARD:
-            self._post(self._crash())
+            self._record(self._crash())
 
     def ended(self, unit: Unit) -> None:
         known = self._known_units.get(unit.name)
-        if unit.kind != STANDARD or len(self.under_way) == 1:
-            self.watch.unit = None
+        if unit.kind != STANDARD or len(self.in_progress) == 1:
+            self.monitor.unit = None
             self._check_native_effects(bool(unit.libraries))
-            self.watch.unit = unit
+            self.monitor.unit = unit
         if known and any(known.stamps.get(name, stamp) != stamp for name, stamp in unit.stamps.items()):
             self._fail("")
         if known and known.digests:
             self._compare(known.digests, self.digests(unit))
         if unit.patched is None and unit.kind == INSTALLED and unit.name != MPI:
-            self.watch.unit = None
+            self.monitor.unit = None
             for path in unit.libraries:
-                if why := effects.of_native_code(path, self.watch.rank_variables):
+                if why := effects.of_native_code(path, self.monitor.rank_variables):
                     self._fail(why)
         unit.patched = sorted({patch.module.__name__ for patch in unit.patches}) if self._known_units else None
         if unit.kind != STANDARD:
-            self._post(self._crash(), self.under_way[:-1])
+            self._record(self._crash(), self.in_progress[:-1])
 
     def _compare(self, learned: dict[str, bytes], found: dict[str, bytes]) -> None:
         for name in learned.keys() & found.keys() - {INPUTS}:
@@ -201,11 +203,11 @@ class Loader(Tracer):
 
     def load_mpi(self, unit: Unit, load: Callable[[], Any]) -> Any:
         unit.rc = self._known_units[MPI].rc if MPI in self._known_units else mpi_settings.options()
-        if why := mpi.objection(unit.rc):
+        if why := mpi.why_unshareable(unit.rc):
             self._fail(why)
-        module = self.excusing(lambda: mpi.load_unstarted(unit.rc, load))
+        module = self.run_unmonitored(lambda: mpi.load_unstarted(unit.rc, load))
         unit.libraries.append(module.__file__)
-        self.watch.watch_mpi(module)
+        self.monitor.watch_mpi(module)
         return module
 
     def _check_native_effects(self, has_libraries: bool) -> None:
@@ -219,7 +221,7 @@ class Loader(Tracer):
             if not (pid := _libc.fork()):
                 _libc._exit(0)
             os.waitpid(pid, 0)
-            cleanup.remove_openmp_mark(pid)
+            cleanup.remove_openmp_file(pid)
             if not cleanup.wait_for(lambda: not self._new_threads(), 0.1):
                 self._fail("starts a thread")
 
@@ -230,7 +232,7 @@ class Loader(Tracer):
 
     def _find_numpy_generators(self) -> None:
         """Those that are still in use. numpy's own global one is renewed by name."""
-        entropy = self.watch.entropy
+        entropy = self.monitor.entropy
         if any(unit.top != "numpy" for unit in entropy.values()):
             home = sys.modules["numpy.random.bit_generator"]
             kinds = {home.SeedSequence, *home.BitGenerator.__subclasses__()}

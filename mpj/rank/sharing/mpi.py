@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LEVELS = ("single", "funneled", "serialized", "multiple")
 
 
-def objection(rc: dict[str, Any]) -> str:
+def why_unshareable(rc: dict[str, Any]) -> str:
     """Why the import cannot be made ahead, if it cannot."""
     if named := [name for name in os.environ if name.startswith("MPI4PY_RC_")]:
         return f"obeys {min(named)}"

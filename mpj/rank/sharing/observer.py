@@ -9,7 +9,7 @@ import time
 
 from ..hooks import mpi_settings
 from . import effects, installation, mpi
-from .tracer import Tracer, as_machinery, bootstrap, differences, variables
+from .tracer import Tracer, as_importlib_frame, bootstrap, differences, variables
 from .units import INSTALLED, Unit, renumbered
 
 TYPE_CHECKING = False
@@ -32,11 +32,11 @@ class Observer(Tracer):
         super().install()
         _imp.create_dynamic = self._create_extension
 
-    @as_machinery
+    @as_importlib_frame
     def _create_extension(self, spec: ModuleSpec, *rest: Any) -> Any:
         """A function such as petsc4py.init() loads an extension with no import. Its libraries can still be shared."""
         module = _create_dynamic(spec, *rest)
-        by_hand = spec.name not in bootstrap._module_locks and not self.under_way
+        by_hand = spec.name not in bootstrap._module_locks and not self.in_progress
         if by_hand and spec.origin and installation.is_installed(spec.origin) and mpi.linked(spec.origin):
             self.units.append(unit := Unit(spec.name, INSTALLED))
             unit.harm, unit.end, unit.libraries = "is loaded by hand", len(self.units), [spec.origin]
@@ -65,28 +65,28 @@ class Observer(Tracer):
                 unit.harm = unit.harm or f"reads {os.path.basename(path)}, which changes as the job runs"
         if not (unit.harm or unit.failed or unit.name in self._refused):
             unit.digests = self.digests(unit)
-        self.watch.unit = None
+        self.monitor.unit = None
         unit.libraries = [path for path in unit.libraries if mpi.linked(path)]
         unit.patched = None
 
     def load_mpi(self, unit: Unit, load: Callable[[], Any]) -> Any:
         unit.rc = mpi_settings.options()
-        unit.harm = unit.harm or mpi.objection(unit.rc)
+        unit.harm = unit.harm or mpi.why_unshareable(unit.rc)
         if any(mpi.has_started(path) for other in self.units if other.end for path in other.libraries):
             unit.harm = unit.harm or "comes after another library has started MPI"
         effects.track(False)
-        module = self.excusing(load)
+        module = self.run_unmonitored(load)
         unit.libraries.append(module.__file__)
         return module
 
     # Around the appearance of shared units, which may fall inside the import of a package that is not shared
 
-    def interrupt(self) -> None:
+    def before_reveal(self) -> None:
         if self.is_importing():
             self.pause()
-            self.watch.unit = None
+            self.monitor.unit = None
 
-    def take_shared(self, name: str, units: list[Unit], positions: list[int], ends: list[int]) -> None:
+    def record_shared(self, name: str, units: list[Unit], positions: list[int], ends: list[int]) -> None:
         asked = self.asked(name)
         for unit, position, end in zip(units, positions, renumbered(ends, positions, len(self.units))):
             self._shared[len(self.units)] = position
@@ -94,9 +94,9 @@ class Observer(Tracer):
             unit.end, unit.asked, unit.libraries = end, asked, []
             self.known_modules.update(unit.modules)
         if self.is_importing():
-            self.under_way[-1].needs.add(name.partition(".")[0])
-            self.watch.modules_appeared()
+            self.in_progress[-1].needs.add(name.partition(".")[0])
+            self.monitor.modules_appeared()
 
-    def carry_on(self) -> None:
+    def after_reveal(self) -> None:
         if self.is_importing():
             self.resume()

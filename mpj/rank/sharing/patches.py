@@ -97,7 +97,7 @@ class Snapshot:
         self._parts = dict(self._copy())
 
     @staticmethod
-    def suits(name: str) -> bool:
+    def supports(name: str) -> bool:
         return type(sys.modules.get(name)) is _MODULE and name != "__main__" and "importlib" not in name
 
     def take_changes(self) -> list[Patch]:

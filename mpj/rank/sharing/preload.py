@@ -21,7 +21,7 @@ class _StartsMpi(BaseException):
     pass
 
 
-class _KeepMpiOut:
+class _BlockMpiImport:
     """MPI_Init must come after the fork, but a parallel build of some packages calls it on import."""
 
     @staticmethod
@@ -30,7 +30,7 @@ class _KeepMpiOut:
             raise _StartsMpi
 
 
-class Searching:
+class FirstOnPath:
     """Puts a program's own folder first on sys.path for a while."""
 
     def __init__(self, folder: str | None) -> None:
@@ -58,10 +58,10 @@ def load(imports: list[Import]) -> list[str]:
     return list(dict.fromkeys(loaded))
 
 
-def check_unhidden(folder: str | None) -> None:
+def check_not_shadowed(folder: str | None) -> None:
     """A fresh interpreter would import the user's `select.py`, where the keeper has Python's."""
     names = installation.modules_in(folder) if folder is not None else set()
-    with Searching(folder):
+    with FirstOnPath(folder):
         for name in names & sys.modules.keys() - {"__main__", "sitecustomize"}:
             spec = installation.find(name)
             if spec and spec.has_location and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
@@ -72,7 +72,7 @@ def _load(name: str, names: tuple[str, ...]) -> str:
     if name == MPI:
         mpi.load_library()
         return "the MPI library"
-    sys.meta_path.insert(0, _KeepMpiOut)
+    sys.meta_path.insert(0, _BlockMpiImport)
     try:
         __import__(name, fromlist=names)
     except _StartsMpi:
@@ -80,5 +80,5 @@ def _load(name: str, names: tuple[str, ...]) -> str:
     except BaseException as error:
         raise UnsafeToFork(f"importing {name} raised {type(error).__name__}") from None
     finally:
-        sys.meta_path.remove(_KeepMpiOut)
+        sys.meta_path.remove(_BlockMpiImport)
     return name

@@ -13,14 +13,14 @@ from ...host import linux
 from .. import protocol
 from . import installation
 from .scan import ASSIGNS, PROCESS, Course, summarise
-from .units import INSTALLED, Unit, renumbered, spread
+from .units import INSTALLED, Unit, propagate, renumbered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Collection
 
 _MOST_FILES = 500
-_WASTE = 0.05  # seconds of imports that a run did not need, past which they are forgotten
+_MOST_UNUSED_SECONDS = 0.05  # seconds of imports that a run did not need, past which they are forgotten
 
 
 class Profile:
@@ -104,7 +104,7 @@ class Profile:
             why = unit.harm or (why if stamp in (None, unit.stamp) else "") or self._change_before(position)
             if why:
                 reasons[position] = why
-        self._reasons = spread(self.units, reasons)
+        self._reasons = propagate(self.units, reasons)
         return self._reasons
 
     def learn(self, reports: list[dict[str, Any]], complete: bool) -> None:
@@ -222,7 +222,7 @@ def _differs(old: list[Unit], new: list[Unit]) -> bool:
     """Whether a run has shown something new. How modules fall into units does not count: it varies by chance."""
     known, seen = _outline(old), _outline(new)
     unused = {unit.name for unit in old} - {fact[0] for fact in seen}
-    return not seen <= known or sum(unit.seconds for unit in old if unit.name in unused) > _WASTE
+    return not seen <= known or sum(unit.seconds for unit in old if unit.name in unused) > _MOST_UNUSED_SECONDS
 
 
 def _outline(units: list[Unit]) -> set[tuple[object, ...]]:

@@ -45,7 +45,7 @@ _BY_MODULE: dict[str, Callable[[Any], object]] = {
 }
 # What these read from the system's entropy is renewed here, or only names a lock.
 KNOWN_READERS = {*_BY_MODULE, "xarray.backends.locks", "dask.utils"}
-KNOWN_DRAWERS = {"rich"}  # it draws from `random`, to number the links that it shows
+KNOWN_RANDOM_USERS = {"rich"}  # it draws from `random`, to number the links that it shows
 
 
 def renew_modules(names: Container[str]) -> None:

@@ -24,8 +24,8 @@ from ...host import cleanup, linux
 from .. import entry
 from ..hooks import failure, mpi_settings
 from . import effects, fast_exit, first_run, installation, mpi, preload, reseeding
-from .hidden_modules import Hidden
-from .loader import Board, Loader, fork_attempt
+from .hidden_modules import HiddenModules
+from .loader import Loader, ProgressFile, fork_attempt
 from .observer import Observer
 from .profile import Profile
 from .units import INSTALLED, MPI, STANDARD, Unit
@@ -41,24 +41,24 @@ _PLACES_THREADS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFI
 
 
 class SharedImports:
-    def __init__(self, order: dict[str, Any]) -> None:
-        self.order = order
-        self._programs = programs = [tuple(program) for program in order["programs"]]
-        self._rank_variables = set(order["rank_variables"])
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config = config
+        self._programs = programs = [tuple(program) for program in config["programs"]]
+        self._rank_variables = set(config["rank_variables"])
         self._folders = [entry.first_folder(*program) for program in programs]
-        self._is_plain = order["threads"] or sys.implementation.name != "cpython"
+        self._is_plain = config["threads"] or sys.implementation.name != "cpython"
         kind, target = programs[0]
         learns = len(set(programs)) == 1 and not self._is_plain and not (kind == "call" and target.endswith(":"))
         where = os.path.realpath(target) if kind == "script" else (target, os.getcwd())
         self._identity = sys.executable, kind, where
         settings = [pair for pair in sorted(os.environ.items()) if pair[0].startswith(("MPI4PY_", "OMP_NUM_THREADS"))]
-        shape = [order[name] for name in ("named", "rank_variables", "many", "leads")], len(order["cpus"]) > 1
+        shape = [config[name] for name in ("named", "rank_variables", "many", "leads")], len(config["cpus"]) > 1
         key = self._identity, sys.version, tuple(sys.flags), sys.warnoptions, sys.path, settings, shape
-        self._profile = Profile(order["cache"] if learns else "", key, self._rank_variables)
+        self._profile = Profile(config["cache"] if learns else "", key, self._rank_variables)
         self._units: list[Unit] = []  # that this process has imported
         self._first_run: list[first_run.Import] = []
         self._libraries: list[str] = []
-        self._hidden: Hidden | None = None
+        self._hidden: HiddenModules | None = None
         self._named: list[str] = []
         self.description = ""  # for -v
         self.versions: dict[str, Any] = {}  # of the files that the imports have looked at
@@ -72,30 +72,30 @@ class SharedImports:
         """
         self._check_folders()
         self._first_run = self._leading_imports()
-        cpus, own_cpus = self.order["cpus"], linux.allowed_cpus()
+        cpus, own_cpus = self.config["cpus"], linux.allowed_cpus()
         if len(cpus) > 1 and (len(set(map(len, cpus))) > 1 or not os.environ.keys().isdisjoint(_PLACES_THREADS)):
             raise preload.UnsafeToFork("libraries note as they are loaded which CPUs a rank has, and those differ")
         if cpus:
             linux.bind(cpus[0])
         try:
-            with preload.Searching(self._folders[0]):
+            with preload.FirstOnPath(self._folders[0]):
                 entry.new_main()
-                self._named = preload.load([(name, ()) for name in self.order["named"]])
+                self._named = preload.load([(name, ()) for name in self.config["named"]])
                 self._named += preload.load(self._first_run) if self._is_plain else []
                 if not self._is_plain:
                     self._load_watched(retry)
-                if not self.order["named"]:  # which may be the user's own
+                if not self.config["named"]:  # which may be the user's own
                     fast_exit.share()
-                self._hidden = Hidden(self._units)
+                self._hidden = HiddenModules(self._units)
         finally:
             linux.bind(own_cpus)
-            cleanup.remove_openmp_mark(os.getpid())
+            cleanup.remove_openmp_file(os.getpid())
         self.description = self._describe()
         gc.freeze()  # a collection in a rank would touch, and so copy, every page of shared objects
 
-    def suits(self, order: dict[str, Any]) -> bool:
+    def matches(self, config: dict[str, Any]) -> bool:
         """Whether a template's imports are those that a fresh keeper would make for this job."""
-        if order != self.order:
+        if config != self.config:
             return False
         self._check_folders()
         profile = self._profile
@@ -113,12 +113,12 @@ class SharedImports:
 
     def _check_folders(self) -> None:
         for folder in self._folders:
-            preload.check_unhidden(folder)
+            preload.check_not_shadowed(folder)
 
     def _leading_imports(self) -> list[first_run.Import]:
         found = []
         for program, folder in zip(self._programs, self._folders):
-            with preload.Searching(folder):
+            with preload.FirstOnPath(folder):
                 found.append([] if self._profile.version else first_run.leading_imports(*program))
         return [item for item in found[0] if all(item in others for others in found)]
 
@@ -127,11 +127,11 @@ class SharedImports:
         for _ in range(_MOST_ATTEMPTS):
             if not (profile.units or self._first_run):
                 return
-            board = Board()
-            if not (failed := retry and fork_attempt(board)):
-                self._load_steps(board)
+            progress = ProgressFile()
+            if not (failed := retry and fork_attempt(progress)):
+                self._load_steps(progress)
                 return
-            board.close()
+            progress.close()
             names, why = failed
             if not profile.version:
                 self._first_run = []
@@ -142,14 +142,14 @@ class SharedImports:
                 self._first_run = self._leading_imports()
         self._first_run = []
 
-    def _load_steps(self, board: Board) -> None:
+    def _load_steps(self, progress: ProgressFile) -> None:
         profile, reasons = self._profile, self._profile.reasons()
         known = {unit.name: unit for unit in profile.units}
         refused = {profile.units[position].name for position in reasons}
-        with Loader(self._rank_variables, known, refused, board) as loader:
+        with Loader(self._rank_variables, known, refused, progress) as loader:
             for name, names in self._first_run:
                 loader.load("mpi4py" if name == MPI else name, names, {})
-                if name == MPI and not mpi.objection(mpi_settings.options()):
+                if name == MPI and not mpi.why_unshareable(mpi_settings.options()):
                     loader.load(MPI, (), {})
             for position, unit in enumerate(profile.units):
                 if position not in reasons and not unit.failed and unit.name not in sys.modules:
@@ -161,7 +161,7 @@ class SharedImports:
                         self._libraries.append(unit.name)
         self._units = loader.units
         searched = {entry for entry in sys.path if not installation.is_installed(entry)} | {".", os.getcwd()}
-        self.versions = {path: version for path, version in loader.watch.versions.items() if path not in searched}
+        self.versions = {path: version for path, version in loader.monitor.versions.items() if path not in searched}
         for unit in self._units:
             unit.files = {path: version for path, version in unit.files.items() if path not in searched}
         profile.confirm(self._units)
@@ -182,21 +182,21 @@ class SharedImports:
 
     # In a rank
 
-    def begin_rank(self, scratch: str, observes: bool, start_over: Callable[[], object]) -> None:
-        """`start_over` replaces this process by a fresh interpreter."""
+    def begin_rank(self, scratch: str, observes: bool, restart: Callable[[], object]) -> None:
+        """`restart` replaces this process by a fresh interpreter."""
 
         def give_up(name: str, why: str) -> NoReturn:
             unused = os.getpid() == pid and not effects.irreversible and _has_used_no_stream()
             self._write_report(scratch, {"refused": {name: f"was once imported after {why.replace(' has ', ' had ')}"}})
             if unused:
-                start_over()
+                restart()
             failure.give_up(
                 f"{name} had been imported ahead, but {why} since, unlike in earlier runs; "
                 "run the job again, and it will be imported afresh, or use --no-preload"
             )
 
         def report() -> None:
-            if observer and os.getpid() == pid and not observer.under_way:
+            if observer and os.getpid() == pid and not observer.in_progress:
                 kind, target = self._programs[0]
                 main = f"-c {target}" if kind == "code" else getattr(sys.modules.get("__main__"), "__file__", None)
                 self._write_report(scratch, observer.report(main))
@@ -235,7 +235,7 @@ class SharedImports:
                     reports.append(marshal.load(file))
             except (OSError, EOFError, ValueError):
                 continue
-        if self._is_old_news(reports):
+        if self._nothing_new(reports):
             return sum(unit.seconds for unit in self._units)
         for report in reports:
             report["units"] = list(map(self._unit, report.get("units", ())))
@@ -244,7 +244,7 @@ class SharedImports:
             self._profile.learn(reports, complete=succeeded and self._programs[0][0] != "call")
         return seconds
 
-    def _is_old_news(self, reports: list[dict[str, Any]]) -> bool:
+    def _nothing_new(self, reports: list[dict[str, Any]]) -> bool:
         """The usual case, which is quick to tell: the ranks have taken every shared import and made no other."""
         entries = [entry for report in reports for entry in report.get("units", [None])]
         sources = {name for report in reports for name in report.get("sources", ())}
@@ -253,7 +253,7 @@ class SharedImports:
 
     def take_hint(self) -> bool:
         """True only the first time that it is asked for this program."""
-        path = os.path.join(self.order["cache"], f"{installation.digest(self._identity).hex()}.hinted")
+        path = os.path.join(self.config["cache"], f"{installation.digest(self._identity).hex()}.hinted")
         try:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
         except OSError:
@@ -268,14 +268,14 @@ class SharedImports:
         unit.libraries = [path for path in unit.libraries if mpi.linked(path)]
         return unit
 
-    def wish(self) -> dict[str, Any]:
+    def template_spec(self) -> dict[str, Any]:
         """What a template for the next run is made from."""
         reasons = self._profile.reasons()
         packages = _packages([unit for position, unit in enumerate(self._profile.units) if position not in reasons])
         return {
             "packages": packages or [name for name, _ in self._first_run],
             "version": self._profile.version or self._first_run,
-            "order": self.order,
+            "order": self.config,
         }
 
 

@@ -12,7 +12,7 @@ import time
 
 from .. import protocol
 from . import effects, fingerprint, installation
-from .import_monitor import Watch
+from .import_monitor import ImportMonitor
 from .patches import Snapshot
 from .units import INSTALLED, MPI, OWN, STANDARD, Unit
 
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 bootstrap: Any = sys.modules["_frozen_importlib"]
 _find_and_load, _load_unlocked = bootstrap._find_and_load, bootstrap._load_unlocked
 INPUTS = ""  # among a unit's digests, that of the variables and files that it read
-_MACHINERY = "<frozen importlib._bootstrap>"
+_IMPORTLIB_FILE = "<frozen importlib._bootstrap>"
 _PLAIN_LOADERS = ("_frozen_importlib", "importlib", "zipimport")
 
 
-def as_machinery(function: Any) -> Any:
+def as_importlib_frame(function: Any) -> Any:
     """Warnings and tracebacks pass over this function's frames, as they do over importlib's."""
-    function.__code__ = function.__code__.replace(co_filename=_MACHINERY)
+    function.__code__ = function.__code__.replace(co_filename=_IMPORTLIB_FILE)
     return function
 
 
@@ -45,7 +45,7 @@ def differences(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> dict[str, s
     return {name: value for name, value in changes.items() if not protocol.is_passing(name)}
 
 
-class _Open:
+class _ActiveUnit:
     """A unit that is under way, and how things stood when it began."""
 
     def __init__(self, unit: Unit, checked: bool) -> None:
@@ -60,10 +60,10 @@ class Tracer:
 
     def __init__(self, rank_variables: Collection[str]) -> None:
         self.units: list[Unit] = []
-        self.watch = Watch(rank_variables, self.blame)
+        self.monitor = ImportMonitor(rank_variables, self.mark_unshareable)
         self.first_variables = variables()
         self.sources: dict[str, tuple[str, int]] = {}  # the user's modules: the file, and how many units came before
-        self._stack: list[_Open] = []
+        self._stack: list[_ActiveUnit] = []
         self._thread = _thread.get_ident()
         self.known_modules: set[str] = set()  # those that the units under way have not loaded
 
@@ -74,18 +74,18 @@ class Tracer:
         bootstrap._find_and_load, bootstrap._load_unlocked = _find_and_load, _load_unlocked
 
     @property
-    def under_way(self) -> list[Unit]:
-        return [opened.unit for opened in self._stack]
+    def in_progress(self) -> list[Unit]:
+        return [active.unit for active in self._stack]
 
     def is_importing(self) -> bool:
         """Whether this thread is inside a unit."""
         return bool(self._stack) and _thread.get_ident() == self._thread
 
-    def blame(self, why: str) -> None:
+    def mark_unshareable(self, why: str) -> None:
         if self._stack:
             self._stack[-1].unit.harm = self._stack[-1].unit.harm or why
 
-    @as_machinery
+    @as_importlib_frame
     def _find_and_load(self, name: str, import_: Any) -> Any:
         try:
             module = _find_and_load(name, import_)
@@ -96,7 +96,7 @@ class Tracer:
         self._uses(name)
         return module
 
-    @as_machinery
+    @as_importlib_frame
     def _load(self, spec: ModuleSpec) -> Any:
         name = spec.name
         if _thread.get_ident() != self._thread or name.startswith("_mpj."):
@@ -108,13 +108,13 @@ class Tracer:
         is_new = not self._stack or self._stack[-1].unit.top != top or name == MPI
         unit = self._begin(Unit(name, kind)) if is_new else self._stack[-1].unit
         if name == MPI and spec.origin:  # the watch looks away while MPI starts
-            self.watch.versions[spec.origin] = installation.version(spec.origin)
+            self.monitor.versions[spec.origin] = installation.version(spec.origin)
         if spec.has_location and not str(getattr(spec.loader, "__module__", "")).startswith(_PLAIN_LOADERS):
-            self.blame("is loaded by an import hook")
+            self.mark_unshareable("is loaded by an import hook")
         try:
             module = self.load_mpi(unit, lambda: _load_unlocked(spec)) if name == MPI else _load_unlocked(spec)
             unit.loaded.append(name)
-            self.watch.module_loaded(name)
+            self.monitor.module_loaded(name)
             return module
         except BaseException:
             unit.failed = unit.failed or is_new
@@ -140,17 +140,17 @@ class Tracer:
         self.sources[spec.name] = spec.origin or "", len(self.units)
         self.units.append(unit)
         if self._stack:
-            self.blame(f"imports {spec.name}, which {unit.harm}")
+            self.mark_unshareable(f"imports {spec.name}, which {unit.harm}")
 
     def _uses(self, name: str) -> None:
         """The unit that is under way imports a module that is already there."""
         if self.is_importing():
-            opened = self._stack[-1]
-            opened.unit.needs.add(top := name.partition(".")[0])
-            unit = opened.unit
+            active = self._stack[-1]
+            active.unit.needs.add(top := name.partition(".")[0])
+            unit = active.unit
             may_patch = top != unit.top and unit.kind == INSTALLED and (unit.patched is None or name in unit.patched)
-            if may_patch and name not in opened.snapshots and Snapshot.suits(name):
-                opened.snapshots[name] = Snapshot(sys.modules[name])
+            if may_patch and name not in active.snapshots and Snapshot.supports(name):
+                active.snapshots[name] = Snapshot(sys.modules[name])
 
     def _watch_uses(self, on: bool) -> None:
         """For a module that is already there, an import statement calls no Python code. But it reads this attribute."""
@@ -171,41 +171,41 @@ class Tracer:
         outermost = not self._stack
         if outermost:
             self.known_modules = set(sys.modules)
-            self.watch.start()
+            self.monitor.start()
             self._watch_uses(True)
             unit.seconds = -time.monotonic()
         else:
             self.pause()
             self._stack[-1].unit.needs.add(unit.top)
-        self.watch.unit = None
+        self.monitor.unit = None
         unit.asked, unit.patched = self.asked(unit.name), []
         self.units.append(unit)
-        self._stack.append(opened := _Open(unit, checked=outermost or unit.kind != STANDARD))
-        unit.env = differences(self.first_variables, opened.variables)
+        self._stack.append(active := _ActiveUnit(unit, checked=outermost or unit.kind != STANDARD))
+        unit.env = differences(self.first_variables, active.variables)
         self.began(unit)
-        self.watch.unit = unit
+        self.monitor.unit = unit
         return unit
 
     def pause(self) -> None:
         """Settle what the unit that is under way has done so far, before another one runs."""
-        opened = self._stack[-1]
-        self.watch.check_generators()
+        active = self._stack[-1]
+        self.monitor.check_generators()
         now = variables()
-        opened.unit.env_changes.update(differences(opened.variables, now))
-        opened.variables = now
-        for snapshot in opened.snapshots.values():
-            opened.unit.patches += snapshot.take_changes()
+        active.unit.env_changes.update(differences(active.variables, now))
+        active.variables = now
+        for snapshot in active.snapshots.values():
+            active.unit.patches += snapshot.take_changes()
 
     def _end(self) -> None:
-        opened = self._stack[-1]
-        unit = opened.unit
+        active = self._stack[-1]
+        unit = active.unit
         self.pause()
-        self.watch.unit = None
-        if opened.state and unit.name != MPI:
-            self._compare_state(opened)
+        self.monitor.unit = None
+        if active.state and unit.name != MPI:
+            self._compare_state(active)
         unit.end = len(self.units)
         unit.stamps = {name: self._stamp(name) for name in unit.loaded if unit.kind == INSTALLED}
-        self.watch.unit = unit
+        self.monitor.unit = unit
         self.ended(unit)
         self._stack.pop()
         if self._stack:
@@ -213,39 +213,39 @@ class Tracer:
             return
         self._watch_uses(False)
         unit.seconds += time.monotonic()
-        self.watch.stop(self._claim_modules(unit))
+        self.monitor.stop(self._claim_modules(unit))
 
     def resume(self) -> None:
         """What has changed since the pause was not the outer unit's doing."""
-        opened = self._stack[-1]
-        opened.variables = variables()
-        for snapshot in opened.snapshots.values():
+        active = self._stack[-1]
+        active.variables = variables()
+        for snapshot in active.snapshots.values():
             snapshot.take_changes()
-        self.watch.unit = opened.unit
+        self.monitor.unit = active.unit
 
-    def _compare_state(self, opened: _Open) -> None:
+    def _compare_state(self, active: _ActiveUnit) -> None:
         for why, value in effects.process_state().items():
-            if opened.state and value != opened.state[why]:
-                self.blame(why)
-                opened.unit.harm = opened.unit.harm or why
+            if active.state and value != active.state[why]:
+                self.mark_unshareable(why)
+                active.unit.harm = active.unit.harm or why
 
-    def excusing(self, action: Callable[[], Any]) -> Any:
+    def run_unmonitored(self, action: Callable[[], Any]) -> Any:
         """Run the start of MPI, which every rank makes for itself, without blaming the imports that are under way."""
-        unit, self.watch.unit = self.watch.unit, None
-        for opened in self._stack:
-            if opened.state and opened.unit.name != MPI:
-                self._compare_state(opened)
+        unit, self.monitor.unit = self.monitor.unit, None
+        for active in self._stack:
+            if active.state and active.unit.name != MPI:
+                self._compare_state(active)
         try:
             return action()
         finally:
-            for opened in self._stack:
-                opened.state = opened.state and effects.process_state()
-            self.watch.unit = unit
+            for active in self._stack:
+                active.state = active.state and effects.process_state()
+            self.monitor.unit = unit
 
     def _stamp(self, name: str) -> int:
         """From the time and size, which are equal on nodes that have the same installation on their own disks."""
         spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
-        return sum((self.watch.versions.get(getattr(spec, "origin", "")) or ())[2:])
+        return sum((self.monitor.versions.get(getattr(spec, "origin", "")) or ())[2:])
 
     def _claim_modules(self, outermost: Unit) -> list[Any]:
         """A module that was put into sys.modules by hand goes to the last unit of its package."""
@@ -263,7 +263,7 @@ class Tracer:
         environ = variables()
         files = [(path, version[2:]) for path, version in unit.files.items() if version and path not in sys.path]
         inputs = [environ.get(os.fsencode(name)) for name in sorted(unit.variables)], sorted(files)
-        digests = {name: fingerprint.of(name, self.watch.is_renewed, name in unit.suspects) for name in unit.loaded}
+        digests = {name: fingerprint.of(name, self.monitor.is_renewed, name in unit.may_vary) for name in unit.loaded}
         return {INPUTS: installation.digest(inputs), **digests}
 
     def began(self, unit: Unit) -> None:

@@ -48,7 +48,7 @@ class Unit:
         self.lists_variables = False
         self.patches: list[Patch] = []
         self.deferred: list[tuple[Any, Any, Any]] = []  # calls of atexit.register and os.register_at_fork
-        self.suspects: set[str] = set()  # its modules that have read the pid, all variables or entropy
+        self.may_vary: set[str] = set()  # its modules that have read the pid, all variables or entropy
         self.generators: list[Any] = []  # that were seeded from the system's entropy
 
     @property
@@ -90,7 +90,7 @@ def closure(units: list[Unit], ends: list[int], positions: dict[str, list[int]],
     return sorted(found)
 
 
-def spread(units: list[Unit], reasons: dict[int, str]) -> dict[int, str]:
+def propagate(units: list[Unit], reasons: dict[int, str]) -> dict[int, str]:
     """Add to `reasons`, which is by position, a reason for each unit that depends on one in it."""
     reasons = dict(reasons)
     while True:

@@ -10,8 +10,8 @@ _chdir = os.chdir
 _pid = os.getpid()
 
 
-class _Move(waiting.Pending):
-    patient = False
+class _PendingChdir(waiting.Pending):
+    spans_nodes = False
 
     def __init__(self) -> None:
         self.missing = ranks.local.keys() - _returned
@@ -19,11 +19,11 @@ class _Move(waiting.Pending):
     def awaited(self) -> tuple[str, set[int]]:
         return "waits for {} to change to the same folder", self.missing
 
-    def lacks(self, gone: set[int]) -> bool:
+    def needs_any(self, gone: set[int]) -> bool:
         return False
 
 
-_moves: dict[str, _Move] = {}  # by where they lead
+_pending: dict[str, _PendingChdir] = {}  # by where they lead
 _returned: set[int] = set()
 
 
@@ -35,7 +35,7 @@ def rank_returned(rank: ranks.Rank) -> None:
     """It no longer minds where the others go."""
     with waiting.lock:
         _returned.add(rank.number)
-        for folder in list(_moves):
+        for folder in list(_pending):
             _join(folder, rank)
 
 
@@ -49,15 +49,15 @@ def _chdir_together(path: str | bytes | int) -> None:
     with waiting.lock:
         if folder == os.getcwd():
             return None
-        move = _moves[folder] = _moves.get(folder) or _Move()
+        change = _pending[folder] = _pending.get(folder) or _PendingChdir()
         _join(folder, rank)
-    return waiting.wait(move)
+    return waiting.wait(change)
 
 
 def _join(folder: str, rank: ranks.Rank) -> None:
-    move = _moves[folder]
-    move.missing.discard(rank.number)
-    if not move.missing:
-        del _moves[folder]
+    change = _pending[folder]
+    change.missing.discard(rank.number)
+    if not change.missing:
+        del _pending[folder]
         _chdir(folder)
-        move.finish()
+        change.finish()

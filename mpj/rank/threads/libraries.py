@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-_EACH_RANKS_OWN = ("PYTEST_CURRENT_TEST", "PYTEST_VERSION")  # pytest fails if another thread has removed them
+_PER_RANK_VARIABLES = ("PYTEST_CURRENT_TEST", "PYTEST_VERSION")  # pytest fails if another thread has removed them
 
 
 def install() -> None:
@@ -39,13 +39,13 @@ class _Environ(os._Environ):  # type: ignore[type-arg]
         return ranks.current().env.get(name) or super().__getitem__(name)
 
     def __setitem__(self, name: str, value: str) -> None:
-        if name in _EACH_RANKS_OWN:
+        if name in _PER_RANK_VARIABLES:
             ranks.current().env[name] = value
         else:
             super().__setitem__(name, value)
 
     def __delitem__(self, name: str) -> None:
-        if name in _EACH_RANKS_OWN:
+        if name in _PER_RANK_VARIABLES:
             ranks.current().env.pop(name, None)
         else:
             super().__delitem__(name)
@@ -61,7 +61,7 @@ def _split_numpy_random(random: Any) -> None:
 
     class RandomState(kind):  # type: ignore[misc, valid-type]
         def __getattribute__(self, name: str) -> Any:
-            return getattr(ranks.current().keep(kind, kind), name)
+            return getattr(ranks.current().own(kind, kind), name)
 
     # scipy and others take the global generator itself.
     shared, mtrand._rand = mtrand._rand, RandomState()
@@ -77,7 +77,7 @@ def _redirect_methods(owners: list[Any], shared: object, kind: Callable[[], obje
 
     def redirected(name: str, method: Any) -> Callable[..., Any]:
         def function(*args: object, **kwargs: object) -> Any:
-            return getattr(ranks.current().keep(kind, kind), name)(*args, **kwargs)
+            return getattr(ranks.current().own(kind, kind), name)(*args, **kwargs)
 
         function.__name__ = function.__qualname__ = name
         function.__module__, function.__doc__ = owners[0].__name__, method.__doc__
@@ -115,4 +115,4 @@ def _per_rank_setting(name: str) -> property:
 
 
 def _settings(logger: object) -> dict[str, Any]:
-    return ranks.current().keep(logger, dict)
+    return ranks.current().own(logger, dict)

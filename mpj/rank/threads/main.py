@@ -37,7 +37,7 @@ def run(roster: str) -> None:
         waiting.count_thread(rank, 1)
     try:
         for rank in ranks.local.values():
-            _start(threading.Thread(target=_live, args=[rank], name=f"rank {rank.number}"))
+            _start(threading.Thread(target=_run_rank, args=[rank], name=f"rank {rank.number}"))
     except RuntimeError:
         notes.send("failing", "unstartable", 125, f"no thread for rank {rank.number}; see `ulimit -u -v`", b"", False)
     signals.serve(len(ranks.local))
@@ -62,10 +62,10 @@ def _prepare(program_folders: list[str]) -> None:
     atexit.register, atexit.unregister = _register_for_rank, _unregister_for_rank  # type: ignore[assignment]
     for name, value in _MANY_THREADS.items():
         os.putenv(name, value)
-    import_hooks.after_import(MPI, _take_over_mpi)
+    import_hooks.after_import(MPI, _replace_mpi)
 
 
-def _take_over_mpi(mpi: Any) -> None:
+def _replace_mpi(mpi: Any) -> None:
     """Imported here, because these modules read the real mpi4py.MPI as they load."""
     from .mpi import base
 
@@ -75,7 +75,7 @@ def _take_over_mpi(mpi: Any) -> None:
     replace.install(mpi)
 
 
-def _live(rank: Rank) -> None:
+def _run_rank(rank: Rank) -> None:
     running.rank = rank
     pid, status = os.getpid(), 0
     kind, target, *args = rank.program
@@ -128,7 +128,7 @@ def _start_for_rank(thread: threading.Thread) -> None:
 
 
 def _exit_functions(rank: Rank) -> list[tuple[Callable[..., object], Any, Any]]:
-    return rank.keep(atexit, list)
+    return rank.own(atexit, list)
 
 
 def _register_for_rank(function: Callable[..., object], /, *args: object, **kwargs: object) -> Callable[..., object]:

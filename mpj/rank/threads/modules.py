@@ -34,10 +34,10 @@ _program_folders: set[str] = set()
 _program_packages: set[str] = set()  # what is run by name is the program, even if it is installed
 _folder_of_section: dict[int, str] = {}
 _extensions: dict[str, ModuleType] = {}  # a compiled module cannot be loaded twice
-_one_importer = threading.RLock()  # libraries' circular imports break if two threads come in at different ends
+_import_lock = threading.RLock()  # libraries' circular imports break if two threads come in at different ends
 
 
-class _StandIn(ModuleType):
+class _ModuleProxy(ModuleType):
     def __getattribute__(self, attribute: str) -> Any:
         module = _copy_behind(self)
         return getattr(module, attribute) if module else ModuleType.__getattribute__(self, attribute)
@@ -49,18 +49,18 @@ class _StandIn(ModuleType):
         ModuleType.__delattr__(_copy_behind(self) or self, attribute)
 
 
-def _copy_behind(stand_in: _StandIn) -> ModuleType | None:
-    return ranks.current().modules.get(ModuleType.__getattribute__(stand_in, "__name__"))
+def _copy_behind(proxy: _ModuleProxy) -> ModuleType | None:
+    return ranks.current().modules.get(ModuleType.__getattribute__(proxy, "__name__"))
 
 
 class OwnModules(MutableMapping):  # type: ignore[type-arg]
     """`sys.modules` as the running rank should see it, for a library that will not do with stand-ins."""
 
     def __getitem__(self, name: str) -> ModuleType:
-        return ranks.current().modules[name] if type(sys.modules[name]) is _StandIn else sys.modules[name]
+        return ranks.current().modules[name] if type(sys.modules[name]) is _ModuleProxy else sys.modules[name]
 
     def __setitem__(self, name: str, module: ModuleType) -> None:
-        sys.modules.setdefault(name, _StandIn(name))
+        sys.modules.setdefault(name, _ModuleProxy(name))
         ranks.current().modules[name] = module
 
     def __delitem__(self, name: str) -> None:
@@ -83,9 +83,9 @@ def install(program_folders: list[str]) -> None:
         if kind not in ("script", "code", "call"):
             _program_packages.add(target.replace(":", ".").partition(".")[0])
         if kind == "module":
-            _import_module("runpy")._TempModule = _MainForAWhile  # type: ignore[attr-defined]
+            _import_module("runpy")._TempModule = _TempModule  # type: ignore[attr-defined]
     _program_folders.update(_folder_of_section.values())
-    sys.modules["__main__"] = _StandIn("__main__")
+    sys.modules["__main__"] = _ModuleProxy("__main__")
     builtins.__import__ = _import_for_rank
     importlib.import_module, importlib.reload = _import_module_for_rank, _reload_for_rank
     os.register_at_fork(after_in_child=_renew_lock)
@@ -137,7 +137,7 @@ def _is_command(namespace: dict[str, Any]) -> bool:
 def _is_own(name: str) -> bool:
     top = name.partition(".")[0]
     if top in sys.modules:
-        return type(sys.modules[top]) is _StandIn
+        return type(sys.modules[top]) is _ModuleProxy
     spec = _find(top, None) if top and top not in _ALWAYS_SHARED else None
     if not spec or installation.is_standard(spec) or isinstance(spec.loader, ExtensionFileLoader):
         return False
@@ -168,7 +168,7 @@ def _shared(name: str, importer: Callable[..., ModuleType], *args: object) -> Mo
     try:
         if name in sys.modules or threading.get_ident() != ranks.current().thread_id:
             return importer(*args)
-        with _one_importer:
+        with _import_lock:
             return importer(*args)
     finally:
         running.library = None
@@ -178,10 +178,10 @@ def _load(name: str) -> ModuleType:
     rank = ranks.current()
     parent_name, _, child = name.rpartition(".")
     parent = _load(parent_name) if parent_name and name not in rank.modules else None
-    with rank.keep(("importing", name), threading.RLock):
+    with rank.own(("importing", name), threading.RLock):
         if name in rank.modules:
             return rank.modules[name]
-        if (known := sys.modules.get(name)) and type(known) is not _StandIn and name not in _extensions:
+        if (known := sys.modules.get(name)) and type(known) is not _ModuleProxy and name not in _extensions:
             return known  # the program has put it there
         if not (spec := _find(name, parent)):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
@@ -195,9 +195,9 @@ def _load(name: str) -> ModuleType:
 def _load_copy(spec: ModuleSpec, rank: ranks.Rank) -> ModuleType:
     module = module_from_spec(spec)
     if spec.name not in sys.modules:
-        stand_in = _StandIn(spec.name)
-        vars(stand_in).update(vars(module))  # what a rank that has not imported it sees
-        sys.modules.setdefault(spec.name, stand_in)
+        proxy = _ModuleProxy(spec.name)
+        vars(proxy).update(vars(module))  # what a rank that has not imported it sees
+        sys.modules.setdefault(spec.name, proxy)
     rank.modules[spec.name] = module
     try:
         if spec.loader:
@@ -209,26 +209,26 @@ def _load_copy(spec: ModuleSpec, rank: ranks.Rank) -> ModuleType:
 
 
 def _load_extension(spec: ModuleSpec) -> ModuleType:
-    with _one_importer:
+    with _import_lock:
         if spec.name not in _extensions:
             _extensions[spec.name] = _shared(spec.name, _import_module, spec.name)
         return _extensions[spec.name]
 
 
 def _renew_lock() -> None:
-    global _one_importer
-    _one_importer = threading.RLock()
+    global _import_lock
+    _import_lock = threading.RLock()
 
 
-class _MainForAWhile:
+class _TempModule:
     """Takes the place of runpy's class, with which `python -m mpi4py` and its like run the real program."""
 
     def __init__(self, name: str) -> None:
         self.module = ModuleType(name)
         self._name = name
 
-    def __enter__(self) -> _MainForAWhile:
-        sys.modules.setdefault(self._name, _StandIn(self._name))
+    def __enter__(self) -> _TempModule:
+        sys.modules.setdefault(self._name, _ModuleProxy(self._name))
         self._before = ranks.current().modules.get(self._name, self.module)
         ranks.current().modules[self._name] = self.module
         return self

@@ -28,14 +28,14 @@ class Rank:
         self.modules: dict[str, ModuleType] = {"__main__": type(threading)("__main__")}
         self.threads = 0  # how many are alive
         self.thread_id = 0  # of the first, while it runs the program
-        self._kept: dict[object, Any] = {}
+        self._own: dict[object, Any] = {}
 
-    def keep(self, key: object, make: Callable[[], T]) -> T:
+    def own(self, key: object, make: Callable[[], T]) -> T:
         """This rank's own copy of something, made at its first use."""
         try:
-            return self._kept[key]  # type: ignore[no-any-return]
+            return self._own[key]  # type: ignore[no-any-return]
         except KeyError:
-            return self._kept.setdefault(key, make())  # type: ignore[no-any-return]
+            return self._own.setdefault(key, make())  # type: ignore[no-any-return]
 
 
 class _Running(threading.local):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _set, _get = signal.signal, signal.getsignal
 _MAIN = threading.get_ident()
 _before = {signum: _get(signum) for signum in signal.valid_signals()}
-_errands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None says that a rank has returned
+_tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None says that a rank has returned
 
 
 def install() -> None:
@@ -29,19 +29,19 @@ def install() -> None:
 def serve(count: int) -> None:
     """Be the main thread until `count` ranks have returned."""
     while count:
-        if errand := _errands.get():
-            errand()
+        if task := _tasks.get():
+            task()
         else:
             count -= 1
     signal.signal, signal.getsignal = _set, _get
 
 
 def rank_returned() -> None:
-    _errands.put(None)
+    _tasks.put(None)
 
 
 def _handlers(rank: ranks.Rank) -> dict[int, Any]:
-    return rank.keep(signal, dict)
+    return rank.own(signal, dict)
 
 
 def _get_for_rank(signum: int) -> Any:
@@ -57,8 +57,8 @@ def _set_for_rank(signum: int, handler: Any) -> Any:
     _handlers(ranks.current())[signum] = handler
     if threading.current_thread() is not threading.main_thread():
         done = threading.Event()
-        _errands.put(lambda: _update(signum))
-        _errands.put(done.set)
+        _tasks.put(lambda: _update(signum))
+        _tasks.put(done.set)
         done.wait()
     elif running.rank and threading.get_ident() != _MAIN:  # a forked child, which is one rank
         _set(signum, handler)
@@ -99,4 +99,4 @@ def _raise_in(rank: ranks.Rank, error: BaseException) -> None:
     with waiting.lock:
         if rank.thread_id:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(rank.thread_id), ctypes.py_object(kind))
-            waiting.rouse(rank.thread_id)
+            waiting.interrupt(rank.thread_id)

@@ -23,7 +23,7 @@ _NAMES = ("stdin", "stdout", "stderr")
 _process_streams: list[Any] = []
 
 
-class _Stream:
+class _StreamProxy:
     """Stands for another stream in each rank, so that a shared library may keep it."""
 
     def __init__(self, find: Callable[[], Any]) -> None:
@@ -74,8 +74,8 @@ def install() -> None:
 
 
 def flush(rank: ranks.Rank) -> None:
-    chosen = _chosen(rank)
-    failure.flush(filter(None, [chosen.get("stdout"), chosen.get("stderr"), *_opened(rank).values()]))
+    overrides = _overrides(rank)
+    failure.flush(filter(None, [overrides.get("stdout"), overrides.get("stderr"), *_opened(rank).values()]))
 
 
 def flush_all() -> None:
@@ -84,23 +84,23 @@ def flush_all() -> None:
 
 
 def _install_stream(number: int, name: str) -> None:
-    own = _Stream(lambda: _own(number))
+    own = _StreamProxy(lambda: _own(number))
     setattr(sys, f"__{name}__", own)
-    setattr(sys, name, _Stream(lambda: getattr(sys, name)))  # C code, such as print, reads the module's dict
+    setattr(sys, name, _StreamProxy(lambda: getattr(sys, name)))  # C code, such as print, reads the module's dict
     _per_rank(name, lambda: own)
 
 
 def _per_rank(name: str, default: Callable[[], object]) -> None:
     def get(_: object) -> object:
-        chosen = _chosen(ranks.current())
-        return chosen[name] if name in chosen else default()
+        overrides = _overrides(ranks.current())
+        return overrides[name] if name in overrides else default()
 
     def put(_: object, value: object) -> None:
-        chosen = _chosen(ranks.current())
+        overrides = _overrides(ranks.current())
         if value is vars(sys)[name]:  # unittest.mock puts back what it found in the dict
-            chosen.pop(name, None)
+            overrides.pop(name, None)
         else:
-            chosen[name] = value
+            overrides[name] = value
             if name == "argv":
                 _first_argv(value)
 
@@ -108,22 +108,22 @@ def _per_rank(name: str, default: Callable[[], object]) -> None:
 
 
 def _first_argv(argv: object) -> object:
-    return ranks.current().keep("argv", lambda: argv)
+    return ranks.current().own("argv", lambda: argv)
 
 
-def _chosen(rank: ranks.Rank) -> dict[str, Any]:
-    return rank.keep(sys, dict)
+def _overrides(rank: ranks.Rank) -> dict[str, Any]:
+    return rank.own(sys, dict)
 
 
 def _opened(rank: ranks.Rank) -> dict[int, Any]:
-    return rank.keep(io, dict)
+    return rank.own(io, dict)
 
 
 def _own(number: int) -> Any:
     rank = ranks.current()
     opened = _opened(rank)
     if number not in opened:
-        with rank.keep(_open, threading.RLock):
+        with rank.own(_open, threading.RLock):
             if number not in opened:
                 opened[number] = _open(rank, number)
     return opened[number]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Collection, Sequence
 
-_FORSAKEN = "deadlock: a rank waits for one that has returned"
+_WAITS_FOR_GONE = "deadlock: a rank waits for one that has returned"
 _NOT_THE_PROGRAMS = (*protocol.OWN_CODE, "<frozen", os.path.dirname(os.__file__) + "/thr")  # the last is threading.py
 
 lock = threading.RLock()  # guards all messages, meetings and counts
@@ -35,7 +35,7 @@ class Pending:
 
     done = False
     waiters: tuple[()] | list[_Waiter] = ()
-    patient = True  # if not, it is given up once all of this node's threads are blocked, whatever other nodes do
+    spans_nodes = True  # if not, it is given up once all of this node's threads are blocked, whatever other nodes do
 
     def finish(self) -> None:
         """Call it with the lock held."""
@@ -48,7 +48,7 @@ class Pending:
         """Words with a `{}` for the ranks that could finish this, and those ranks."""
         raise NotImplementedError
 
-    def lacks(self, gone: set[int]) -> bool:
+    def needs_any(self, gone: set[int]) -> bool:
         """Whether this cannot finish without ranks that are gone."""
         return not gone.isdisjoint(self.awaited()[1])
 
@@ -75,9 +75,9 @@ class _Waiter:
             del _waiters[self]
             self.gate.release()
 
-    def is_forsaken(self) -> bool:
+    def waits_for_gone(self) -> bool:
         alone = self.rank.threads == 1 and self.thread_id == self.rank.thread_id
-        return alone and all(pending.lacks(_gone) for pending in self.pendings)
+        return alone and all(pending.needs_any(_gone) for pending in self.pendings)
 
 
 def wait(*pendings: Pending, stuck: str = "") -> None:
@@ -105,7 +105,7 @@ def wait(*pendings: Pending, stuck: str = "") -> None:
                     pending.waiters = [other for other in pending.waiters if other is not waiter]
 
 
-def rouse(thread_id: int) -> None:
+def interrupt(thread_id: int) -> None:
     """Let a blocked thread see an exception that has been set for it."""
     for waiter in list(_waiters):
         if waiter.thread_id == thread_id:
@@ -123,23 +123,23 @@ def count_thread(rank: ranks.Rank, change: int) -> None:
             _check(list(_waiters))
 
 
-def _check(suspects: list[_Waiter]) -> None:
+def _check(candidates: list[_Waiter]) -> None:
     if len(_waiters) == _threads:
         one_node = len(ranks.local) == len(ranks.node_of)
-        if any(not pending.patient for waiter in _waiters for pending in waiter.pendings):
+        if any(not pending.spans_nodes for waiter in _waiters for pending in waiter.pendings):
             report_stuck("ranks that are threads cannot be in different folders; use --mode process")
         elif one_node and any(waiter.thread_id == waiter.rank.thread_id for waiter in _waiters):
-            forsaken = any(pending.lacks(_gone) for waiter in _waiters for pending in waiter.pendings)
-            report_stuck(_FORSAKEN if forsaken else "deadlock: every rank waits for another")
-    if _gone and not _reported and any(waiter.is_forsaken() for waiter in suspects):
-        report_stuck(_FORSAKEN)
+            for_gone = any(pending.needs_any(_gone) for waiter in _waiters for pending in waiter.pendings)
+            report_stuck(_WAITS_FOR_GONE if for_gone else "deadlock: every rank waits for another")
+    if _gone and not _reported and any(waiter.waits_for_gone() for waiter in candidates):
+        report_stuck(_WAITS_FOR_GONE)
 
 
 def report_stuck(cause: str) -> None:
     """Tell the launcher where each blocked rank is, and for whom it waits. It ends the job."""
     global _reported
-    hopeless = len(_waiters) == _threads
-    if _reported and not hopeless:
+    all_blocked = len(_waiters) == _threads
+    if _reported and not all_blocked:
         return
     _reported = True
     frames = sys._current_frames()
@@ -152,7 +152,7 @@ def report_stuck(cause: str) -> None:
             answers[pending] = words, tuple(awaited)
         groups.setdefault((_location(frames[waiter.thread_id]), pending), []).append(waiter.rank.number)
     rows = [(numbers, place, *answers[pending]) for (place, pending), numbers in groups.items()]
-    notes.send("stuck", cause, rows, sorted(_gone), hopeless)
+    notes.send("stuck", cause, rows, sorted(_gone), all_blocked)
 
 
 def _location(frame: FrameType | None) -> str:

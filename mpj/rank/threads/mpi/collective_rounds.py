@@ -15,42 +15,46 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Collection, Dict
 
-    from .groups import Seat, Team
+    from .groups import CommState, Context
 
     Table = Dict[int, Any]  # what was given, by the giver's place
 
-_meetings: dict[tuple[str, int], Meeting] = {}  # by context and number
+_rounds: dict[tuple[str, int], Round] = {}  # by context and number
 
 
-class Meeting(waiting.Pending):
-    team: Team | None = None  # known once a local rank has come
+class Round(waiting.Pending):
+    context: Context | None = None  # known once a local rank has come
 
     def __init__(self, call: tuple[str, int | None], first: int) -> None:
         self.call = call  # its name and root
         self.first = first
         self.given: Table = {}
         self.table: Table = {}
-        self.heard: set[int] = set()  # nodes
+        self.heard_from: set[int] = set()  # nodes
         self._once = threading.Lock()
-        self._conclusion: list[Any] = []
+        self._computed: list[Any] = []
 
-    def conclude(self, work: Callable[[Table], Any]) -> Any:
+    def compute_once(self, work: Callable[[Table], Any]) -> Any:
         """What the node's ranks all need from the table, worked out by the first of them that asks."""
-        if not self._conclusion:
+        if not self._computed:
             with self._once:
-                if not self._conclusion:
-                    self._conclusion.append(work(self.table))
-        return self._conclusion[0]
+                if not self._computed:
+                    self._computed.append(work(self.table))
+        return self._computed[0]
 
     def awaited(self) -> tuple[str, Collection[int]]:
-        assert self.team
-        members = enumerate(self.team.members)
-        missing = [n for place, n in members if place not in self.given and ranks.node_of[n] not in self.heard]
+        assert self.context
+        members = enumerate(self.context.members)
+        missing = [
+            n for comm_rank, n in members if comm_rank not in self.given and ranks.node_of[n] not in self.heard_from
+        ]
         return f"waits in {self.call[0]} for {{}}", missing
 
-    def lacks(self, gone: set[int]) -> bool:
-        assert self.team
-        return any(self.team.place_of[number] not in self.given for number in self.team.place_of.keys() & gone)
+    def needs_any(self, gone: set[int]) -> bool:
+        assert self.context
+        return any(
+            self.context.comm_rank_of[number] not in self.given for number in self.context.comm_rank_of.keys() & gone
+        )
 
     def cancel(self) -> None:
         raise error("REQUEST")
@@ -62,61 +66,65 @@ class _Mismatch(waiting.Pending):
 
 
 def enter(
-    seat: Seat,
+    state: CommState,
     name: str,
     value: Any,
     root: int | None = None,
     to: str = "all",
-    condense: Callable[[Table], Table] | None = None,
-) -> Meeting:
-    """Give a value `to` `all`, to the `root`, or an item of it to `each`. `condense` shrinks a node's values."""
-    team = seat.team
+    pre_reduce: Callable[[Table], Table] | None = None,
+) -> Round:
+    """Give a value `to` `all`, to the `root`, or an item of it to `each`. `pre_reduce` shrinks a node's values."""
+    context = state.context
     with waiting.lock:
-        key = team.context, seat.collectives
-        seat.collectives += 1
-        meeting = _meetings.get(key) or _meetings.setdefault(key, Meeting((name, root), seat.rank.number))
-        meeting.team = team
-        if matches := meeting.call == (name, root):
-            meeting.given[seat.place] = value
-            if len(meeting.given) < len(team.on_node[internode.HERE]):
-                return meeting
+        key = context.id, state.collectives
+        state.collectives += 1
+        pending = _rounds.get(key) or _rounds.setdefault(key, Round((name, root), state.rank.number))
+        pending.context = context
+        if matches := pending.call == (name, root):
+            pending.given[state.comm_rank] = value
+            if len(pending.given) < len(context.on_node[internode.HERE]):
+                return pending
     if not matches:
-        waiting.wait(_Mismatch(), stuck=_mismatch(meeting, (name, root), seat.rank.number))
-    given = meeting.given
-    if condense:
+        waiting.wait(_Mismatch(), stuck=_mismatch(pending, (name, root), state.rank.number))
+    given = pending.given
+    if pre_reduce:
         try:
-            given = condense(given)
+            given = pre_reduce(given)
         except Exception:
-            given = meeting.given  # the ranks that take the result meet the same error
+            given = pending.given  # the ranks that take the result meet the same error
     with waiting.lock:
-        for node, places in team.on_node.items():
-            payload = given if node == internode.HERE else _parcel(given, to, root, places)
-            internode.call(node, _deliver, key, meeting.call, seat.rank.number, payload)
-    return meeting
+        for node, comm_ranks in context.on_node.items():
+            payload = given if node == internode.HERE else _payload_for(given, to, root, comm_ranks)
+            internode.call(node, _deliver, key, pending.call, state.rank.number, payload)
+    return pending
 
 
-def _parcel(given: Table, to: str, root: int | None, places: list[int]) -> Table:
+def _payload_for(given: Table, to: str, root: int | None, comm_ranks: list[int]) -> Table:
     if to == "each":
-        return {giver: {place: items[place] for place in places} for giver, items in given.items() if items}
-    return given if to == "all" or root in places else {}
+        return {
+            sender: {comm_rank: items[comm_rank] for comm_rank in comm_ranks}
+            for sender, items in given.items()
+            if items
+        }
+    return given if to == "all" or root in comm_ranks else {}
 
 
-def _mismatch(meeting: Meeting, call: tuple[str, int | None], number: int) -> str:
+def _mismatch(pending: Round, call: tuple[str, int | None], number: int) -> str:
     def described(number: int, name: str, root: int | None) -> str:
         return f"rank {number} is in {name}" + ("" if root is None else f" with root {root}")
 
-    both = sorted([(meeting.first, *meeting.call), (number, *call)], key=lambda each: each[0])
+    both = sorted([(pending.first, *pending.call), (number, *call)], key=lambda each: each[0])
     return "ranks enter different collectives: " + ", and ".join(described(*each) for each in both)
 
 
-@internode.reachable
+@internode.remote_callable
 def _deliver(key: tuple[str, int], call: tuple[str, int | None], sender: int, payload: Table) -> None:
-    meeting = _meetings.get(key) or _meetings.setdefault(key, Meeting(call, sender))
-    if meeting.call != call:
-        waiting.report_stuck(_mismatch(meeting, call, sender))
+    pending = _rounds.get(key) or _rounds.setdefault(key, Round(call, sender))
+    if pending.call != call:
+        waiting.report_stuck(_mismatch(pending, call, sender))
         return
-    meeting.table.update(payload)
-    meeting.heard.add(ranks.node_of[sender])
-    if meeting.team and len(meeting.heard) == len(meeting.team.on_node):
-        del _meetings[key]
-        meeting.finish()
+    pending.table.update(payload)
+    pending.heard_from.add(ranks.node_of[sender])
+    if pending.context and len(pending.heard_from) == len(pending.context.on_node):
+        del _rounds[key]
+        pending.finish()

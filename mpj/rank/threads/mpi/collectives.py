@@ -8,15 +8,15 @@ from .. import waiting
 from . import buffers
 from .base import error, real
 from .buffers import Region, is_in_place
-from .collective_rounds import Meeting, enter
-from .operations import Buffers, Objects
+from .collective_rounds import Round, enter
+from .operations import BufferReducer, ObjectReducer
 from .requests import Prequest, Request, persistent, request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, List
 
-    from .groups import Seat
+    from .groups import CommState
 
     Divide = Callable[[Any, bool, int], List[Region]]  # a specification into a region for each rank
 
@@ -36,47 +36,47 @@ def _forms(immediate: Callable[..., Request]) -> tuple[Callable[..., None], Call
     return blocking, init
 
 
-def _is_root(seat: Seat, root: int) -> bool:
-    if not 0 <= operator.index(root) < seat.team.size:
+def _is_root(state: CommState, root: int) -> bool:
+    if not 0 <= operator.index(root) < state.context.size:
         raise error("ROOT")
-    return seat.place == root
+    return state.comm_rank == root
 
 
-def _met(meeting: Meeting) -> Meeting:
-    waiting.wait(meeting)
-    return meeting
+def _wait(pending: Round) -> Round:
+    waiting.wait(pending)
+    return pending
 
 
-def _filling(meeting: Meeting, regions: list[Region], pick: Callable[[Any], bytes] = lambda data: data) -> Request:
+def _fill_when_done(pending: Round, regions: list[Region], pick: Callable[[Any], bytes] = lambda data: data) -> Request:
     """When it is done, each region gets what the rank in that place gave."""
 
-    def land() -> None:
-        for place, region in enumerate(regions):
-            region.fill(pick(meeting.table[place]))
+    def store() -> None:
+        for comm_rank, region in enumerate(regions):
+            region.fill(pick(pending.table[comm_rank]))
 
-    return request(meeting, land)
-
-
-def _gather(seat: Seat, name: str, divide: Divide, sendbuf: Any, recvbuf: Any, root: int | None) -> Request:
-    takes = root is None or _is_root(seat, root)
-    regions = divide(recvbuf, True, seat.team.size) if takes else []
-    own = regions[seat.place] if takes and is_in_place(sendbuf) else buffers.simple(sendbuf, False)
-    return _filling(enter(seat, name, own.read(), root, "all" if root is None else "root"), regions)
+    return request(pending, store)
 
 
-def _scatter(seat: Seat, name: str, divide: Divide, sendbuf: Any, recvbuf: Any, root: int) -> Request:
-    gives = _is_root(seat, root)
-    parts = [region.read() for region in divide(sendbuf, False, seat.team.size)] if gives else None
+def _gather(state: CommState, name: str, divide: Divide, sendbuf: Any, recvbuf: Any, root: int | None) -> Request:
+    takes = root is None or _is_root(state, root)
+    regions = divide(recvbuf, True, state.context.size) if takes else []
+    own = regions[state.comm_rank] if takes and is_in_place(sendbuf) else buffers.simple(sendbuf, False)
+    return _fill_when_done(enter(state, name, own.read(), root, "all" if root is None else "root"), regions)
+
+
+def _scatter(state: CommState, name: str, divide: Divide, sendbuf: Any, recvbuf: Any, root: int) -> Request:
+    gives = _is_root(state, root)
+    parts = [region.read() for region in divide(sendbuf, False, state.context.size)] if gives else None
     own = None if gives and is_in_place(recvbuf) else buffers.simple(recvbuf, True)
-    meeting = enter(seat, name, parts, root, "each")
-    return request(meeting, lambda: own.fill(meeting.table[root][seat.place]) if own else None)
+    pending = enter(state, name, parts, root, "each")
+    return request(pending, lambda: own.fill(pending.table[root][state.comm_rank]) if own else None)
 
 
-def _alltoall(seat: Seat, name: str, divide: Divide, sendbuf: Any, recvbuf: Any) -> Request:
-    regions = divide(recvbuf, True, seat.team.size)
-    sent = regions if is_in_place(sendbuf) else divide(sendbuf, False, seat.team.size)
-    meeting = enter(seat, name, [region.read() for region in sent], to="each")
-    return _filling(meeting, regions, operator.itemgetter(seat.place))
+def _alltoall(state: CommState, name: str, divide: Divide, sendbuf: Any, recvbuf: Any) -> Request:
+    regions = divide(recvbuf, True, state.context.size)
+    sent = regions if is_in_place(sendbuf) else divide(sendbuf, False, state.context.size)
+    pending = enter(state, name, [region.read() for region in sent], to="each")
+    return _fill_when_done(pending, regions, operator.itemgetter(state.comm_rank))
 
 
 def _operand(sendbuf: Any, result: Region | None, count: int | None = None, blocks: int = 1) -> Region:
@@ -92,116 +92,118 @@ def _operand(sendbuf: Any, result: Region | None, count: int | None = None, bloc
 
 
 def _reduce(
-    seat: Seat, name: str, own: Region, op: Any, result: Region | None, root: int | None = None, first: int = 0
+    state: CommState, name: str, own: Region, op: Any, result: Region | None, root: int | None = None, first: int = 0
 ) -> Request:
     """`result` gets the total, from its item `first` on."""
-    reducer = Buffers(op, own.layout)
+    reducer = BufferReducer(op, own.layout)
     reducer.check()
-    meeting = enter(seat, name, own.read(), root, "all" if root is None else "root", reducer.condense)
+    pending = enter(state, name, own.read(), root, "all" if root is None else "root", reducer.pre_reduce)
 
-    def land() -> None:
+    def store() -> None:
         if result:
-            total = memoryview(meeting.conclude(reducer.total))
+            total = memoryview(pending.compute_once(reducer.total))
             if len(total) != own.nbytes:
                 raise error("TRUNCATE")
             result.fill(total[first * own.layout.size :][: result.nbytes])
 
-    return request(meeting, land)
+    return request(pending, store)
 
 
-def _scan(seat: Seat, name: str, sendbuf: Any, recvbuf: Any, op: Any, last: int) -> Request:
+def _scan(state: CommState, name: str, sendbuf: Any, recvbuf: Any, op: Any, last: int) -> Request:
     result = buffers.simple(recvbuf, True)
-    reducer = Buffers(op, result.layout)
+    reducer = BufferReducer(op, result.layout)
     reducer.check()
-    meeting = enter(seat, name, _operand(sendbuf, result).read())
-    return request(meeting, lambda: result.fill(meeting.conclude(reducer.prefixes)[last]) if last >= 0 else None)
+    pending = enter(state, name, _operand(sendbuf, result).read())
+    return request(pending, lambda: result.fill(pending.compute_once(reducer.prefixes)[last]) if last >= 0 else None)
 
 
-def _items(seat: Seat, objects: Any) -> list[bytes]:
-    items = [None] * seat.team.size if objects is None else list(objects)
-    if len(items) != seat.team.size:
-        raise ValueError(f"expecting {seat.team.size} items, got {len(items)}")
+def _items(state: CommState, objects: Any) -> list[bytes]:
+    items = [None] * state.context.size if objects is None else list(objects)
+    if len(items) != state.context.size:
+        raise ValueError(f"expecting {state.context.size} items, got {len(items)}")
     return [real.pickle.dumps(item) for item in items]
 
 
-def _loaded(meeting: Meeting) -> list[Any]:
-    return [real.pickle.loads(meeting.table[place]) for place in range(len(meeting.table))]
+def _loaded(pending: Round) -> list[Any]:
+    return [real.pickle.loads(pending.table[comm_rank]) for comm_rank in range(len(pending.table))]
 
 
 class Collectives:
-    def _seat(self) -> Seat:
+    def _deref(self) -> CommState:
         raise NotImplementedError
 
     def Ibarrier(self) -> Request:
-        return request(enter(self._seat(), "Barrier", None))
+        return request(enter(self._deref(), "Barrier", None))
 
     def Ibcast(self, buf: Any, root: int = 0) -> Request:
-        seat = self._seat()
-        if _is_root(seat, root):
-            return request(enter(seat, "Bcast", buffers.simple(buf, False).read(), root))
+        state = self._deref()
+        if _is_root(state, root):
+            return request(enter(state, "Bcast", buffers.simple(buf, False).read(), root))
         region = buffers.simple(buf, True)
-        meeting = enter(seat, "Bcast", None, root)
-        return request(meeting, lambda: region.fill(meeting.table[root]))
+        pending = enter(state, "Bcast", None, root)
+        return request(pending, lambda: region.fill(pending.table[root]))
 
     def Igather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
-        return _gather(self._seat(), "Gather", buffers.blocks, sendbuf, recvbuf, root)
+        return _gather(self._deref(), "Gather", buffers.blocks, sendbuf, recvbuf, root)
 
     def Igatherv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
-        return _gather(self._seat(), "Gatherv", buffers.vector, sendbuf, recvbuf, root)
+        return _gather(self._deref(), "Gatherv", buffers.vector, sendbuf, recvbuf, root)
 
     def Iallgather(self, sendbuf: Any, recvbuf: Any) -> Request:
-        return _gather(self._seat(), "Allgather", buffers.blocks, sendbuf, recvbuf, None)
+        return _gather(self._deref(), "Allgather", buffers.blocks, sendbuf, recvbuf, None)
 
     def Iallgatherv(self, sendbuf: Any, recvbuf: Any) -> Request:
-        return _gather(self._seat(), "Allgatherv", buffers.vector, sendbuf, recvbuf, None)
+        return _gather(self._deref(), "Allgatherv", buffers.vector, sendbuf, recvbuf, None)
 
     def Iscatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
-        return _scatter(self._seat(), "Scatter", buffers.blocks, sendbuf, recvbuf, root)
+        return _scatter(self._deref(), "Scatter", buffers.blocks, sendbuf, recvbuf, root)
 
     def Iscatterv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> Request:
-        return _scatter(self._seat(), "Scatterv", buffers.vector, sendbuf, recvbuf, root)
+        return _scatter(self._deref(), "Scatterv", buffers.vector, sendbuf, recvbuf, root)
 
     def Ialltoall(self, sendbuf: Any, recvbuf: Any) -> Request:
-        return _alltoall(self._seat(), "Alltoall", buffers.blocks, sendbuf, recvbuf)
+        return _alltoall(self._deref(), "Alltoall", buffers.blocks, sendbuf, recvbuf)
 
     def Ialltoallv(self, sendbuf: Any, recvbuf: Any) -> Request:
-        return _alltoall(self._seat(), "Alltoallv", buffers.vector, sendbuf, recvbuf)
+        return _alltoall(self._deref(), "Alltoallv", buffers.vector, sendbuf, recvbuf)
 
     def Ialltoallw(self, sendbuf: Any, recvbuf: Any) -> Request:
-        return _alltoall(self._seat(), "Alltoallw", buffers.typed_vector, sendbuf, recvbuf)
+        return _alltoall(self._deref(), "Alltoallw", buffers.typed_vector, sendbuf, recvbuf)
 
     def Ireduce(self, sendbuf: Any, recvbuf: Any, op: Any = _SUM, root: int = 0) -> Request:
-        seat = self._seat()
-        result = buffers.simple(recvbuf, True) if _is_root(seat, root) else None
-        return _reduce(seat, "Reduce", _operand(sendbuf, result), op, result, root)
+        state = self._deref()
+        result = buffers.simple(recvbuf, True) if _is_root(state, root) else None
+        return _reduce(state, "Reduce", _operand(sendbuf, result), op, result, root)
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: Any = _SUM) -> Request:
         result = buffers.simple(recvbuf, True)
-        return _reduce(self._seat(), "Allreduce", _operand(sendbuf, result), op, result)
+        return _reduce(self._deref(), "Allreduce", _operand(sendbuf, result), op, result)
 
     def Ireduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: Any = _SUM) -> Request:
-        seat = self._seat()
-        size = seat.team.size
+        state = self._deref()
+        size = state.context.size
         result = buffers.simple(recvbuf, True, size if is_in_place(sendbuf) else 1)
         own = _operand(sendbuf, result, blocks=size).part(0, result.count * size)
-        return _reduce(seat, "Reduce_scatter_block", own, op, result, first=result.count * seat.place)
+        return _reduce(state, "Reduce_scatter_block", own, op, result, first=result.count * state.comm_rank)
 
     def Ireduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Any = _SUM) -> Request:
-        seat = self._seat()
+        state = self._deref()
         result = buffers.simple(recvbuf, True)
-        counts = buffers.integers(self.allgather(result.count) if recvcounts is None else recvcounts, seat.team.size)
-        if result.count != (expected := sum(counts) if is_in_place(sendbuf) else counts[seat.place]):
+        counts = buffers.integers(
+            self.allgather(result.count) if recvcounts is None else recvcounts, state.context.size
+        )
+        if result.count != (expected := sum(counts) if is_in_place(sendbuf) else counts[state.comm_rank]):
             raise ValueError(f"mismatch in receive count {result.count} and the expected {expected}")
-        own, part = _operand(sendbuf, result, sum(counts)), result.part(0, counts[seat.place])
-        return _reduce(seat, "Reduce_scatter", own, op, part, first=sum(counts[: seat.place]))
+        own, part = _operand(sendbuf, result, sum(counts)), result.part(0, counts[state.comm_rank])
+        return _reduce(state, "Reduce_scatter", own, op, part, first=sum(counts[: state.comm_rank]))
 
     def Iscan(self, sendbuf: Any, recvbuf: Any, op: Any = _SUM) -> Request:
-        seat = self._seat()
-        return _scan(seat, "Scan", sendbuf, recvbuf, op, seat.place)
+        state = self._deref()
+        return _scan(state, "Scan", sendbuf, recvbuf, op, state.comm_rank)
 
     def Iexscan(self, sendbuf: Any, recvbuf: Any, op: Any = _SUM) -> Request:
-        seat = self._seat()
-        return _scan(seat, "Exscan", sendbuf, recvbuf, op, seat.place - 1)
+        state = self._deref()
+        return _scan(state, "Exscan", sendbuf, recvbuf, op, state.comm_rank - 1)
 
     Barrier, Barrier_init = _forms(Ibarrier)
     Bcast, Bcast_init = _forms(Ibcast)
@@ -223,42 +225,46 @@ class Collectives:
     barrier = Barrier
 
     def bcast(self, obj: object, root: int = 0) -> Any:
-        seat = self._seat()
-        data = real.pickle.dumps(obj) if _is_root(seat, root) else None
-        return real.pickle.loads(_met(enter(seat, "bcast", data, root)).table[root])
+        state = self._deref()
+        data = real.pickle.dumps(obj) if _is_root(state, root) else None
+        return real.pickle.loads(_wait(enter(state, "bcast", data, root)).table[root])
 
     def gather(self, sendobj: object, root: int = 0) -> list[Any] | None:
-        takes = _is_root(seat := self._seat(), root)
-        meeting = _met(enter(seat, "gather", real.pickle.dumps(sendobj), root, "root"))
-        return _loaded(meeting) if takes else None
+        takes = _is_root(state := self._deref(), root)
+        pending = _wait(enter(state, "gather", real.pickle.dumps(sendobj), root, "root"))
+        return _loaded(pending) if takes else None
 
     def allgather(self, sendobj: object) -> list[Any]:
-        return _loaded(_met(enter(self._seat(), "allgather", real.pickle.dumps(sendobj))))
+        return _loaded(_wait(enter(self._deref(), "allgather", real.pickle.dumps(sendobj))))
 
     def scatter(self, sendobj: Any, root: int = 0) -> Any:
-        seat = self._seat()
-        parts = _items(seat, sendobj) if _is_root(seat, root) else None
-        return real.pickle.loads(_met(enter(seat, "scatter", parts, root, "each")).table[root][seat.place])
+        state = self._deref()
+        parts = _items(state, sendobj) if _is_root(state, root) else None
+        return real.pickle.loads(_wait(enter(state, "scatter", parts, root, "each")).table[root][state.comm_rank])
 
     def alltoall(self, sendobj: Any) -> list[Any]:
-        seat = self._seat()
-        table = _met(enter(seat, "alltoall", _items(seat, sendobj), to="each")).table
-        return [real.pickle.loads(table[giver][seat.place]) for giver in range(seat.team.size)]
+        state = self._deref()
+        table = _wait(enter(state, "alltoall", _items(state, sendobj), to="each")).table
+        return [real.pickle.loads(table[sender][state.comm_rank]) for sender in range(state.context.size)]
 
     def reduce(self, sendobj: object, op: Any = _SUM, root: int = 0) -> Any:
-        takes, reducer = _is_root(seat := self._seat(), root), Objects(op)
-        meeting = _met(enter(seat, "reduce", real.pickle.dumps(sendobj), root, "root", reducer.condense))
-        return real.pickle.loads(reducer.total(meeting.table)) if takes else None
+        takes, reducer = _is_root(state := self._deref(), root), ObjectReducer(op)
+        pending = _wait(enter(state, "reduce", real.pickle.dumps(sendobj), root, "root", reducer.pre_reduce))
+        return real.pickle.loads(reducer.total(pending.table)) if takes else None
 
     def allreduce(self, sendobj: object, op: Any = _SUM) -> Any:
-        reducer = Objects(op)
-        meeting = _met(enter(self._seat(), "allreduce", real.pickle.dumps(sendobj), condense=reducer.condense))
-        return real.pickle.loads(meeting.conclude(reducer.total))
+        reducer = ObjectReducer(op)
+        pending = _wait(enter(self._deref(), "allreduce", real.pickle.dumps(sendobj), pre_reduce=reducer.pre_reduce))
+        return real.pickle.loads(pending.compute_once(reducer.total))
 
     def scan(self, sendobj: object, op: Any = _SUM) -> Any:
-        meeting = _met(enter(seat := self._seat(), "scan", real.pickle.dumps(sendobj)))
-        return real.pickle.loads(meeting.conclude(Objects(op).prefixes)[seat.place])
+        pending = _wait(enter(state := self._deref(), "scan", real.pickle.dumps(sendobj)))
+        return real.pickle.loads(pending.compute_once(ObjectReducer(op).prefixes)[state.comm_rank])
 
     def exscan(self, sendobj: object, op: Any = _SUM) -> Any:
-        meeting = _met(enter(seat := self._seat(), "exscan", real.pickle.dumps(sendobj)))
-        return real.pickle.loads(meeting.conclude(Objects(op).prefixes)[seat.place - 1]) if seat.place else None
+        pending = _wait(enter(state := self._deref(), "exscan", real.pickle.dumps(sendobj)))
+        return (
+            real.pickle.loads(pending.compute_once(ObjectReducer(op).prefixes)[state.comm_rank - 1])
+            if state.comm_rank
+            else None
+        )

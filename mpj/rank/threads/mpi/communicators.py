@@ -13,7 +13,7 @@ from . import buffers, groups, matching
 from .base import Handle, error, real
 from .collective_rounds import enter
 from .collectives import Collectives
-from .groups import Seat
+from .groups import CommState
 from .point_to_point import PointToPoint
 from .requests import Request, request
 
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 WORLD, SELF = "MPI_COMM_WORLD", "MPI_COMM_SELF"  # as targets, these mean the running rank's
 
 
-def _predefined(name: str, rank: ranks.Rank) -> Seat:
+def _predefined(name: str, rank: ranks.Rank) -> CommState:
     if name == WORLD:
-        return Seat("world", range(len(ranks.node_of)), name)
-    return Seat(f"self{rank.number}", [rank.number], name)
+        return CommState("world", range(len(ranks.node_of)), name)
+    return CommState(f"self{rank.number}", [rank.number], name)
 
 
 def end_job(how: str, status: int, detail: str) -> None:
@@ -40,75 +40,75 @@ def end_job(how: str, status: int, detail: str) -> None:
 
 
 def _by_colour(table: Table) -> dict[int, list[int]]:
-    teams: dict[int, list[int]] = {}
+    members: dict[int, list[int]] = {}
     for colour, _key, _place, number in sorted(table.values()):
-        teams.setdefault(colour, []).append(number)
-    return teams
+        members.setdefault(colour, []).append(number)
+    return members
 
 
 class Comm(Handle, PointToPoint, Collectives):
-    def _seat(self) -> Seat:
-        seat, rank = self._target, running.rank
+    def _deref(self) -> CommState:
+        state, rank = self._target, running.rank
         if running.library:  # it could catch an exception, and go on as if it were rank 0 of 1
             what = f"{running.library}, an installed library that uses a communicator as it is imported,"
             end_job("unstartable", 1, str(ranks.unsupported(what)))
         if not rank:
             raise ranks.unsupported("MPI in a thread that no rank started")
-        if type(seat) is str:
-            return rank.keep(seat, lambda: _predefined(seat, rank))
-        if seat is None or seat.freed:
+        if type(state) is str:
+            return rank.own(state, lambda: _predefined(state, rank))
+        if state is None or state.freed:
             raise error("COMM")
-        if seat.rank is not rank:
-            raise ranks.unsupported(f"Using rank {seat.rank.number}'s communicator, which a shared library has kept,")
-        return seat  # type: ignore[no-any-return]
+        if state.rank is not rank:
+            raise ranks.unsupported(f"Using rank {state.rank.number}'s communicator, which a shared library has kept,")
+        return state  # type: ignore[no-any-return]
 
     def Get_size(self) -> int:
-        return self._seat().team.size
+        return self._deref().context.size
 
     def Get_rank(self) -> int:
-        return self._seat().place
+        return self._deref().comm_rank
 
     def Get_group(self) -> groups.Group:
-        return groups.group_of(self._seat().team.members)
+        return groups.group_of(self._deref().context.members)
 
     def Get_name(self) -> str:
-        return self._seat().name
+        return self._deref().name
 
     def Set_name(self, name: str) -> None:
-        self._seat().name = name
+        self._deref().name = name
 
     def Is_inter(self) -> bool:
-        return not self._seat()
+        return not self._deref()
 
     def Is_intra(self) -> bool:
         return not self.Is_inter()
 
     def Get_topology(self) -> Any:
-        return real.CART if self._seat().grid else real.UNDEFINED
+        return real.CART if self._deref().grid else real.UNDEFINED
 
     size, rank, group = property(Get_size), property(Get_rank), property(Get_group)
     name, topology = property(Get_name, Set_name), property(Get_topology)
     is_inter, is_intra = property(Is_inter), property(Is_intra)
-    is_topo = property(lambda self: bool(self._seat().grid))
+    is_topo = property(lambda self: bool(self._deref().grid))
 
     def Compare(self, comm: Comm) -> Any:
-        ours, theirs = self._seat().team, comm._seat().team
-        likeness = groups.compare(ours.members, theirs.members)
-        return real.CONGRUENT if likeness == real.IDENT and ours.context != theirs.context else likeness
+        ours, theirs = self._deref().context, comm._deref().context
+        result = groups.compare(ours.members, theirs.members)
+        return real.CONGRUENT if result == real.IDENT and ours.id != theirs.id else result
 
     def Get_attr(self, keyval: int) -> Any:
-        rank = self._seat().rank
+        rank = self._deref().rank
         if keyval == real.APPNUM:
             return rank.section
         return (real.COMM_WORLD if self._target == WORLD else real.COMM_SELF).Get_attr(keyval)
 
     def Get_errhandler(self) -> Any:
-        return real.Errhandler(self._seat().errhandler or real.ERRORS_RETURN)
+        return real.Errhandler(self._deref().errhandler or real.ERRORS_RETURN)
 
     def Set_errhandler(self, errhandler: Any) -> None:
         if errhandler not in (real.ERRORS_RETURN, real.ERRORS_ARE_FATAL, real.ERRORS_ABORT):
             raise ranks.unsupported("An error handler of the program's own")
-        self._seat().errhandler = errhandler
+        self._deref().errhandler = errhandler
 
     def Abort(self, errorcode: int = 0) -> None:
         end_job("aborted", errorcode % 256 or int(errorcode != 0), str(errorcode))
@@ -119,19 +119,19 @@ class Comm(Handle, PointToPoint, Collectives):
 
     def _child(self, kind: type[Comm], colour: object, members: Sequence[int]) -> Any:
         """Call it just after entering the collective that makes the child."""
-        seat = self._seat()
-        if seat.rank.number not in members:
+        state = self._deref()
+        if state.rank.number not in members:
             return kind._of(None)
-        child = Seat(f"{seat.team.context}/{seat.collectives}:{colour}", members)
-        child.errhandler = seat.errhandler
+        child = CommState(f"{state.context.id}/{state.collectives}:{colour}", members)
+        child.errhandler = state.errhandler
         return kind._of(child)
 
     def Idup(self, info: object = None) -> tuple[Any, Request]:
-        seat = self._seat()
-        meeting = enter(seat, "Dup", None)
-        copy = self._child(type(self), 0, seat.team.members)
-        copy._target.grid = seat.grid
-        return copy, request(meeting)
+        state = self._deref()
+        pending = enter(state, "Dup", None)
+        copy = self._child(type(self), 0, state.context.members)
+        copy._target.grid = state.grid
+        return copy, request(pending)
 
     def Dup(self, info: object = None) -> Any:
         copy, making = self.Idup()
@@ -141,10 +141,10 @@ class Comm(Handle, PointToPoint, Collectives):
     Clone, Dup_with_info, Idup_with_info = Dup, Dup, Idup
 
     def _split(self, name: str, kind: type[Comm], colour: int, key: int) -> Any:
-        seat, colour = self._seat(), operator.index(colour)
-        meeting = enter(seat, name, (colour, operator.index(key), seat.place, seat.rank.number))
-        waiting.wait(meeting)
-        return self._child(kind, colour, () if colour == real.UNDEFINED else meeting.conclude(_by_colour)[colour])
+        state, colour = self._deref(), operator.index(colour)
+        pending = enter(state, name, (colour, operator.index(key), state.comm_rank, state.rank.number))
+        waiting.wait(pending)
+        return self._child(kind, colour, () if colour == real.UNDEFINED else pending.compute_once(_by_colour)[colour])
 
     def Split(self, color: int = 0, key: int = 0) -> Any:
         if color < 0 and color != real.UNDEFINED:
@@ -154,24 +154,24 @@ class Comm(Handle, PointToPoint, Collectives):
     def Split_type(self, split_type: int, key: int = 0, info: object = None) -> Any:
         if split_type not in (real.COMM_TYPE_SHARED, real.UNDEFINED):
             raise ranks.unsupported("Split_type by anything but COMM_TYPE_SHARED")
-        colour = split_type if split_type == real.UNDEFINED else ranks.node_of[self._seat().rank.number]
+        colour = split_type if split_type == real.UNDEFINED else ranks.node_of[self._deref().rank.number]
         return self._split("Split_type", Intracomm, colour, key)
 
     def _members_of(self, group: groups.Group) -> list[int]:
-        if not self._seat().team.place_of.keys() >= set(members := group._members()):
+        if not self._deref().context.comm_rank_of.keys() >= set(members := group._members()):
             raise error("GROUP")
         return members
 
     def Create(self, group: groups.Group) -> Any:
         members = self._members_of(group)
-        waiting.wait(enter(self._seat(), "Create", None))
+        waiting.wait(enter(self._deref(), "Create", None))
         return self._child(Intracomm, members[:1], members)
 
     def Free(self) -> None:
         if type(self._target) is str:
             raise error("COMM")
-        matching.forget(seat := self._seat())
-        seat.freed, self._target = True, None
+        matching.forget(state := self._deref())
+        state.freed, self._target = True, None
 
     Disconnect = Free
 
@@ -182,12 +182,12 @@ class Comm(Handle, PointToPoint, Collectives):
 
 class Intracomm(Comm):
     def Create_group(self, group: groups.Group, tag: int = 0) -> Any:
-        seat, members = self._seat(), self._members_of(group)
-        if seat.rank.number not in members:
+        state, members = self._deref(), self._members_of(group)
+        if state.rank.number not in members:
             return Intracomm()
         key = hash((tag, *members))  # of numbers, so it is the same in every process
-        seat.subgroups[key] = seat.subgroups.get(key, 0) + 1
-        return Intracomm._of(Seat(f"{seat.team.context}/group{key}:{seat.subgroups[key]}", members))
+        state.subgroups[key] = state.subgroups.get(key, 0) + 1
+        return Intracomm._of(CommState(f"{state.context.id}/group{key}:{state.subgroups[key]}", members))
 
     def Cart_map(self, dims: Sequence[int], periods: object = None) -> Any:
         return self.rank if self.rank < math.prod(dims) else real.UNDEFINED
@@ -206,7 +206,7 @@ class Intracomm(Comm):
 
 def _on_grid(comm: Cartcomm, dims: list[int], periods: list[int]) -> Cartcomm:
     if comm:
-        comm._seat().grid = dims, [int(period) for period in periods]
+        comm._deref().grid = dims, [int(period) for period in periods]
     return comm
 
 
@@ -218,7 +218,7 @@ class Cartcomm(Topocomm):
     """A communicator whose ranks lie on a grid, in row-major order."""
 
     def _grid(self) -> tuple[list[int], list[int]]:
-        if not (grid := self._seat().grid):
+        if not (grid := self._deref().grid):
             raise error("TOPOLOGY")
         return grid
 

@@ -12,27 +12,27 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Iterable, Sequence
 
-_teams: weakref.WeakValueDictionary[str, Team] = weakref.WeakValueDictionary()
+_contexts: weakref.WeakValueDictionary[str, Context] = weakref.WeakValueDictionary()
 
 
-class Team:
+class Context:
     """Shared by the members on this node. `members` are the job's ranks; a *place* is an index among them."""
 
-    def __init__(self, context: str, members: Sequence[int]) -> None:
-        self.context = context  # the same on every node, and no other team's
+    def __init__(self, id: str, members: Sequence[int]) -> None:
+        self.id = id  # the same on every node, and no other team's
         self.members = members
         self.size = len(members)
-        self.place_of = {number: place for place, number in enumerate(members)}
+        self.comm_rank_of = {number: comm_rank for comm_rank, number in enumerate(members)}
         self.on_node: dict[int, list[int]] = {}
-        for place, number in enumerate(members):
-            self.on_node.setdefault(ranks.node_of[number], []).append(place)
+        for comm_rank, number in enumerate(members):
+            self.on_node.setdefault(ranks.node_of[number], []).append(comm_rank)
 
 
-class Seat:
-    def __init__(self, context: str, members: Sequence[int], name: str = "") -> None:
-        self.team = _teams.get(context) or _teams.setdefault(context, Team(context, members))
+class CommState:
+    def __init__(self, id: str, members: Sequence[int], name: str = "") -> None:
+        self.context = _contexts.get(id) or _contexts.setdefault(id, Context(id, members))
         self.rank = ranks.current()
-        self.place = self.team.place_of[self.rank.number]
+        self.comm_rank = self.context.comm_rank_of[self.rank.number]
         self.name = name
         self.collectives = 0  # how many it has entered
         self.subgroups: dict[object, int] = {}  # how often Create_group has made each
@@ -57,11 +57,11 @@ class Group(Handle):
             raise error("GROUP")
         return self._target  # type: ignore[no-any-return]
 
-    def _at(self, places: Iterable[int]) -> list[int]:
-        members, wanted = self._members(), [operator.index(place) for place in places]
-        if len(set(wanted)) < len(wanted) or not all(0 <= place < len(members) for place in wanted):
+    def _at(self, comm_ranks: Iterable[int]) -> list[int]:
+        members, wanted = self._members(), [operator.index(comm_rank) for comm_rank in comm_ranks]
+        if len(set(wanted)) < len(wanted) or not all(0 <= comm_rank < len(members) for comm_rank in wanted):
             raise error("RANK")
-        return [members[place] for place in wanted]
+        return [members[comm_rank] for comm_rank in wanted]
 
     def Get_size(self) -> int:
         return len(self._members())
@@ -73,11 +73,13 @@ class Group(Handle):
     size, rank = property(Get_size), property(Get_rank)
 
     def Translate_ranks(self, ranks: Iterable[int] | None = None, group: Group | None = None) -> list[int]:
-        place_of = {number: place for place, number in enumerate(group._members())} if group is not None else None
+        comm_rank_of = (
+            {number: comm_rank for comm_rank, number in enumerate(group._members())} if group is not None else None
+        )
         found = []
-        for place in range(self.size) if ranks is None else ranks:
-            number = place if place == real.PROC_NULL else self._at([place])[0]
-            found.append(number if place_of is None or number < 0 else place_of.get(number, real.UNDEFINED))
+        for comm_rank in range(self.size) if ranks is None else ranks:
+            number = comm_rank if comm_rank == real.PROC_NULL else self._at([comm_rank])[0]
+            found.append(number if comm_rank_of is None or number < 0 else comm_rank_of.get(number, real.UNDEFINED))
         return found
 
     def Compare(self, group: Group) -> Any:
@@ -123,12 +125,12 @@ class Group(Handle):
 
 
 def _expand(triples: Iterable[tuple[int, int, int]]) -> list[int]:
-    places: list[int] = []
+    comm_ranks: list[int] = []
     for first, last, stride in triples:
         if not stride:
             raise error("ARG")
-        places += range(first, last + (1 if stride > 0 else -1), stride)
-    return places
+        comm_ranks += range(first, last + (1 if stride > 0 else -1), stride)
+    return comm_ranks
 
 
 EMPTY = Group._of([])

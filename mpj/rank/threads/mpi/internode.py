@@ -32,13 +32,13 @@ _outbox: collections.deque[tuple[int, bytes]] = collections.deque()
 _work, _closing, _closed = threading.Event(), threading.Event(), threading.Event()
 
 
-def reachable(function: F) -> F:
+def remote_callable(function: F) -> F:
     _functions[function.__name__] = function
     return function
 
 
 def call(node: int, function: Callable[..., None], *args: Any) -> None:
-    """Have a `reachable` function called on a node. Caller and function both hold the lock."""
+    """Have a `remote_callable` function called on a node. Caller and function both hold the lock."""
     if node == HERE:
         function(*args)
     else:
@@ -60,18 +60,18 @@ def _close() -> None:
 
 def _run() -> None:
     try:
-        _carry()
+        _progress_loop()
     except BaseException as error:
         failure.raised(error, print)
     else:
         _closed.set()
 
 
-def _carry() -> None:
+def _progress_loop() -> None:
     world, status = real.COMM_WORLD, real.Status()
     sending: collections.deque[Any] = collections.deque()
     pieces: dict[int, list[bytearray]] = {}
-    farewell = None
+    final_barrier = None
     active = time.monotonic()
     while True:
         _work.clear()
@@ -92,8 +92,8 @@ def _carry() -> None:
                     _functions[name](*args)
             active = time.monotonic()
             continue
-        if _closing.is_set() and not (sending or _outbox or farewell):
-            farewell, active = world.Ibarrier(), time.monotonic()
-        if farewell and not sending and farewell.Test():
+        if _closing.is_set() and not (sending or _outbox or final_barrier):
+            final_barrier, active = world.Ibarrier(), time.monotonic()
+        if final_barrier and not sending and final_barrier.Test():
             return
         _work.wait(0.0001 if sending else min((time.monotonic() - active) / 8, _LONGEST_PAUSE))

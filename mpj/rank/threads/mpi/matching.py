@@ -15,34 +15,34 @@ if TYPE_CHECKING:
     from typing import Any, Collection
 
     from .buffers import Region
-    from .groups import Seat
+    from .groups import CommState
 
 EAGER = 64 << 10  # a larger standard send waits for its receive. No common MPI library buffers more.
 _ANY_SOURCE, _ANY_TAG, _PROC_NULL = real.ANY_SOURCE, real.ANY_TAG, real.PROC_NULL
 _LARGEST_TAG = real.COMM_WORLD.Get_attr(real.TAG_UB)
 
 
-class Letter:
-    __slots__ = ("data", "receipt", "source", "tag")
+class Envelope:
+    __slots__ = ("ack", "data", "source", "tag")
 
-    def __init__(self, source: int, tag: int, data: Any, receipt: tuple[int, int] | None = None) -> None:
+    def __init__(self, source: int, tag: int, data: Any, ack: tuple[int, int] | None = None) -> None:
         self.source = source
         self.tag = tag
         self.data = data
-        self.receipt = receipt  # the node and number of a send that waits
+        self.ack = ack  # the node and number of a send that waits
 
 
-NO_LETTER = Letter(_PROC_NULL, _ANY_TAG, b"")
+NO_ENVELOPE = Envelope(_PROC_NULL, _ANY_TAG, b"")
 
 
-class _Box:
+class _Queues:
     def __init__(self) -> None:
-        self.letters: collections.deque[Letter] = collections.deque()
-        self.receives: collections.deque[Receive] = collections.deque()
-        self.peeks: list[Receive] = []
+        self.unexpected: collections.deque[Envelope] = collections.deque()
+        self.posted: collections.deque[Receive] = collections.deque()
+        self.probes: list[Receive] = []
 
 
-_boxes: dict[tuple[str, int], _Box] = collections.defaultdict(_Box)  # by context and place
+_queues: dict[tuple[str, int], _Queues] = collections.defaultdict(_Queues)  # by context and place
 _unmatched: dict[int, Send] = {}
 _numbers = itertools.count()
 
@@ -52,26 +52,26 @@ class Send(waiting.Pending):
 
     cancelled = False
 
-    def __init__(self, seat: Seat, dest: int, tag: int, data: Any, mode: str) -> None:
+    def __init__(self, state: CommState, dest: int, tag: int, data: Any, mode: str) -> None:
         dest, self._tag = operator.index(dest), operator.index(tag)
         if dest == _PROC_NULL:
             self.done = True
             return
-        if not 0 <= dest < seat.team.size:
+        if not 0 <= dest < state.context.size:
             raise error("RANK")
         if not 0 <= self._tag <= _LARGEST_TAG:
             raise error("TAG")
-        self._to = seat.team.members[dest]
-        self._node, self._box = ranks.node_of[self._to], (seat.team.context, dest)
+        self._to = state.context.members[dest]
+        self._node, self._key = ranks.node_of[self._to], (state.context.id, dest)
         self.done = mode == "buffered" or (mode == "standard" and len(data) <= EAGER)
         self._size = len(data) if mode == "standard" else None
         if self.done or self._node != internode.HERE:
             data = bytes(data)
-        self._receipt = None if self.done else (internode.HERE, next(_numbers))
+        self._ack = None if self.done else (internode.HERE, next(_numbers))
         with waiting.lock:
-            if self._receipt:
-                _unmatched[self._receipt[1]] = self
-            internode.call(self._node, _arrive, self._box, seat.place, self._tag, data, self._receipt)
+            if self._ack:
+                _unmatched[self._ack[1]] = self
+            internode.call(self._node, _arrive, self._key, state.comm_rank, self._tag, data, self._ack)
 
     def awaited(self) -> tuple[str, Collection[int]]:
         large = f"; {self._size:,} bytes are too many to buffer" if self._size else ""
@@ -80,7 +80,7 @@ class Send(waiting.Pending):
     def cancel(self) -> None:
         with waiting.lock:
             if not self.done:
-                internode.call(self._node, _withdraw, self._box, self._receipt)
+                internode.call(self._node, _withdraw, self._key, self._ack)
 
     def report(self, status: Any) -> None:
         if status is not None:
@@ -90,7 +90,7 @@ class Send(waiting.Pending):
 class Receive(waiting.Pending):
     """`how` is `take`; `hold`, for a matched probe; or `peek`. With no region, the letter is an object."""
 
-    letter: Letter | None = None
+    envelope: Envelope | None = None
     cancelled = False
     _fault: Exception | None = None
 
@@ -99,42 +99,42 @@ class Receive(waiting.Pending):
         self._region = region
         self._limit = limit
 
-    def post(self, seat: Seat, source: int, tag: int, stay: bool = True) -> Receive:
+    def post(self, state: CommState, source: int, tag: int, enqueue: bool = True) -> Receive:
         source, tag = operator.index(source), operator.index(tag)
         if source == _PROC_NULL:
-            return self.accept(NO_LETTER)
-        if not (0 <= source < seat.team.size or source == _ANY_SOURCE):
+            return self.accept(NO_ENVELOPE)
+        if not (0 <= source < state.context.size or source == _ANY_SOURCE):
             raise error("RANK")
         if not (0 <= tag <= _LARGEST_TAG or tag == _ANY_TAG):
             raise error("TAG")
-        self._seat, self._source, self._tag = seat, source, tag
+        self._state, self._source, self._tag = state, source, tag
         with waiting.lock:
-            box = self._box = _boxes[seat.team.context, seat.place]
-            for index, letter in enumerate(box.letters):
-                if self.matches(letter):
+            queues = self._own_queues = _queues[state.context.id, state.comm_rank]
+            for index, envelope in enumerate(queues.unexpected):
+                if self.matches(envelope):
                     if self._how != "peek":
-                        del box.letters[index]
-                    return self.accept(letter)
-            if stay:
-                (box.peeks if self._how == "peek" else box.receives).append(self)
+                        del queues.unexpected[index]
+                    return self.accept(envelope)
+            if enqueue:
+                (queues.probes if self._how == "peek" else queues.posted).append(self)
         return self
 
-    def matches(self, letter: Letter) -> bool:
-        return self._source in (letter.source, _ANY_SOURCE) and self._tag in (letter.tag, _ANY_TAG)
+    def matches(self, envelope: Envelope) -> bool:
+        return self._source in (envelope.source, _ANY_SOURCE) and self._tag in (envelope.tag, _ANY_TAG)
 
-    def accept(self, letter: Letter) -> Receive:
-        self.letter, self._size = letter, len(letter.data)
-        if self._how == "take" and letter is not NO_LETTER:
+    def accept(self, envelope: Envelope) -> Receive:
+        self.envelope, self._size = envelope, len(envelope.data)
+        if self._how == "take" and envelope is not NO_ENVELOPE:
             try:
                 if self._region:
-                    self._region.fill(letter.data)
+                    self._region.fill(envelope.data)
                 elif self._limit is not None and self._size > self._limit:
                     raise error("TRUNCATE")
             except real.Exception as fault:
                 self._fault = fault
-            letter.data = b"" if self._region else bytes(letter.data)
-            if letter.receipt:
-                internode.call(letter.receipt[0], _settle, letter.receipt[1], False)
+            envelope.data = b"" if self._region else bytes(envelope.data)
+            if envelope.ack:
+                internode.call(envelope.ack[0], _acknowledge, envelope.ack[1], False)
         self.finish()
         return self
 
@@ -142,65 +142,65 @@ class Receive(waiting.Pending):
         tagged = "" if self._tag == _ANY_TAG else f" with tag {self._tag}"
         if self._source == _ANY_SOURCE:
             return f"waits for a message{tagged} from any rank", []
-        return f"waits for a message{tagged} from {{}}", [self._seat.team.members[self._source]]
+        return f"waits for a message{tagged} from {{}}", [self._state.context.members[self._source]]
 
-    def lacks(self, gone: set[int]) -> bool:
-        team = self._seat.team
+    def needs_any(self, gone: set[int]) -> bool:
+        context = self._state.context
         if self._source != _ANY_SOURCE:
-            return team.members[self._source] in gone
-        return 0 < team.size - 1 <= len(gone) and len(gone.intersection(team.members)) == team.size - 1
+            return context.members[self._source] in gone
+        return 0 < context.size - 1 <= len(gone) and len(gone.intersection(context.members)) == context.size - 1
 
     def cancel(self) -> None:
         with waiting.lock:
             if not self.done:
-                self._box.receives.remove(self)
+                self._own_queues.posted.remove(self)
                 self.cancelled = True
                 self.finish()
 
     def report(self, status: Any) -> None:
         if status is not None:
             status.Set_cancelled(self.cancelled)
-            if self.letter:
-                status.source, status.tag = self.letter.source, self.letter.tag
+            if self.envelope:
+                status.source, status.tag = self.envelope.source, self.envelope.tag
                 status.Set_elements(real.BYTE, self._size)
         if self._fault:
             raise self._fault
 
     def value(self) -> Any:
-        return real.pickle.loads(self.letter.data) if self.letter and self.letter.data else None
+        return real.pickle.loads(self.envelope.data) if self.envelope and self.envelope.data else None
 
 
-def forget(seat: Seat) -> None:
+def forget(state: CommState) -> None:
     """Its communicator has been freed, though receives that were posted may still complete."""
     with waiting.lock:
-        key = seat.team.context, seat.place
-        if not _boxes[key].receives:
-            del _boxes[key]
+        key = state.context.id, state.comm_rank
+        if not _queues[key].posted:
+            del _queues[key]
 
 
-@internode.reachable
-def _arrive(key: tuple[str, int], source: int, tag: int, data: Any, receipt: tuple[int, int] | None) -> None:
-    box, letter = _boxes[key], Letter(source, tag, data, receipt)
-    for index, receive in enumerate(box.receives):
-        if receive.matches(letter):
-            del box.receives[index]
-            receive.accept(letter)
+@internode.remote_callable
+def _arrive(key: tuple[str, int], source: int, tag: int, data: Any, ack: tuple[int, int] | None) -> None:
+    queues, envelope = _queues[key], Envelope(source, tag, data, ack)
+    for index, receive in enumerate(queues.posted):
+        if receive.matches(envelope):
+            del queues.posted[index]
+            receive.accept(envelope)
             return
-    box.letters.append(letter)
-    if box.peeks:
-        box.peeks = [peek for peek in box.peeks if not (peek.matches(letter) and peek.accept(letter))]
+    queues.unexpected.append(envelope)
+    if queues.probes:
+        queues.probes = [peek for peek in queues.probes if not (peek.matches(envelope) and peek.accept(envelope))]
 
 
-@internode.reachable
-def _withdraw(key: tuple[str, int], receipt: tuple[int, int]) -> None:
-    letters = _boxes[key].letters
-    for letter in [letter for letter in letters if letter.receipt == receipt]:
-        letters.remove(letter)
-        internode.call(receipt[0], _settle, receipt[1], True)
+@internode.remote_callable
+def _withdraw(key: tuple[str, int], ack: tuple[int, int]) -> None:
+    unexpected = _queues[key].unexpected
+    for envelope in [envelope for envelope in unexpected if envelope.ack == ack]:
+        unexpected.remove(envelope)
+        internode.call(ack[0], _acknowledge, ack[1], True)
 
 
-@internode.reachable
-def _settle(number: int, cancelled: bool) -> None:
+@internode.remote_callable
+def _acknowledge(number: int, cancelled: bool) -> None:
     send = _unmatched.pop(number)
     send.cancelled = cancelled
     send.finish()

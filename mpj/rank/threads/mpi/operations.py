@@ -13,25 +13,25 @@ if TYPE_CHECKING:
     from .collective_rounds import Table
 
 
-class _IncludingTheLibrarys(type):
+class _OpType(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, real.Op)
 
 
-class Op(real.Op, metaclass=_IncludingTheLibrarys):  # type: ignore[misc]
+class Op(real.Op, metaclass=_OpType):  # type: ignore[misc]
     @staticmethod
     def Create(function: Callable[..., Any], commute: bool = False) -> Any:
-        op = _UsersOp()
+        op = _UserOp()
         op.function, op.commute = function, bool(commute)
         return op
 
     def __new__(cls, op: Any = None) -> Any:
-        if isinstance(op, _UsersOp) and op.function:
+        if isinstance(op, _UserOp) and op.function:
             return cls.Create(op.function, op.commute)
         return real.Op(op)
 
 
-class _UsersOp(real.Op):  # type: ignore[misc]
+class _UserOp(real.Op):  # type: ignore[misc]
     function: Callable[..., Any] | None = None
     commute = False
     is_predefined = False
@@ -65,7 +65,7 @@ class _UsersOp(real.Op):  # type: ignore[misc]
 
     def Reduce_local(self, inbuf: Any, inoutbuf: Any) -> None:
         lower = buffers.simple(inbuf, False)
-        Buffers(self, lower.layout).apply(lower, buffers.simple(inoutbuf, True))
+        BufferReducer(self, lower.layout).apply(lower, buffers.simple(inoutbuf, True))
 
 
 class Reducer:
@@ -83,7 +83,7 @@ class Reducer:
         raise NotImplementedError
 
     def total(self, table: Table) -> bytes:
-        first, *rest = (table[place] for place in sorted(table))
+        first, *rest = (table[comm_rank] for comm_rank in sorted(table))
         if not rest:
             return first  # type: ignore[no-any-return]
         value = self.open(first)
@@ -93,27 +93,27 @@ class Reducer:
 
     def prefixes(self, table: Table) -> list[bytes]:
         found = [table[0]]
-        for place in range(1, len(table)):
-            found.append(self.close(self.combine(self.open(found[-1]), self.open(table[place]))))
+        for comm_rank in range(1, len(table)):
+            found.append(self.close(self.combine(self.open(found[-1]), self.open(table[comm_rank]))))
         return found
 
-    def condense(self, given: Table) -> Table:
+    def pre_reduce(self, given: Table) -> Table:
         """A total for each run of neighbours; or just one, if the order does not matter."""
         runs: dict[int, Table] = {}
         run: Table = {}
-        for place in sorted(given):
-            if not (run and (self.commutes or place - 1 in run)):
-                run = runs[place] = {}
-            run[place] = given[place]
+        for comm_rank in sorted(given):
+            if not (run and (self.commutes or comm_rank - 1 in run)):
+                run = runs[comm_rank] = {}
+            run[comm_rank] = given[comm_rank]
         return {first: self.total(run) for first, run in runs.items()}
 
 
-class Objects(Reducer):
+class ObjectReducer(Reducer):
     def __init__(self, op: Callable[[Any, Any], Any]) -> None:
         self.open, self.combine, self.close = real.pickle.loads, op, real.pickle.dumps  # type: ignore[method-assign, assignment]
 
 
-class Buffers(Reducer):
+class BufferReducer(Reducer):
     def __init__(self, op: Any, layout: Layout) -> None:
         if not isinstance(op, real.Op):
             raise TypeError(f"expecting an MPI.Op, not {type(op).__name__}")
@@ -126,10 +126,10 @@ class Buffers(Reducer):
     def check(self) -> None:
         """Whether the operation suits the datatype is an error for every rank, not only the one that does the work."""
         key = self._op.handle, self._layout.datatype.handle
-        if not self._function and key not in _suited:
+        if not self._function and key not in _valid_pairs:
             self.combine(*(self.open(bytes(self._layout.size)) for _ in range(2)))
             if not self._layout.derived:
-                _suited.add(key)
+                _valid_pairs.add(key)
 
     def open(self, data: bytes) -> Region:
         return Region.holding(data, self._layout)
@@ -151,4 +151,4 @@ class Buffers(Reducer):
             self._function(lower.spec()[0], higher.spec()[0], datatype)
 
 
-_suited: set[tuple[int, int]] = set()
+_valid_pairs: set[tuple[int, int]] = set()

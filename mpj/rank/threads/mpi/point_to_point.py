@@ -7,14 +7,14 @@ import warnings
 from .. import waiting
 from . import buffers
 from .base import Handle, error, real
-from .matching import NO_LETTER, Letter, Receive, Send
-from .requests import Prequest, Request, give_way, persistent, request
+from .matching import NO_ENVELOPE, Envelope, Receive, Send
+from .requests import Prequest, Request, persistent, request, yield_gil
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Collection
 
-    from .groups import Seat
+    from .groups import CommState
 
 _ANY_SOURCE, _ANY_TAG, _PROC_NULL = real.ANY_SOURCE, real.ANY_TAG, real.PROC_NULL
 
@@ -29,10 +29,10 @@ def _sends(mode: str) -> tuple[Callable[..., Any], ...]:
     """A mode's blocking, immediate and persistent calls for buffers, and its first two for objects."""
 
     def start(comm: PointToPoint, buf: Any, dest: int, tag: int) -> Send:
-        return Send(comm._seat(), dest, tag, b"" if dest == _PROC_NULL else buffers.simple(buf, False).view(), mode)
+        return Send(comm._deref(), dest, tag, b"" if dest == _PROC_NULL else buffers.simple(buf, False).view(), mode)
 
     def start_object(comm: PointToPoint, obj: object, dest: int, tag: int) -> Send:
-        return Send(comm._seat(), dest, tag, b"" if dest == _PROC_NULL else real.pickle.dumps(obj), mode)
+        return Send(comm._deref(), dest, tag, b"" if dest == _PROC_NULL else real.pickle.dumps(obj), mode)
 
     def blocking(self: PointToPoint, buf: Any, dest: int, tag: int = 0) -> None:
         _finish(start(self, buf, dest, tag))
@@ -41,8 +41,8 @@ def _sends(mode: str) -> tuple[Callable[..., Any], ...]:
         return request(start(self, buf, dest, tag))
 
     def init(self: PointToPoint, buf: Any, dest: int, tag: int = 0) -> Prequest:
-        seat, region = self._seat(), None if dest == _PROC_NULL else buffers.simple(buf, False)
-        return persistent(lambda: request(Send(seat, dest, tag, region.view() if region else b"", mode)))
+        state, region = self._deref(), None if dest == _PROC_NULL else buffers.simple(buf, False)
+        return persistent(lambda: request(Send(state, dest, tag, region.view() if region else b"", mode)))
 
     def blocking_object(self: PointToPoint, obj: object, dest: int, tag: int = 0) -> None:
         _finish(start_object(self, obj, dest, tag))
@@ -57,7 +57,7 @@ def _region(buf: Any, source: int) -> buffers.Region | None:
     return None if source == _PROC_NULL else buffers.simple(buf, True)
 
 
-class _Both(waiting.Pending):
+class _SendRecv(waiting.Pending):
     """A send and a receive, as one request."""
 
     def __init__(self, send: Send, receive: Receive) -> None:
@@ -75,12 +75,12 @@ class _Both(waiting.Pending):
     def awaited(self) -> tuple[str, Collection[int]]:
         return next(half for half in reversed(self._halves) if not half.done).awaited()
 
-    def lacks(self, gone: set[int]) -> bool:
-        return any(half.lacks(gone) for half in self._halves if not half.done)
+    def needs_any(self, gone: set[int]) -> bool:
+        return any(half.needs_any(gone) for half in self._halves if not half.done)
 
 
 class PointToPoint:
-    def _seat(self) -> Seat:
+    def _deref(self) -> CommState:
         raise NotImplementedError
 
     Send, Isend, Send_init, send, isend = _sends("standard")
@@ -89,24 +89,24 @@ class PointToPoint:
     Rsend, Irsend, Rsend_init = Send, Isend, Send_init
 
     def Recv(self, buf: Any, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: Any = None) -> None:
-        _finish(Receive("take", _region(buf, source)).post(self._seat(), source, tag), status)
+        _finish(Receive("take", _region(buf, source)).post(self._deref(), source, tag), status)
 
     def Irecv(self, buf: Any, source: int = _ANY_SOURCE, tag: int = _ANY_TAG) -> Request:
-        return request(Receive("take", _region(buf, source)).post(self._seat(), source, tag))
+        return request(Receive("take", _region(buf, source)).post(self._deref(), source, tag))
 
     def Recv_init(self, buf: Any, source: int = _ANY_SOURCE, tag: int = _ANY_TAG) -> Prequest:
-        seat, region = self._seat(), _region(buf, source)
-        return persistent(lambda: request(Receive("take", region).post(seat, source, tag)))
+        state, region = self._deref(), _region(buf, source)
+        return persistent(lambda: request(Receive("take", region).post(state, source, tag)))
 
     def recv(self, buf: Any = None, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: Any = None) -> Any:
         if buf is not None:
             warnings.warn("the 'buf' argument is deprecated", stacklevel=2)
-        _finish(receive := Receive("take").post(self._seat(), source, tag), status)
+        _finish(receive := Receive("take").post(self._deref(), source, tag), status)
         return receive.value()
 
     def irecv(self, buf: Any = None, source: int = _ANY_SOURCE, tag: int = _ANY_TAG) -> Request:
         limit = buf if buf is None or isinstance(buf, int) else len(real.buffer(buf))
-        return request(Receive("take", limit=limit).post(self._seat(), source, tag))
+        return request(Receive("take", limit=limit).post(self._deref(), source, tag))
 
     def Isendrecv(
         self,
@@ -118,7 +118,7 @@ class PointToPoint:
         recvtag: int = _ANY_TAG,
     ) -> Request:
         data = b"" if dest == _PROC_NULL else buffers.simple(sendbuf, False).view()
-        return _exchange(self._seat(), data, dest, sendtag, _region(recvbuf, source), source, recvtag)
+        return _exchange(self._deref(), data, dest, sendtag, _region(recvbuf, source), source, recvtag)
 
     def Sendrecv(
         self,
@@ -136,7 +136,7 @@ class PointToPoint:
         self, buf: Any, dest: int, sendtag: int = 0, source: int = _ANY_SOURCE, recvtag: int = _ANY_TAG
     ) -> Request:
         data = b"" if dest == _PROC_NULL else buffers.simple(buf, False).read()
-        return _exchange(self._seat(), data, dest, sendtag, _region(buf, source), source, recvtag)
+        return _exchange(self._deref(), data, dest, sendtag, _region(buf, source), source, recvtag)
 
     def Sendrecv_replace(
         self,
@@ -160,15 +160,15 @@ class PointToPoint:
         status: Any = None,
     ) -> Any:
         data = b"" if dest == _PROC_NULL else real.pickle.dumps(sendobj)
-        return _exchange(self._seat(), data, dest, sendtag, None, source, recvtag).wait(status)
+        return _exchange(self._deref(), data, dest, sendtag, None, source, recvtag).wait(status)
 
-    def _probe(self, how: str, block: bool, source: int, tag: int, status: Any) -> Letter | None:
-        receive = Receive(how).post(self._seat(), source, tag, stay=block)
+    def _probe(self, how: str, block: bool, source: int, tag: int, status: Any) -> Envelope | None:
+        receive = Receive(how).post(self._deref(), source, tag, enqueue=block)
         if block or receive.done:
             _finish(receive, status)
         else:
-            give_way()
-        return receive.letter
+            yield_gil()
+        return receive.envelope
 
     def Probe(self, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: Any = None) -> bool:
         return bool(self._probe("peek", True, source, tag, status))
@@ -186,12 +186,12 @@ class PointToPoint:
 
 
 def _exchange(
-    seat: Seat, data: Any, dest: int, sendtag: int, region: buffers.Region | None, source: int, recvtag: int
+    state: CommState, data: Any, dest: int, sendtag: int, region: buffers.Region | None, source: int, recvtag: int
 ) -> Request:
-    Receive("peek").post(seat, source, recvtag, stay=False)  # bad arguments must raise before anything is sent
-    send = Send(seat, dest, sendtag, data, "standard")
-    receive = Receive("take", region).post(seat, source, recvtag)
-    return request(receive if send.done else _Both(send, receive))
+    Receive("peek").post(state, source, recvtag, enqueue=False)  # bad arguments must raise before anything is sent
+    send = Send(state, dest, sendtag, data, "standard")
+    receive = Receive("take", region).post(state, source, recvtag)
+    return request(receive if send.done else _SendRecv(send, receive))
 
 
 class Message(Handle):
@@ -206,15 +206,15 @@ class Message(Handle):
     probe, iprobe = Probe, Iprobe
 
     def _take(self, region: buffers.Region | None) -> Request:
-        if not (letter := self._target):
+        if not (envelope := self._target):
             raise error("REQUEST")
         if self is not NO_PROC:
             self._target = None
         with waiting.lock:
-            return request(Receive("take", region).accept(letter))
+            return request(Receive("take", region).accept(envelope))
 
     def Irecv(self, buf: Any) -> Request:
-        return self._take(None if self._target is NO_LETTER else buffers.simple(buf, True))
+        return self._take(None if self._target is NO_ENVELOPE else buffers.simple(buf, True))
 
     def Recv(self, buf: Any, status: Any = None) -> None:
         self.Irecv(buf).Wait(status)
@@ -230,4 +230,4 @@ class Message(Handle):
             self._target = None
 
 
-NO_PROC = Message._of(NO_LETTER)
+NO_PROC = Message._of(NO_ENVELOPE)

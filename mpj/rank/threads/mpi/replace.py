@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from typing import Any, Callable, NoReturn
 
 _CLASSES = [Comm, Intracomm, Topocomm, Cartcomm, Request, Prequest, point_to_point.Message, groups.Group]
-_REFUSED_CLASSES = ["Win", "File", "Session", "Grequest", "Intercomm", "Graphcomm", "Distgraphcomm"]
-_REFUSED_FUNCTIONS = [
+_UNSUPPORTED_CLASSES = ["Win", "File", "Session", "Grequest", "Intercomm", "Graphcomm", "Distgraphcomm"]
+_UNSUPPORTED_FUNCTIONS = [
     *("Open_port", "Publish_name", "Unpublish_name", "Lookup_name", "Iflush_buffer"),
     *("_commctx_intra", "_commctx_inter", "_comm_lock", "_comm_lock_table"),
 ]
@@ -36,7 +36,7 @@ def install(mpi: Any) -> None:
     internode.start()
 
     for ours in _CLASSES:
-        _refuse_the_rest(ours, getattr(real, ours.__name__))
+        _stub_the_rest(ours, getattr(real, ours.__name__))
         ours.__module__ = mpi.__name__
     CONSTANTS.update(
         COMM_WORLD=Intracomm._of(communicators.WORLD),
@@ -49,19 +49,19 @@ def install(mpi: Any) -> None:
         GROUP_EMPTY=groups.EMPTY,
     )
     names = vars(mpi)
-    names.update(CONSTANTS, Op=Op, **_life_cycle(starts_itself), **_attached_buffer())
+    names.update(CONSTANTS, Op=Op, **_init_and_finalize(starts_itself), **_attached_buffer())
     names.update({ours.__name__: ours for ours in _CLASSES})
-    names.update({name: _refused_class(getattr(real, name)) for name in _REFUSED_CLASSES})
-    names.update({name: _refusal(f"MPI.{name}") for name in _REFUSED_FUNCTIONS})
-    names.update({name: _not_for_ours(names[name]) for name in ("_addressof", "_handleof", "_sizeof")})
+    names.update({name: _unsupported_class(getattr(real, name)) for name in _UNSUPPORTED_CLASSES})
+    names.update({name: _unsupported(f"MPI.{name}") for name in _UNSUPPORTED_FUNCTIONS})
+    names.update({name: _only_real_handles(names[name]) for name in ("_addressof", "_handleof", "_sizeof")})
     del names["__pyx_capi__"]
     names["__getattr__"] = _missing
     _let_datatypes_pack()
 
 
-def _life_cycle(starts_itself: bool) -> dict[str, Callable[..., Any]]:
+def _init_and_finalize(starts_itself: bool) -> dict[str, Callable[..., Any]]:
     def done() -> set[str]:
-        return ranks.current().keep(_life_cycle, lambda: {"Init"} if starts_itself else set())
+        return ranks.current().own(_init_and_finalize, lambda: {"Init"} if starts_itself else set())
 
     def once(step: str) -> None:
         if step in done():
@@ -87,7 +87,7 @@ def _attached_buffer() -> dict[str, Callable[..., Any]]:
     """A buffered send makes a copy of its own, so the buffer is only kept to be given back."""
 
     def attached() -> list[Any]:
-        return ranks.current().keep(_attached_buffer, list)
+        return ranks.current().own(_attached_buffer, list)
 
     return {
         "Attach_buffer": lambda buf: attached().append(buf),
@@ -96,29 +96,31 @@ def _attached_buffer() -> dict[str, Callable[..., Any]]:
     }
 
 
-def _refusal(what: str) -> Callable[..., NoReturn]:
+def _unsupported(what: str) -> Callable[..., NoReturn]:
     def refuse(*_: object, **__: object) -> NoReturn:
         raise ranks.unsupported(what)
 
     return refuse
 
 
-def _refuse_the_rest(ours: type, theirs: type) -> None:
+def _stub_the_rest(ours: type, theirs: type) -> None:
     """Give `ours` every public name of `theirs` that it lacks, as one that raises."""
     for name, member in vars(theirs).items():
         if not name.startswith("_") and not hasattr(ours, name):
-            refuse = _refusal(f"MPI.{theirs.__name__}.{name}")
+            refuse = _unsupported(f"MPI.{theirs.__name__}.{name}")
             setattr(ours, name, property(refuse) if hasattr(member, "__set__") else staticmethod(refuse))
 
 
-def _refused_class(theirs: type) -> type:
-    ours = type(theirs.__name__, (), {"__new__": _refusal(f"MPI.{theirs.__name__}"), "__module__": theirs.__module__})
+def _unsupported_class(theirs: type) -> type:
+    ours = type(
+        theirs.__name__, (), {"__new__": _unsupported(f"MPI.{theirs.__name__}"), "__module__": theirs.__module__}
+    )
     for base in theirs.__mro__[:-1]:
-        _refuse_the_rest(ours, base)
+        _stub_the_rest(ours, base)
     return ours
 
 
-def _not_for_ours(function: Callable[[Any], int]) -> Callable[[Any], int]:
+def _only_real_handles(function: Callable[[Any], int]) -> Callable[[Any], int]:
     def checked(arg: Any) -> int:
         ours = isinstance(arg, Handle) or arg in _CLASSES
         return Handle().handle if ours else function(arg)

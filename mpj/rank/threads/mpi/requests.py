@@ -15,16 +15,16 @@ if TYPE_CHECKING:
 
 
 class _Operation:
-    """`land` puts a collective's result in place. `restart` begins a persistent operation again."""
+    """`store` puts a collective's result in place. `restart` begins a persistent operation again."""
 
-    def __init__(self, pending: waiting.Pending | None, land: Callable[[], None] | None = None) -> None:
+    def __init__(self, pending: waiting.Pending | None, store: Callable[[], None] | None = None) -> None:
         self.pending = pending
-        self.land = land
+        self.store = store
         self.restart: Callable[[], Request] | None = None
 
 
-def request(pending: waiting.Pending, land: Callable[[], None] | None = None) -> Request:
-    return Request._of(_Operation(pending, land))  # type: ignore[no-any-return]
+def request(pending: waiting.Pending, store: Callable[[], None] | None = None) -> Request:
+    return Request._of(_Operation(pending, store))  # type: ignore[no-any-return]
 
 
 def persistent(start: Callable[[], Request]) -> Prequest:
@@ -33,7 +33,7 @@ def persistent(start: Callable[[], Request]) -> Prequest:
     return Prequest._of(operation)  # type: ignore[no-any-return]
 
 
-def give_way() -> None:
+def yield_gil() -> None:
     """A rank that polls must let the others run."""
     time.sleep(0)
 
@@ -62,7 +62,7 @@ def _ready(requests: Requests, block: bool) -> list[int] | None:
     if block:
         waiting.wait(*active.values())
     if not (ready := [index for index, pending in active.items() if pending.done]):
-        give_way()
+        yield_gil()
     return ready
 
 
@@ -84,7 +84,7 @@ def _all(block: bool, how: str, requests: Requests, statuses: list[Any] | None =
         if block:
             waiting.wait(pending)
         elif not pending.done:
-            give_way()
+            yield_gil()
             return False, None
     return True, _collect(requests, statuses, how)
 
@@ -128,9 +128,9 @@ class Request(Handle):
         if how != "look":
             operation.pending = None
             self._target = operation if operation.restart else None
-        land, operation.land = operation.land, None
-        if land:
-            land()
+        store, operation.store = operation.store, None
+        if store:
+            store()
         pending.report(status)
         return pending.value() if how == "load" else None
 
@@ -194,7 +194,7 @@ class Prequest(Request):
             raise error("REQUEST")
         started = operation.restart()._target
         assert started
-        operation.pending, operation.land = started.pending, started.land
+        operation.pending, operation.store = started.pending, started.store
 
     @staticmethod
     def Startall(requests: Sequence[Prequest]) -> None:
