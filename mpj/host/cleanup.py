@@ -1,6 +1,6 @@
-"""Ending every process of a job and removing what they leave.
+"""Kill every process of a job, and remove the shared memory and scratch files that they leave.
 
-The keeper and the shepherd both adopt orphans, so either finds the whole job below itself if the other dies.
+The keeper and the shepherd are both subreapers, so either finds the whole job among its descendants if the other dies.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ _MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a
 
 
 def terminate() -> None:
+    """Send SIGTERM to all descendants, after removing the shared-memory files that they hold."""
     processes = linux.descendants()
     # A stopped process may wake with the signal in any thread, and Python's main thread would sleep on.
     _remove_held_segments(processes, stop=[process for process in processes if not process.handles(signal.SIGTERM)])
@@ -35,7 +36,7 @@ def terminate() -> None:
 
 
 def kill(reap: Callable[[], bool]) -> None:
-    """Kill until `reap` says that no child is left, or a process proves unkillable."""
+    """Send SIGKILL to all descendants until `reap` says that none is left. Gives up on an unkillable one."""
     start = time.monotonic()
     while time.monotonic() < start + 6:
         processes = linux.descendants()
@@ -50,7 +51,7 @@ def kill(reap: Callable[[], bool]) -> None:
 
 
 def reap() -> bool:
-    """True while any child is left."""
+    """Reap the children that have exited. Returns True while any child is left."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -67,7 +68,7 @@ def end_processes(reap: Callable[[], bool]) -> None:
 
 
 def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> None:
-    """Leave nothing, without anybody's help."""
+    """End all descendants, then remove the job's shared memory and its scratch folder."""
     end_processes(reap)
     if not scratch:  # a keeper that was never told its job has no files
         return
@@ -81,18 +82,18 @@ def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> Non
 
 
 def remove_openmp_file(pid: int) -> None:
-    """LLVM's OpenMP runtime makes this file as it starts and after each fork, and removes it only in exit()."""
+    """Remove the file that LLVM's OpenMP runtime creates at start and after each fork, and only exit() removes."""
     _remove(f"{linux.SHARED_MEMORY}/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
 
 
 def segment_folder(scratch: str) -> str:
-    """For Open MPI's and UCX's shared memory. Its name begins with those of the jobs around this one."""
+    """The job's folder for Open MPI's and UCX's shared memory. Its name starts with those of enclosing jobs."""
     names = [name for name in scratch.split("/") if name.startswith("mpj-")]
     return os.path.join(linux.SHARED_MEMORY, _NESTED.join(names))
 
 
 def _remove_held_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:
-    """Remove the segments that these processes hold. Those that are stopped first cannot make one unseen."""
+    """Remove the segments that these processes hold. Those in `stop` are stopped first, so they cannot add one."""
     for process in stop:
         process.send(signal.SIGSTOP)
     wait_for(lambda: not any(process.runs() for process in stop), 0.5)

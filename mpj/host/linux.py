@@ -23,7 +23,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _read(path: str) -> str:
-    """The file's text, or none if it, or the process that it describes, has gone."""
+    """The file's text, or "" if it, or the process that it describes, has gone."""
     try:
         with open(path, "rb") as file:
             return os.fsdecode(file.read())
@@ -44,7 +44,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """Become the parent of every descendant whose own parent ends."""
+    """Become a subreaper: the new parent of every descendant whose own parent exits."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -53,7 +53,7 @@ def signal_when_orphaned(signum: int) -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc would hand each large buffer back to the kernel, and fault the next one in page by page."""
+    """Stop glibc from returning each large buffer to the kernel, and faulting the next one in page by page."""
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
         _libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
@@ -67,7 +67,7 @@ def redirect_to_null(*fds: int) -> None:
 
 
 def close_all_but(fds: Collection[int]) -> None:
-    """The standard streams stay open too. Under conda's Python, os.closerange would try each possible number."""
+    """Close all descriptors but these and 0-2. Under conda's Python, os.closerange would try each possible number."""
     for fd in map(int, names_in("/proc/self/fd")):
         if fd > 2 and fd not in fds:
             _libc.close(fd)
@@ -83,7 +83,7 @@ def renumber(fds: list[int], slots: list[int]) -> list[int]:
 
 
 def move_aside(fd: int, slots: list[int]) -> int:
-    """The descriptor, or a copy whose number is none of `slots`. The caller goes on to fill the slots."""
+    """Return `fd`, or a duplicate whose number is not in `slots`. The caller then overwrites the slots."""
     while fd in slots:
         fd = os.dup(fd)
     os.set_inheritable(fd, False)
@@ -91,27 +91,27 @@ def move_aside(fd: int, slots: list[int]) -> int:
 
 
 def widen_pipe(fd: int, size: int) -> None:
-    """If it is a pipe, and the user's allowance of pipe memory has room."""
+    """Set a pipe's capacity. Does nothing if `fd` is no pipe, or the user's allowance of pipe memory is used up."""
     _libc.fcntl(fd, _F_SETPIPE_SZ, size)
 
 
 def exit_code(status: int) -> int:
-    """From a wait status; negative for a signal."""
+    """Turn a wait status into an exit code, which is negative for a signal."""
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def wait_and_resume(pid: int) -> int:
-    """The wait status of a child at its end. Whoever would wake it if it were stopped does not know its pid."""
+    """Return a child's final wait status. If it is stopped, send SIGCONT, since nobody else knows its pid."""
     while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
         os.kill(pid, _signal.SIGCONT)
     return status
 
 
 class Process:
-    """A process as it was when seen. Its start time tells it from a later one with the same pid."""
+    """A snapshot of a process from /proc. Its start time tells it from a later one with the same pid."""
 
     def __init__(self, pid: int, task: int | None = None) -> None:
-        """With a `task`, it describes that one thread."""
+        """With `task`, a thread id, the snapshot is of that one thread."""
         head, _, tail = _read(f"/proc/{pid}/task/{task}/stat" if task else f"/proc/{pid}/stat").rpartition(")")
         fields = tail.split() or ["X"] + ["0"] * 21
         self.pid = pid
@@ -156,7 +156,7 @@ class Process:
             pass
 
     def files(self) -> set[str]:
-        """The paths that it has open or mapped."""
+        """The paths that the process has open or mapped."""
         mapped = {line[line.find("/") :] for line in _read(f"/proc/{self.pid}/maps").splitlines()}
         return mapped | self._open_files()
 
@@ -171,7 +171,7 @@ class Process:
 
 
 def children() -> dict[int, list[Process]]:
-    """Every process, by its parent."""
+    """Every process on the machine, grouped by the pid of its parent."""
     found: dict[int, list[Process]] = {}
     for name in filter(str.isdigit, names_in("/proc")):
         process = Process(int(name))
@@ -196,19 +196,19 @@ def abstract_sockets() -> list[str]:
 
 
 def peer(sock: Any) -> list[int]:
-    """The process, user and group at the other end of a Unix socket."""
+    """The pid, uid and gid of the process at the other end of a Unix socket."""
     return memoryview(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I").tolist()
 
 
 def file_in_memory(content: bytes) -> tuple[BinaryIO, str]:
-    """And a path to it, for as long as it is open."""
+    """Create a memfd that holds `content`. Returns the file, and a path that is valid while it is open."""
     file = open(_libc.memfd_create(b"mpj", 1), "wb", 0)  # noqa: SIM115
     file.write(content)
     return file, f"/proc/self/fd/{file.fileno()}"
 
 
 def umask() -> int:
-    """Without changing it for a moment, which other threads would see."""
+    """Read the umask from /proc. os.umask would change it for a moment, which other threads would see."""
     return int(_read("/proc/self/status").partition("\nUmask:")[2].partition("\n")[0], 8)
 
 
@@ -217,7 +217,7 @@ def peak_memory(pid: int) -> int:
 
 
 def bytes_written() -> int | None:
-    """By this process since its fork, to anything. None if the kernel does not count them."""
+    """How many bytes this process has written since its fork. None if the kernel does not count them."""
     digits = _read("/proc/self/io").partition("wchar:")[2].partition("\n")[0]
     return int(digits) if digits else None
 
@@ -235,7 +235,7 @@ def oom_kills() -> int:
 
 
 def machine_identity() -> str:
-    """Differs between machines, and between containers that have their own network or host name."""
+    """A string that differs between machines, and between containers with their own network or host name."""
     return f"{_read('/proc/sys/kernel/random/boot_id').strip()} {os.readlink('/proc/self/ns/net')} {os.uname()[1]}"
 
 

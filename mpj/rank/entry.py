@@ -35,7 +35,7 @@ def first_folder(kind: str, target: str) -> str | None:
 
 
 def new_main() -> None:
-    """Before any import, since a package may keep hold of `__main__`."""
+    """Give the program an empty `__main__`. Call it before any import, since a package may keep a reference."""
     if sys.modules["__main__"] is _boot:
         main = sys.modules["__main__"] = type(sys)("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})

@@ -1,19 +1,19 @@
-"""What the keeper and the ranks say to the shepherd, and hear from it.
+"""The messages and environment variables that pass between the shepherd and the keeper, a template or a rank.
 
-Each is a tuple whose first item names it, sent by `mpj.host.ipc`.
+A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
 
-    to the keeper     job commands order umask scratch kvs_name   (with the job's stream, to hold until it exits)
+    to the keeper     job commands config umask scratch kvs_name   (with the job's stream, to hold until it exits)
                       commands commands kvs_name              (of a spawned world)
                       start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number
                       finish
     from the keeper   ready how
-                      learned wish suggests_warm             (once the ranks have ended)
+                      learned template_spec suggests_warm    (once the ranks have ended)
                       started rank pid
                       unborn rank reason
                       exited rank code peak_memory cpu_seconds core_dumped
     from a guardian   ended code
-    to a template     imports wish
+    to a template     imports template_spec
                       fork numbers other_variables            (with what ranks inherit, the keeper's socket, its output)
     from a rank       failing how status detail traceback finalized
                       finalized
@@ -24,7 +24,7 @@ Each is a tuple whose first item names it, sent by `mpj.host.ipc`.
     from threads      thread rank, and then: a rank's note
                                              began ident task
                                              returned status cpu_seconds
-                                             stuck cause rows gone hopeless
+                                             stuck cause rows gone all_blocked
 """
 
 from __future__ import annotations
@@ -40,19 +40,19 @@ SITE_FOLDER = os.path.join(RANK_FOLDER, "site")  # on PYTHONPATH, it installs ou
 # Frames from these folders are left out of what users are shown.
 OWN_CODE = (RANK_FOLDER + os.sep, os.path.join(os.path.dirname(RANK_FOLDER), "host", ""))
 NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
-PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that joining by PMIx took
+PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that were set for the rank to reach the PMIx server
 # With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.
 TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value
-# These differ from job to job or from rank to rank. A template lacks them, and an import that reads one is not shared.
+# "Passing" variables differ between jobs or ranks. A template lacks them, and an import that reads one is not shared.
 _PASSING = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
 passing_names = {"_", "OLDPWD", "SHLVL", *TRIPWIRE}  # a rank adds those that change as it joins MPI
 
 
 class Command:
-    """How to start the ranks of one section."""
+    """How to start the ranks of one section (one program of an MPMD job)."""
 
     def __init__(
         self,
@@ -69,11 +69,11 @@ class Command:
         self.env = env
         self.wdir = wdir
         self.program = program or []  # for Python: the kind of entry point, its target and its arguments
-        self.fork = fork  # the keeper's own interpreter, options, variables and folder suit it
+        self.fork = fork  # it can be forked: the keeper has the same interpreter, options, variables and folder
         self.arg_count = arg_count  # how many of the last words of both lists are the program's arguments
 
     def with_first(self, args: list[str]) -> Command:
-        """With these ahead of the program's own arguments."""
+        """A copy with `args` inserted ahead of the program's own arguments."""
         command = Command(**{**vars(self), "argv": list(self.argv), "program": list(self.program)})
         for words in filter(None, (command.argv, command.program)):
             first = len(words) - self.arg_count
@@ -86,7 +86,7 @@ def is_passing(name: str) -> bool:
 
 
 def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> MutableMapping[str, str]:
-    """Change `env` itself. None removes a variable."""
+    """Apply `changes` to `env` in place, and return it. None removes a variable."""
     for name, value in changes.items():
         if value is None:
             env.pop(name, None)
@@ -96,7 +96,7 @@ def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> 
 
 
 def identify(fds: dict[int, int]) -> str:
-    """The value of NOTES, for descriptors by the numbers that they are to have in the rank."""
+    """Build the value of NOTES. `fds` maps each descriptor's number in the rank to its number in this process."""
     return ",".join(f"{number}:{os.fstat(fd).st_ino}" for number, fd in fds.items())
 
 

@@ -1,8 +1,8 @@
-"""A script that says why this interpreter cannot run some unpacked wheels: a NUL and then the reason.
+"""A script that checks whether this interpreter can run some unpacked wheels. If not, it prints a NUL and the reason.
 
     wheel_check.py PATH_OF_PACKAGING (WHEEL_NAME FOLDER)...
 
-It borrows mpjrun's copy of `packaging`, which the user's interpreter need not have.
+It loads mpjrun's copy of `packaging`, which the user's interpreter need not have, and so imports from it late.
 """
 
 from __future__ import annotations

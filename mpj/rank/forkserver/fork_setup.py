@@ -1,4 +1,4 @@
-"""Turning a child of the keeper into a rank: by exec, or by making it look like a fresh interpreter."""
+"""Turn a child of the keeper into a rank: by exec, or by making the fork look like a fresh interpreter."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _PYTHONS_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT)  # which it s
 
 
 def spawn_rank(command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]) -> int:
-    """Start a rank that is a program of its own without copying the keeper first. 0 if it takes `become_rank`."""
+    """Start a rank by posix_spawn, which does not copy the keeper. Returns its pid, or 0 if a fork is needed."""
     if cpus or command.fork:
         return 0
     try:
@@ -42,7 +42,7 @@ def spawn_rank(command: protocol.Command, fds: list[int], env: Changes, cpus: li
 def become_rank(
     command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]
 ) -> list[str]:
-    """Returns, with the program to run, only if the rank is a forked one."""
+    """Set up a forked child's descriptors, CPUs and variables. Then exec, or return the Python program to run."""
     *standard, notes, _ = fds
     try:
         env = _with_descriptors(env, *fds[1:])
@@ -65,7 +65,7 @@ def become_rank(
 
 
 def fresh_start(command: protocol.Command) -> Callable[[], NoReturn]:
-    """In a rank that has just been forked: a function that replaces it with a fresh interpreter."""
+    """Return a function that replaces this rank by a fresh interpreter. Call it just after the fork."""
     env, mask = dict(os.environ), signal.pthread_sigmask(signal.SIG_BLOCK, ())
     return lambda: _execute(command, env, mask)
 
@@ -85,7 +85,7 @@ def _execute(command: protocol.Command, env: Mapping[str, str], mask: Iterable[i
 
 
 def _renew_stdin() -> None:
-    """The keeper's object remembers whether its own input could seek, and where it stood."""
+    """Reinitialise sys.stdin, which remembers whether the keeper's input could seek, and its position."""
     stdin: Any = sys.stdin  # which stays the same object, since an imported module may hold it
     buffer: Any = open(0, "rb", closefd=False)  # noqa: SIM115
     buffer.raw.name = "<stdin>"

@@ -27,10 +27,10 @@ _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 
 
 def serve(fd: int, share: SharedImports | None = None, other_variables: Collection[str] = ()) -> list[str]:
-    """Keep one job, then exit. Returns only in a forked rank, with the program that it is to run.
+    """Run one job's ranks, then exit. Returns only in a forked rank, with the program that it is to run.
 
-    `share` has the imports of the template that this process was forked from, and `other_variables` are those in which
-    the job differs from it.
+    If this process was forked from a template, `share` has the template's imports, and `other_variables` names the
+    variables in which the job differs from it.
     """
     linux.adopt_orphans()
     linux.signal_when_orphaned(signal.SIGTERM)
@@ -54,7 +54,7 @@ class _Keeper:
         self._observers: list[int] = []  # the ranks that record their imports
         self._succeeded = True
         self._finished = False
-        self._suggests = False  # the user would see a hint
+        self._suggests = False  # a hint about warm starts may be shown
         self._socket = _socket.socket(fileno=fd)
         os.set_inheritable(fd, False)
         self._private: list[int] = []
@@ -104,14 +104,13 @@ class _Keeper:
                     return program
         if self._share:
             seconds = self._share.learn(self._scratch, self._succeeded)
-            self._send(
-                "learned", self._share.template_spec(), self._suggests and seconds > _SLOW and self._share.take_hint()
-            )
+            hint = self._suggests and seconds > _SLOW and self._share.take_hint()
+            self._send("learned", self._share.template_spec(), hint)
         self._finished = True
         return None
 
     def _share_imports(self, config: dict[str, Any]) -> str:
-        """Import what the forked ranks will share, or decide against forking. Says which."""
+        """Import what the forked ranks will share, or decide against forking. Returns a description for -v."""
         # Imported here, because a job with no Python rank starts sooner without them.
         from ..sharing.preload import UnsafeToFork
         from ..sharing.shared_imports import SharedImports
@@ -223,7 +222,7 @@ class _Keeper:
 
 
 def _make_group(pid: int) -> None:
-    """Parent and child both do this, so it is done whichever runs first."""
+    """Give a rank its own process group. Parent and child both call this, since either may run first."""
     try:
         os.setpgid(pid, 0)
     except OSError:

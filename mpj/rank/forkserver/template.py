@@ -59,7 +59,7 @@ def serve(fd: int) -> list[str]:
 
 
 def _versions_of_interpreter() -> dict[str, object]:
-    """Of what no watched import has looked at: the search path, what was imported at the start, and libraries."""
+    """Versions of the files that no monitored import covers: sys.path, start-up modules, .pth files, libraries."""
     paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in list(sys.modules.values())))]
     for entry in sys.path:
         paths += [os.path.join(entry, name) for name in linux.names_in(entry or ".") if name.endswith(".pth")]
@@ -97,6 +97,8 @@ def _wait_for_job(sock: _socket.socket) -> tuple[int, list[str]]:
 
 
 class _UnreadVariables:
+    """Decides whether a template can serve a job whose variables differ from its own, as in a parameter sweep."""
+
     def __init__(self, paths: Iterable[str], read: Collection[str], packages: Collection[str]) -> None:
         """`paths` are all the files that the process has loaded, and `read` the variables that it was seen to read."""
         self._paths = list(paths)
@@ -113,7 +115,7 @@ class _UnreadVariables:
         return True
 
     def _is_mentioned(self, name: str) -> bool:
-        """Code may put a name together, or look for all that have a prefix, so a prefix counts too."""
+        """Whether a loaded file contains the name or a prefix of it, since code may build names or search by prefix."""
         words = os.fsencode(name).split(b"_")
         prefixes = [b"_".join(words[:count]) for count in range(1, len(words))]
         texts = [os.fsencode(name), *(prefix + b"_" for prefix in prefixes)]

@@ -33,7 +33,7 @@ def _has_terminal() -> bool:
 
 
 def _breakpoint(*args: Any, **kwargs: Any) -> Any:
-    """The other ranks pass it, and wait at their next message."""
+    """Enter pdb if this rank has the terminal. Other ranks skip the breakpoint, and run on until they block in MPI."""
     if not _has_terminal():
         return None
     if os.environ.get("PYTHONBREAKPOINT"):

@@ -1,7 +1,7 @@
-"""Telling the shepherd that this rank has failed, at the moment when it does.
+"""Report a rank's failure to the shepherd as soon as it happens, with a traceback that lacks mpjrun's frames.
 
-Waiting for the process to end is too late: mpi4py calls MPI_Finalize on the way out, which waits for
-ranks that are waiting for this one.
+Waiting for the process to end is too late: mpi4py calls MPI_Finalize on the way out, which waits for ranks that are
+waiting for this one.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ _MAX_TRACEBACK = 1 << 20
 
 
 def cannot_start(problem: str, status: int = 127) -> None:
-    """The program does not exist. The launcher says so, once for all ranks."""
+    """Exit because the program is missing or cannot join its job. The launcher says so, once for all ranks."""
     sys.exit(status if report("unstartable", status, problem) else problem)
 
 
 def give_up(problem: str) -> NoReturn:
-    """This rank cannot go on, through no fault of the program's, which gets no chance to catch it."""
+    """Exit at once for a problem that is mpjrun's and not the program's, which gets no chance to catch it."""
     if not report("unstartable", 125, problem):
         print(f"mpjrun: {problem}", file=sys.stderr, flush=True)
     os._exit(125)
@@ -66,6 +66,7 @@ def flush(streams: Iterable[Any]) -> None:
 
 
 def report(how: str, status: int, detail: str, traceback: bytes = b"") -> bool:
+    """Flush the rank's output and send the `failing` note. Returns False if this process cannot send notes."""
     flush([sys.stdout, sys.stderr])
     mpi = sys.modules.get(_MPI)
     return notes.send("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))

@@ -1,4 +1,4 @@
-"""Acting on a module as soon as it has been imported, before the importer sees it."""
+"""Post-import hooks: run a callback on a module as soon as it has been imported, before the importer sees it."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable, Collection
 
-acting: list[str] = []  # what happens meanwhile is our doing, and not the module's
+acting: list[str] = []  # modules whose callbacks are running; their effects do not count as the import's
 _actions: dict[str, list[Callable[[Any], None]]] = {}
 _preparations: dict[str, Callable[[Any], None]] = {}
 
 
 def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any], None] | None = None) -> None:
-    """`before` gets the module when it has been loaded and has yet to run."""
+    """Call `action(module)` after the import, or now if it is done. `before` runs ahead of the module's own code."""
     if sys.modules.get(name):
         action(sys.modules[name])
         return
@@ -28,7 +28,7 @@ def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any
 
 
 def run_for_revealed(names: Collection[str]) -> None:
-    """For modules that have entered sys.modules without being loaded."""
+    """Run the callbacks of shared modules, which enter sys.modules without being loaded."""
     for name in [name for name in _actions if name in names]:
         around_import(name, sys.modules[name], lambda _: None)
 

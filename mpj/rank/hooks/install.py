@@ -27,7 +27,10 @@ def in_rank() -> None:
 
 
 def behind_wrapper() -> None:
-    """For a Python that a script starts. It reports only a failure that would hang; the script judges any other."""
+    """Install the hooks in a Python that a wrapper script starts.
+
+    Only an exception that would hang MPI_Finalize is reported. Any other is left to the script.
+    """
     in_rank()
     previous = sys.excepthook
 

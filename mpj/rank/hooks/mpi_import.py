@@ -1,4 +1,4 @@
-"""What a Python rank does around the import of mpi4py.MPI, which is where it joins its world."""
+"""Hooks around the import of mpi4py.MPI, which calls MPI_Init: set up PMIx before it, and check the world after it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _expected_size = 0
 
 
 def before_mpi_import(extension: Any) -> None:
-    """Only now is it sure which MPI the program uses. One that speaks PMIx needs a server, and its address."""
+    """Find out which MPI library the program uses. If it speaks PMIx, ask the shepherd for a server's address."""
     global _expected_size
     if "PMI_FD" in os.environ:
         _expected_size = int(os.environ.get("PMI_SIZE", 0))
@@ -64,7 +64,7 @@ def after_mpi_import(mpi: Any) -> None:
 
 
 def _redirect_mpi_files(scratch: str, speaks_pmix: bool) -> None:
-    """Steer into the job's folders what MPI_Init makes and a kill would leave. The variables last for the import."""
+    """Have MPI_Init put the files that a kill would leave in the job's folders. The variables last for the import."""
     if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
         os.putenv("TMPDIR", scratch)
     elif mpi_settings.skip_posix_transport():
@@ -98,7 +98,7 @@ def _delay_exit_on_old_mpich(mpi: Any) -> None:
 
 
 def _isolate_child_processes() -> None:
-    """multiprocessing's workers import the program, and so mpi4py, again. Each must be a world of its own."""
+    """Make each child process an MPI singleton, since multiprocessing's workers import mpi4py again."""
     pmix = os.environ.pop(protocol.PMIX_NAMES, "").split()
     if os.environ.pop("PMI_FD", None) is None and not pmix:
         # This is such a worker. It will end without MPI_Finalize, and nobody else needs its segment.

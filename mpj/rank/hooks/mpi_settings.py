@@ -18,7 +18,7 @@ _ABOUT_TRANSPORTS = ("UCX_TLS", "UCX_POSIX_", "UCX_SYSV_", "UCX_MM_", "UCX_USE_P
 
 
 def options() -> dict[str, Any]:
-    """mpi4py.rc, as it stands. What is no plain value becomes its type's name, which `why_unshareable` refuses."""
+    """The current values of mpi4py.rc. An unusual object becomes its type's name, which prevents sharing MPI."""
     rc = getattr(sys.modules.get("mpi4py"), "rc", None)
     values = {name: getattr(rc, name) for name in _OPTIONS.split() if hasattr(rc, name)}
     plain = (bool, int, str, type(None))
@@ -41,15 +41,15 @@ def _hooks_disabled_by_us() -> bool:
 
 
 def restore_memory_hooks(_: object) -> None:
-    """Before UCX is loaded. It would refuse to start if the program has asked for a cache, and we for no hooks."""
+    """Undo NO_MEMORY_HOOKS before UCX loads, if the program has asked for a cache: UCX would refuse to start."""
     if _hooks_disabled_by_us() and wants_memory_hooks(os.environ.keys() - {_EVENTS}):
         del os.environ[_EVENTS], os.environ[_OURS]
 
 
 def skip_posix_transport() -> bool:
-    """UCX sets up two equal transports through shared memory, and uses the System V one. The other fills 4 MB first.
+    """Turn off UCX's POSIX transport, which fills 4 MB at start although UCX then uses the equal System V one.
 
-    The caller takes UCX_TLS back after MPI_Init.
+    Returns whether it did. The caller restores UCX_TLS after MPI_Init.
     """
     if not _hooks_disabled_by_us() or any(name.startswith(_ABOUT_TRANSPORTS) for name in os.environ):
         return False
@@ -58,7 +58,7 @@ def skip_posix_transport() -> bool:
 
 
 def set_pmix_nodelay() -> None:
-    """After MPI_Init. libpmix leaves Nagle's algorithm on, so MPI_Finalize would wait 40 ms for a delayed ACK."""
+    """Set TCP_NODELAY on libpmix's socket after MPI_Init, or MPI_Finalize would wait 40 ms for a delayed ACK."""
     uri = next((value for name, value in os.environ.items() if name.startswith("PMIX_SERVER_URI")), "")
     # A default time-out would make each socket that is looked at non-blocking.
     for fd in os.listdir("/proc/self/fd") if uri and _socket.getdefaulttimeout() is None else ():

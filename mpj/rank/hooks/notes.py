@@ -43,7 +43,7 @@ def descriptor() -> int | None:
 
 
 def send(*message: object, fds: Sequence[int] = ()) -> bool:
-    """False if this process cannot send notes."""
+    """Send a note. Returns False if this process cannot send notes."""
     try:
         with _lock:
             _use(ipc.send, *(("thread", _current_rank()) if _current_rank else ()), *message, fds=fds)

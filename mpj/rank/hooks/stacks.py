@@ -1,7 +1,7 @@
-"""Letting the shepherd read this process's Python stacks, and the place of a crash.
+"""Dump this process's Python stacks to a file for the shepherd, on a signal or at a crash.
 
-faulthandler writes them from a signal handler, so it works while the GIL is held. The shepherd sends the signal
-only to a process that has its file open.
+faulthandler writes them from a signal handler, so it works while the GIL is held. The shepherd sends the signal only to
+a process that has its file open.
 """
 
 from __future__ import annotations
@@ -34,14 +34,14 @@ def install() -> None:
 
 
 def watch_crashes() -> None:
-    """Again after MPI has started, since UCX and Open MPI put in handlers of their own."""
+    """Install faulthandler's crash handlers. Call it again after MPI_Init, where UCX and Open MPI install theirs."""
     if _watches_crashes:
         faulthandler.disable()
         faulthandler.enable(_fd, all_threads=False)
 
 
 def serve_many_threads() -> None:
-    """faulthandler stops at 100 threads. The main thread adds all of them, if it can get the GIL."""
+    """Have the main thread dump all threads too, if it can get the GIL, since faulthandler stops at 100."""
     if _fd >= 0:
         faulthandler.unregister(SIGNAL)
         _signal.signal(SIGNAL, _write_all)

@@ -1,4 +1,4 @@
-"""What an import does to its process and to the world, as an audit hook and the process's state show it."""
+"""Detect an import's side effects, from audit events, the process's state and the strings in native code."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ EVENTS = {
 }
 # These only ask the system something, by a command or a file that they remove, or they cache compiled code.
 _QUERY_FILES = ("/platform.py", "/ctypes/util.py", "/uuid.py")
-_QUERY_FUNCTIONS = ("_get_default_tempdir", "_write_atomic", "set_data")
+_QUERY_CALLS = ("_get_default_tempdir", "_write_atomic", "set_data")
 _SMALL = 128 << 10
 # In a small library, these show that its own code asks. A large one has them in the runtimes that it is linked with.
 _IN_NATIVE_CODE = {
@@ -42,7 +42,7 @@ _IN_NATIVE_CODE = {
     "may read its process id from C": [b"\0getpid\0"],
 }
 _PRINT_OPTIONS = ("precision", "threshold", "linewidth", "suppress")
-# Settings that lie too deep for `patches` to take back: how to read those of each module, and how they begin.
+# Settings that lie too deep for `patches` to take back: how to read those of each module, and their defaults.
 _SETTINGS: dict[str, tuple[Callable[[Any], object], object]] = {
     "logging": (lambda module: (module.root.level, module.root.manager.disable, *module.root.handlers), (30, 0)),
     "decimal": (lambda module: (module.getcontext().prec, module.getcontext().rounding), (28, "ROUND_HALF_EVEN")),
@@ -67,7 +67,7 @@ def listen(listener: Callable[[str, Any], object] | None) -> None:
 
 
 def track(on: bool) -> None:
-    """In a rank that has just begun, keep `irreversible` up to date. Off, it is taken to be true."""
+    """Start to keep `irreversible` up to date in a new rank, or stop and take it to be true."""
     global irreversible
     irreversible = not (on and _installed)
     if _hook.func in (slice, _track_effect):
@@ -79,24 +79,22 @@ def _track_effect(event: str, args: Any) -> None:
 
 
 def of_event(event: str, args: Any) -> str | None:
-    """What this audit event does that cannot be done once for all ranks, or be done over again."""
+    """Describe this audit event's side effect, if it can neither be shared by all ranks nor be repeated."""
     if event not in EVENTS:
         return None
     if event == "open" and (isinstance(args[0], int) or args[0] == os.devnull or not args[2] & os.O_ACCMODE):
         return None
     if event == "mmap.__new__" and args[0] != -1:  # the map of a file keeps a descriptor
         return None
-    if (event == "os.mkdir" and installation.version(args[0])) or (
-        event == "sqlite3.connect" and args[0] == ":memory:"
-    ):
+    if event == "os.mkdir" and installation.version(args[0]):
+        return None
+    if event == "sqlite3.connect" and args[0] == ":memory:":
         return None
     frame = sys._getframe()
     while frame and frame.f_code.co_name != "<module>":
         file = frame.f_code.co_filename
-        is_query = file.endswith(_QUERY_FILES) and "-packages/" not in file
-        if (
-            is_query or frame.f_code.co_name in _QUERY_FUNCTIONS or file == stacks.__file__
-        ):  # every rank opens that file
+        is_query = (file.endswith(_QUERY_FILES) and "-packages/" not in file) or frame.f_code.co_name in _QUERY_CALLS
+        if is_query or file == stacks.__file__:  # every rank opens the file for its stacks
             return None
         frame = frame.f_back  # type: ignore[assignment]
     track(False)
@@ -104,7 +102,7 @@ def of_event(event: str, args: Any) -> str | None:
 
 
 def process_state() -> dict[str, object]:
-    """Each key says what an import has done if its value has changed."""
+    """A snapshot of the process. Each key describes what an import has done if it changes that value."""
     return {
         "starts a thread": _thread._count(),
         "keeps a file or socket open": linux.names_in("/proc/self/fd"),
@@ -134,7 +132,7 @@ def _unusual_settings(name: str) -> object:
 
 
 def _locks_between_processes() -> int:
-    """Each is registered, to be put in order after a fork, for as long as it lives."""
+    """Count multiprocessing's live locks, each of which is in its registry of things to reset after a fork."""
     modules = (sys.modules.get(f"{package}.util") for package in ("multiprocessing", "multiprocess", "billiard"))
     return sum(
         hasattr(thing, "_semlock")
@@ -152,7 +150,7 @@ def _has_children() -> bool:
 
 
 def of_native_code(path: str, rank_variables: Collection[str]) -> str | None:
-    """No hook sees what C code asks the system, so a small library is searched for the names that it would need."""
+    """Why a small library may not be shareable, judged by the names in it. No hook sees what C code calls."""
     try:
         with open(path, "rb") as file:
             content = file.read(_SMALL)

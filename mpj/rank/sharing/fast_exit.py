@@ -1,7 +1,7 @@
-"""Sparing a forked rank the teardown of the modules that it shares with the keeper.
+"""Skip, at a forked rank's exit, the teardown of the modules that it shares with the keeper.
 
-Taking them apart writes to every one of their pages, and so copies it: for pandas that takes as long as MPI_Init. So
-once atexit has run, they are hidden from Python, which then takes apart only what the rank itself has imported.
+Teardown writes to every one of their pages, and so copies it: for pandas that takes as long as MPI_Init. So once atexit
+has run, they are removed from sys.modules, and Python tears down only what the rank itself has imported.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def _is_basic(module: Any) -> bool:
     return not spec or installation.is_standard(spec) or spec.name.startswith("_mpj.")
 
 
-# A start-up hook may have made objects that need their end.
+# A start-up hook may have made objects that must be finalized.
 _NEVER = {"sys", "builtins", "__main__", *(name for name, module in sys.modules.items() if not _is_basic(module))}
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO)
 _DEPTH = 6  # from a wrapper such as a gzip file down to the file that it writes to
@@ -33,12 +33,12 @@ _first = type(sys)(f"{__name__}.first")  # of the modules that are still in use,
 
 
 def share() -> None:
-    """In the keeper, once its imports are made."""
+    """Record the modules to skip. The keeper calls this once its imports are made."""
     _shared.update((name, module) for name, module in sys.modules.items() if name not in _NEVER)
 
 
 def prepare() -> None:
-    """In a rank. Python's first step in taking modules apart is to drop sys.ps2."""
+    """Arrange the skip in a rank. The trigger is an object in sys.ps2, which Python drops first in its teardown."""
     if _shared:
         atexit.register(lambda: setattr(sys, "ps2", _TeardownHook()))
 
@@ -52,7 +52,7 @@ class _TeardownHook:
 
 
 class _LeftoverFinalizer:
-    """A shared module may hold objects of the rank's that have yet to be closed, and it will never let go of them."""
+    """Finalizes the rank's objects, such as open files, that a shared module holds and will never release."""
 
     def __del__(self) -> None:
         things = get_objects()  # which leaves out what was frozen before the fork

@@ -35,9 +35,9 @@ _VARY_HARMLESSLY = {
 
 
 def of(name: str, is_renewed: Callable[[Any], bool], may_vary: bool) -> bytes:
-    """`is_renewed` says whether a generator is seeded again in each rank.
+    """Fingerprint the module `name`. `is_renewed` says whether a generator is seeded again in each rank.
 
-    A module `may_vary` if it has such a generator, has asked for its pid or has listed the variables.
+    A module that `may_vary` is searched deeper: it has such a generator, has read its pid or has listed the variables.
     """
     module = sys.modules.get(name)
     if name in _VARY_HARMLESSLY or not isinstance(module, type(sys)):
@@ -52,7 +52,7 @@ def of(name: str, is_renewed: Callable[[Any], bool], may_vary: bool) -> bytes:
 
 
 def _is_location(text: str) -> bool:
-    """In memory or in a traceback."""
+    """Whether the text has a memory address or is a line of a traceback."""
     return " at 0x" in text or text.startswith('  File "')
 
 
@@ -96,7 +96,7 @@ class _Walk:
             self.found.append(number)
 
     def _text(self, text: str) -> None:
-        """Much text varies harmlessly with the order of a set, so as a rule the order of its letters does not count."""
+        """Record a string. Much text varies harmlessly with set order, so as a rule its letters' order is ignored."""
         if self._may_vary and not _is_location(text):
             self.found.append(text)
         elif len(text) < _LONG and not _is_location(text):
@@ -149,7 +149,7 @@ class _Walk:
                 return
 
     def _looks_into(self, kind: type, home: str) -> bool:
-        """Another module's object. A logger leads to all the others, which later imports add to."""
+        """Whether to walk into an object of another module. Not a logger: it leads to all others, even later ones."""
         return self._may_vary and not issubclass(kind, type(sys)) and home not in ("logging", "os", "threading")
 
     def _generator(self, generator: Any) -> None:

@@ -24,7 +24,7 @@ class _Stop(Exception):
 
 
 def leading_imports(kind: str, target: str) -> list[Import]:
-    """Each well-known module, or MPI, in the program's order."""
+    """The well-known modules, and MPI, that the program imports first, in its order."""
     if kind == "call":
         return [(name, ()) for name in target.partition(":")[0].split(",")]
     scan = _Scan()

@@ -1,8 +1,8 @@
-"""Modules that were imported before the fork, and that a rank gets only when it imports them.
+"""Keep the modules that were imported before the fork out of sys.modules, until the rank itself imports them.
 
 At that moment the rank checks that nothing has changed that the import could have depended on. If something has, it
 takes the first way that gives a fresh interpreter's result: it imports pure Python anew; it goes on if no native code
-names the variables that differ; it starts over if it has done nothing yet; or it stops, and says why.
+names the variables that differ; it restarts if it has done nothing yet; or it stops, and says why.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _ABSENT = object()
 
 class HiddenModules:
     def __init__(self, units: list[Unit]) -> None:
-        """Take these units' modules, and what they have changed in others, out of sight."""
+        """Remove these units' modules from sys.modules, and undo their changes to other modules."""
         self._units = units
         self._ends = [unit.end for unit in units]
         self._path, self._folder = list(sys.path), os.getcwd()
@@ -49,7 +49,7 @@ class HiddenModules:
         self._lock = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
 
     def serve(self, observer: Observer | None, give_up: Callable[[str, str], NoReturn]) -> None:
-        """In a rank that has just been forked. `give_up` gets an import that cannot be made right here, and why."""
+        """Start to intercept a forked rank's imports. `give_up` gets a module that cannot be provided, and why."""
         self._observer, self._give_up = observer, give_up
         self._first_variables = variables()
         self._find_and_load = bootstrap._find_and_load
@@ -109,7 +109,7 @@ class HiddenModules:
         self._observer.run_unmonitored(start) if self._observer else start()
 
     def _drop(self, positions: list[int]) -> None:
-        """They are hidden no longer."""
+        """Stop treating the units at these positions as hidden."""
         for position in positions:
             unit = self._units[position]
             self._by_package[unit.top].remove(position)
@@ -119,7 +119,7 @@ class HiddenModules:
     # Whether a shared import is what a fresh one would be
 
     def _is_valid(self, name: str, units: list[Unit]) -> bool:
-        """False if `name` has been dropped, to be imported anew."""
+        """Whether the shared import can be used. If not, it is dropped to be imported anew, or the rank gives up."""
         changed = self._changed_variables(units)
         certain = self._other_modules(units) or _other_files(units) or _other_options(units)
         if not (
@@ -135,7 +135,7 @@ class HiddenModules:
         return True
 
     def _changed_variables(self, units: list[Unit]) -> set[str]:
-        """It makes no difference whether another shared import has set its own variables yet."""
+        """The variables that differ from when these units were imported, apart from those that shared imports set."""
         now = differences(self._first_variables, variables())
         changed = set()
         for env in {id(unit.env): unit.env for unit in units}.values():
@@ -143,7 +143,7 @@ class HiddenModules:
         return changed
 
     def _other_modules(self, units: list[Unit]) -> str:
-        """The program may have put a module into sys.modules, or into a folder that is searched first."""
+        """Describe any conflict with a module that the program has put in sys.modules, or earlier on sys.path."""
         folders = [entry for entry in sys.path if isinstance(entry, str)]
         folders = [entry for entry in folders if entry not in self._path or not installation.is_installed(entry)]
         nearby = set().union(*map(installation.modules_in, folders))
@@ -164,7 +164,7 @@ class HiddenModules:
             return True
 
     def _with_dependents(self, first: int) -> list[int]:
-        """The unit at this position, and every hidden one that holds on to it."""
+        """The position `first`, and those of all hidden units that depend on its unit."""
         dropped = {first}
         hidden = [position for positions in self._by_package.values() for position in positions]
         while True:
@@ -182,9 +182,8 @@ class HiddenModules:
 def _binding(name: str, unit: Unit) -> tuple[Any, str, Any] | None:
     parent, _, attribute = name.rpartition(".")
     namespace = getattr(sys.modules.get(parent), "__dict__", {}) if parent not in unit.modules else {}
-    return (
-        (namespace, attribute, unit.modules[name]) if namespace.get(attribute, _ABSENT) is unit.modules[name] else None
-    )
+    module = unit.modules[name]
+    return (namespace, attribute, module) if namespace.get(attribute, _ABSENT) is module else None
 
 
 def _other_files(units: list[Unit]) -> str:
@@ -193,7 +192,7 @@ def _other_files(units: list[Unit]) -> str:
 
 
 def _other_options(units: list[Unit]) -> str:
-    """Options that a package sets on its way to MPI have yet to be put back."""
+    """Say so if mpi4py.rc has changed. If mpi4py is still hidden, so are the options that packages set in it."""
     for unit in units:
         if unit.name == MPI and "mpi4py" in sys.modules and mpi_settings.options() != unit.rc:
             return "mpi4py.rc has changed"
@@ -201,7 +200,10 @@ def _other_options(units: list[Unit]) -> str:
 
 
 def _first_read(changed: set[str], units: list[Unit]) -> str:
-    """C code may put a name together, so the libraries are searched for what follows its first word."""
+    """Name a changed variable that these units may have read, or return "".
+
+    C code may put a name together, so the libraries are searched for what follows its first word.
+    """
     read = {name for unit in units for name in unit.variables & changed}
     if any(unit.lists_variables for unit in units):
         read |= {name for name in changed if name.partition("_")[0].lower() in {unit.top.lower() for unit in units}}

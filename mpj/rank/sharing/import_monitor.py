@@ -1,4 +1,7 @@
-"""Noting in a `Unit` what its import reads and does. The tracer says which unit is under way."""
+"""Record in a `Unit` which files, variables and entropy its import reads, and which side effects it has.
+
+An audit hook sees most of it. What raises no audit event is wrapped in proxies, which last for one outermost import.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _ABSENT = object()
 
 class ImportMonitor:
     def __init__(self, rank_variables: Collection[str], mark_unshareable: Callable[[str], None]) -> None:
-        """`mark_unshareable` gets the reason why the unit that is under way cannot be shared."""
+        """`mark_unshareable` gets the reason why the current `unit`, which the tracer sets, cannot be shared."""
         self.unit: Unit | None = None
         self.defers = False  # exit and fork handlers are noted in the unit, and not registered
         self.rank_variables = rank_variables
@@ -83,16 +86,14 @@ class ImportMonitor:
                 return
 
     def watch_mpi(self, mpi: Any) -> None:
-        """Before the fork MPI has not started, where a fresh rank's has. Any other call to it ends the process."""
+        """Report calls that would answer differently before MPI_Init. Any other call to MPI ends the process."""
         for name in ("Is_initialized", "Init", "Init_thread", "Wtime"):
             self._interceptors.on_function(mpi, name, self._reporting("calls MPI"))
 
     def check_generators(self) -> None:
         for name, before in self._generator_states.items():
             self._generator_states[name] = reseeding.GLOBAL_STATES[name](sys.modules[name])
-            if self._generator_states[name] != before and not (
-                self.unit and self.unit.top in reseeding.KNOWN_RANDOM_USERS
-            ):
+            if self._generator_states[name] != before and not (self.unit and self.unit.top in reseeding.KNOWN_USERS):
                 self._read(f"uses the global generator of {name}")
 
     def is_renewed(self, generator: Any) -> bool:
@@ -103,7 +104,7 @@ class ImportMonitor:
         return self.unit if _thread.get_ident() == self._thread and not import_hooks.acting else None
 
     def _read(self, why: str) -> None:
-        """What the standard library reads is known, and renewed where it matters."""
+        """Mark the unit as unshareable, unless it is in the standard library, whose reads are known and renewed."""
         if (unit := self._current()) and unit.kind != STANDARD:
             self._mark_unshareable(why)
 
@@ -131,7 +132,7 @@ class ImportMonitor:
         return original()
 
     def _defer(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """The standard library's handlers serve every package, whichever import has caused them."""
+        """Leave an exit or fork handler to the rank, unless it is the standard library's, which all packages need."""
         caller = sys._getframe(2).f_code.co_filename
         unit = self._current()
         if not unit or unit.kind == STANDARD or caller.endswith("/weakref.py"):
@@ -203,7 +204,7 @@ class ImportMonitor:
         return original(path, *args, **kwargs)
 
     def _note(self, path: Any, listed: bool = False, known: tuple[object] | None = None) -> None:
-        """The first version that was seen is kept, so a change during the import counts as a later one."""
+        """Record the version of a file. The first one seen is kept, so a change during the import is detected."""
         if isinstance(path, int) or not (unit := self._current()):
             return
         path = path if type(path) is str else os.fsdecode(path)
@@ -222,7 +223,7 @@ def _folders_of(unit: Unit) -> tuple[str, ...]:
 
 
 def _importing() -> str:
-    """The module whose own code is running."""
+    """The name of the module whose top-level code is running."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_name != "<module>":
         frame = frame.f_back
@@ -230,7 +231,7 @@ def _importing() -> str:
 
 
 class _FunctionProxy:
-    """Stands for a function. Unlike a wrapper function it equals the original, and binds no `self` in a class."""
+    """Routes a function's calls through `action`. Unlike a wrapper it equals the original, and binds no `self`."""
 
     def __init__(self, original: Any, action: Callable[..., object]) -> None:
         self.__wrapped__ = original
@@ -255,7 +256,7 @@ class _FunctionProxy:
 
 
 class _ArgvProxy(list):  # type: ignore[type-arg]
-    """Passes every use on to the real list, since a module may keep it, as `def main(argv=sys.argv)` does."""
+    """Reports each use of sys.argv and forwards it, since a module may keep it, as `def main(argv=sys.argv)` does."""
 
     def __init__(self, original: list[str], on_read: Callable[[], None]) -> None:
         self._original = original
@@ -284,11 +285,11 @@ for _name in vars(list).keys() - vars(_ArgvProxy).keys() - {"__new__", "__getatt
 
 class _Interceptors:
     def __init__(self) -> None:
-        self._placed: list[tuple[Any, str, Any, Any]] = []  # where, under which name, what was there, and the spy
+        self._placed: list[tuple[Any, str, Any, Any]] = []  # where, under which name, what was there, and the proxy
         self._environ_class: Any = None
 
     def on_function(self, holder: Any, name: str, action: Callable[..., object]) -> None:
-        """`action` gets the original function and the arguments, and returns the result."""
+        """Route the calls of `holder.name` to `action`, which gets the original function and the arguments."""
         original = getattr(holder, name, None)
         if original and type(original) is not _FunctionProxy and hasattr(holder, "__dict__"):
             self.replace(holder, name, _FunctionProxy(original, action))
@@ -303,7 +304,7 @@ class _Interceptors:
                 self.replace(sys, name, _ArgvProxy(getattr(sys, name), on_read))
 
     def on_variables(self, on_read: Callable[[str | None], None]) -> None:
-        """`on_read` gets None when they are listed. The reads that make up a copy of them all are not reported."""
+        """Call `on_read` with each variable that is read, or None for a listing. A copy of all counts as a listing."""
         base: Any = type(os.environ)
         listed: set[object] = set()
 
@@ -325,20 +326,18 @@ class _Interceptors:
             os.environ.__class__ = os.environb.__class__ = watched
 
     def remove(self, modules: Iterable[Any]) -> None:
-        """Also from the globals of these modules, which may have taken them by `from os import urandom`."""
+        """Remove all proxies, also from these modules, which may have copied them by `from os import urandom`."""
         if self._environ_class:
             os.environ.__class__ = os.environb.__class__ = self._environ_class
-        originals = {}
+        originals, kinds = {}, {_FunctionProxy, _ArgvProxy}
         for holder, name, original, proxy in reversed(self._placed):
-            if type(proxy) in (_FunctionProxy, _ArgvProxy):
+            if type(proxy) in kinds:
                 proxy._action = None
             if vars(holder).get(name) is proxy:
                 (delattr(holder, name) if original is _ABSENT else setattr(holder, name, original))
             originals[id(proxy)] = proxy.__wrapped__ if type(proxy) is _FunctionProxy else original
 
         for namespace in (vars(module) for module in modules if type(module) is type(sys)):
-            if not {_FunctionProxy, _ArgvProxy}.isdisjoint(
-                map(type, namespace.values())
-            ):  # id() is slow under an audit hook
+            if not kinds.isdisjoint(map(type, namespace.values())):  # id() is slow under an audit hook
                 namespace.update({key: originals[id(old)] for key, old in namespace.items() if id(old) in originals})
         self._placed, self._environ_class = [], None

@@ -35,7 +35,7 @@ def is_standard(spec: ModuleSpec) -> bool:
 
 
 def kind_of(spec: ModuleSpec) -> str:
-    """An editable install lies outside the installation, and so is the user's own."""
+    """STANDARD, INSTALLED or OWN. An editable install lies outside the installation, and so is the user's own."""
     if is_standard(spec):
         return STANDARD
     places = [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())
@@ -61,12 +61,12 @@ def _is_target(folder: str) -> bool:
 
 
 def modules_in(folder: str) -> set[str]:
-    """The names that an import might find there."""
+    """The names of the modules that an import might find in this folder."""
     return {name.partition(".")[0] for name in linux.names_in(folder or ".")}
 
 
 def version(path: str, listed: bool = True) -> tuple[int, ...] | None:
-    """Changes whenever the file does. Of a folder that nobody has `listed`, only its identity counts."""
+    """A value that changes whenever the file does. For a folder that was not `listed`, only its inode counts."""
     try:
         return version_of(_stat(path), listed)
     except (OSError, ValueError):
@@ -84,7 +84,7 @@ def is_current(path: str, known: object) -> bool:
 
 
 def digest(value: object) -> bytes:
-    """Eight bytes that are the same in every process. hashlib would take longer to import than it saves."""
+    """An 8-byte hash that is the same in every process. hashlib would take longer to import than it saves."""
     return checksum(repr(value).encode(errors="backslashreplace"))
 
 

@@ -1,7 +1,7 @@
-"""Making a profile's imports in the keeper or template. At the first sign of harm the process ends, and is tried again.
+"""Make a profile's imports in the keeper or template, and exit at the first side effect that prevents sharing.
 
-An import cannot be taken back, so it is made in a child. The parent waits, and learns from a file in memory which
-import was under way, even if that has ended the process, as a call to MPI before MPI_Init does.
+An import cannot be undone, so it is made in a child. The parent waits, and learns from a file in memory which import
+was in progress, even if that has ended the process, as a call to MPI before MPI_Init does. It can then try without it.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _libc = ctypes.CDLL(None)
 
 
 class ProgressFile:
-    """Where the child says how far it has come."""
+    """A file in memory where the child records the Failure to report if it exits now, or None once it is done."""
 
     def __init__(self) -> None:
         self._file = linux.file_in_memory(b"")[0]
@@ -53,7 +53,7 @@ class ProgressFile:
 
 
 def fork_attempt(progress: ProgressFile) -> Failure | None:
-    """Returns None in the child. In the parent it returns only if the child's imports have failed."""
+    """Fork a child to try the imports. Returns None in the child, and in the parent only if they have failed."""
     if not (pid := os.fork()):
         linux.signal_when_orphaned(_signal.SIGTERM)
         return None
@@ -74,7 +74,7 @@ class Loader(Tracer):
     def __init__(
         self, rank_variables: Collection[str], known: dict[str, Unit], refused: Collection[str], progress: ProgressFile
     ):
-        """`known` is empty on a first run, whose few well-known packages are trusted to write their own caches."""
+        """`known` has the profile's units. A first run has none, and trusts its well-known packages to write caches."""
         super().__init__(rank_variables)
         self.monitor.defers = True
         self._known_units = known
@@ -120,7 +120,7 @@ class Loader(Tracer):
             self._fail(f"raises {type(error).__name__}")
 
     def load_library(self, name: str, action: Callable[[], object], env: dict[str, str | None]) -> None:
-        """Load native code without importing it. `name` is what a profile refuses if that does harm."""
+        """Load native code without importing it. `name` is what the profile refuses if that has side effects."""
         self._enter_step(name, env)
         before = effects.process_state()
         try:
@@ -231,7 +231,7 @@ class Loader(Tracer):
         return not tasks <= self._threads
 
     def _find_numpy_generators(self) -> None:
-        """Those that are still in use. numpy's own global one is renewed by name."""
+        """Note in each unit the live numpy generators that it has seeded. numpy's global one is renewed by name."""
         entropy = self.monitor.entropy
         if any(unit.top != "numpy" for unit in entropy.values()):
             home = sys.modules["numpy.random.bit_generator"]

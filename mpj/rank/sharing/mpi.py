@@ -18,7 +18,7 @@ _LEVELS = ("single", "funneled", "serialized", "multiple")
 
 
 def why_unshareable(rc: dict[str, Any]) -> str:
-    """Why the import cannot be made ahead, if it cannot."""
+    """Why mpi4py.MPI cannot be imported before the fork with these options, or "" if it can."""
     if named := [name for name in os.environ if name.startswith("MPI4PY_RC_")]:
         return f"obeys {min(named)}"
     switches = [rc.get("initialize"), rc.get("threads"), rc.get("finalize") or False]
@@ -27,7 +27,7 @@ def why_unshareable(rc: dict[str, Any]) -> str:
 
 
 def load_library() -> None:
-    """To find its extension, mpi4py loads the MPI library: the slowest step of its import, and safe to share."""
+    """Load the MPI library without starting it: the slowest step of importing mpi4py.MPI, and safe to share."""
     try:
         spec = installation.find(MPI, __import__("mpi4py").__path__)
         ctypes.CDLL(spec.origin if spec else None)
@@ -36,7 +36,7 @@ def load_library() -> None:
 
 
 def load_unstarted(rc: dict[str, Any], load: Callable[[], Any]) -> Any:
-    """The module keeps the options that it is imported with, so it finalizes at exit as these say."""
+    """Import mpi4py.MPI without MPI_Init. It keeps its import-time options, so it finalizes at exit as `rc` says."""
     holder = sys.modules["mpi4py"].rc
     before = dict(vars(holder))
     vars(holder).update(rc, initialize=False, finalize=mpi_settings.finalizes(rc))

@@ -22,10 +22,10 @@ _create_dynamic = _imp.create_dynamic
 
 class Observer(Tracer):
     def __init__(self, rank_variables: Collection[str], refused: Collection[str]) -> None:
-        """The units named in `refused` are known to be of no use, and are not looked into."""
+        """The units named in `refused` are known to be unshareable, and are not fingerprinted."""
         super().__init__(rank_variables)
         self._refused = refused
-        self._shared: dict[int, int] = {}  # the place of each shared unit in the keeper's list, by that in ours
+        self._shared: dict[int, int] = {}  # the position of each shared unit in the keeper's list, by that in ours
         self._began = time.time_ns()
 
     def install(self) -> None:
@@ -34,7 +34,7 @@ class Observer(Tracer):
 
     @as_importlib_frame
     def _create_extension(self, spec: ModuleSpec, *rest: Any) -> Any:
-        """A function such as petsc4py.init() loads an extension with no import. Its libraries can still be shared."""
+        """Record an extension loaded with no import, as by petsc4py.init(). Its libraries can still be shared."""
         module = _create_dynamic(spec, *rest)
         by_hand = spec.name not in bootstrap._module_locks and not self.in_progress
         if by_hand and spec.origin and installation.is_installed(spec.origin) and mpi.linked(spec.origin):
@@ -44,7 +44,7 @@ class Observer(Tracer):
         return module
 
     def report(self, main: str | None) -> dict[str, Any]:
-        """`main` is the program's file. A shared unit is given by its place in the keeper's list."""
+        """The record for the keeper. `main` is the program's file, and a shared unit is given by its position there."""
         units = [
             (self._shared[position], unit.end, unit.asked) if position in self._shared else unit.record()
             for position, unit in enumerate(self.units)
@@ -79,7 +79,7 @@ class Observer(Tracer):
         unit.libraries.append(module.__file__)
         return module
 
-    # Around the appearance of shared units, which may fall inside the import of a package that is not shared
+    # Called as hidden units are revealed, which may happen inside the import of a package that is not shared
 
     def before_reveal(self) -> None:
         if self.is_importing():

@@ -1,4 +1,4 @@
-"""What an import changes in other packages' modules, so that it can be taken back until a rank makes that import.
+"""Record an import's monkey patches to other packages, so that they can be undone until a rank makes that import.
 
 It sees a module's globals, and one level below them: dicts, lists, sets, classes and instances.
 """
@@ -101,7 +101,7 @@ class Snapshot:
         return type(sys.modules.get(name)) is _MODULE and name != "__main__" and "importlib" not in name
 
     def take_changes(self) -> list[Patch]:
-        """Those since the last call."""
+        """Return the changes since the last call."""
         patches = []
         for attribute, (content, saved) in self._parts.items():
             try:

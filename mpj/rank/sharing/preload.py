@@ -1,4 +1,4 @@
-"""Importing before the fork without watching or hiding: for --preload, and for ranks that are threads."""
+"""Plain imports before the fork, neither traced nor hidden: for --preload, and for ranks that are threads."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class _StartsMpi(BaseException):
 
 
 class _BlockMpiImport:
-    """MPI_Init must come after the fork, but a parallel build of some packages calls it on import."""
+    """A finder that stops the import of mpi4py.MPI, which a parallel build may make. MPI_Init must follow the fork."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
@@ -46,7 +46,7 @@ class FirstOnPath:
 
 
 def load(imports: list[Import]) -> list[str]:
-    """Returns what was imported, in words."""
+    """Make the imports, and return their names for -v. Raises UnsafeToFork."""
     gc.disable()
     loaded = [_load(name, names) for name, names in imports]
     gc.enable()
@@ -58,14 +58,14 @@ def load(imports: list[Import]) -> list[str]:
     return list(dict.fromkeys(loaded))
 
 
-def check_not_shadowed(folder: str | None) -> None:
-    """A fresh interpreter would import the user's `select.py`, where the keeper has Python's."""
-    names = installation.modules_in(folder) if folder is not None else set()
-    with FirstOnPath(folder):
-        for name in names & sys.modules.keys() - {"__main__", "sitecustomize"}:
-            spec = installation.find(name)
-            if spec and spec.has_location and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
-                raise UnsafeToFork(f"{spec.origin} hides a module of the same name")
+def check_not_shadowed(folders: list[str | None]) -> None:
+    """Raise UnsafeToFork if a folder has a module, such as `select.py`, that the keeper has loaded from elsewhere."""
+    for folder in (folder for folder in folders if folder is not None):
+        with FirstOnPath(folder):
+            for name in installation.modules_in(folder) & sys.modules.keys() - {"__main__", "sitecustomize"}:
+                spec = installation.find(name)
+                if spec and spec.has_location and spec.origin != getattr(sys.modules[name].__spec__, "origin", None):
+                    raise UnsafeToFork(f"{spec.origin} hides a module of the same name")
 
 
 def _load(name: str, names: tuple[str, ...]) -> str:

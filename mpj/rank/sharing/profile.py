@@ -79,14 +79,14 @@ class Profile:
         self._file = installation.version(self.path)
 
     def refuse(self, names: list[str], why: str) -> None:
-        """These imports, each nested in the one before, have done harm. A name may also be a library's path."""
+        """Never share these nested imports, outermost first, of which the last has side effects. One may be a path."""
         stamps = {unit.name: unit.stamp for unit in self.units}
         for name in names:
             self.refused[name] = why if name == names[-1] else f"needs {names[-1]}", stamps.get(name)
         self.save()
 
     def confirm(self, loaded: list[Unit]) -> None:
-        """These units have been imported before the fork with no harm, and need less watching from now on."""
+        """Record that these units were imported before the fork without side effects, and need fewer checks now."""
         patched = {unit.name: unit.patched for unit in loaded}
         unconfirmed = [unit for unit in self.units if unit.patched is None and unit.name in patched]
         for unit in unconfirmed:
@@ -95,7 +95,7 @@ class Profile:
             self.save()
 
     def reasons(self) -> dict[int, str]:
-        """Why each unit that cannot be shared cannot, by position."""
+        """The reason against sharing each unshareable unit, by position."""
         if self._reasons is not None:
             return self._reasons
         reasons = {}
@@ -108,7 +108,7 @@ class Profile:
         return self._reasons
 
     def learn(self, reports: list[dict[str, Any]], complete: bool) -> None:
-        """Take in what ranks have seen. Unless the run was `complete`, imports that it did not reach are kept."""
+        """Merge the ranks' reports. Unless the run was `complete`, imports that it did not reach are kept."""
         units: list[Unit] = []
         sources: dict[str, dict[str, Any]] = {} if complete else dict(self._sources)
         for report in reports:
@@ -139,7 +139,7 @@ class Profile:
         return {text for _, course in self._courses for text in course.strings}
 
     def _drop_unexplained_variables(self, units: list[Unit]) -> None:
-        """A variable that no constant and no harmless import accounts for may differ next time, or be a secret."""
+        """Unshare units that follow a variable set by no constant or harmless import: it may differ, or be secret."""
         explained = self.mentioned()
         explained.update(name for unit in units if not unit.harm for name in unit.env_changes)
         for unit in units:
@@ -178,7 +178,7 @@ class Profile:
         return found
 
     def process_change_before(self, position: int) -> str:
-        """Why not even the unit's libraries can be loaded ahead."""
+        """Why not even the unit's native libraries can be loaded before the fork, or "" if they can."""
         for course in (course for start, course in self._courses if start <= position):
             for name in course.strings:
                 if name in self._rank_variables or protocol.is_passing(name):
@@ -201,7 +201,7 @@ class Profile:
 
 
 def _only_adds_imports(old: list[list[object]], new: list[list[object]]) -> bool:
-    """After an edit, what has been learned still holds if the program begins as before."""
+    """Whether an edit has only appended imports, in which case the profile still holds."""
     return len(old) == len(new) and all(
         after[: len(before)] == before and all(isinstance(item, str) for item in after[len(before) :])
         for before, after in zip(old, new)
@@ -235,7 +235,7 @@ def _outline(units: list[Unit]) -> set[tuple[object, ...]]:
 
 
 def _source_of(path: str) -> bytes:
-    """A program given with -c is its own text. What cannot be read, as compiled code, gives a syntax error."""
+    """A file's source, or the text of a -c program. What is no source, such as compiled code, will not parse."""
     if path.endswith(".so"):
         return b""
     if path.startswith("-c "):
@@ -248,7 +248,7 @@ def _source_of(path: str) -> bytes:
 
 
 def _store(path: str, content: bytes) -> None:
-    """It appears whole or not at all. The oldest profiles make way."""
+    """Write a profile atomically. If the folder is full, remove the oldest profiles first."""
     folder, partial = os.path.dirname(path), f"{path}.{os.urandom(4).hex()}"
     try:
         if not os.path.exists(path):

@@ -1,4 +1,4 @@
-"""Drawing anew, in a forked rank, what a fresh interpreter would have got from the system at import."""
+"""Renew in a forked rank what a fresh interpreter gets from the system at import: seeds, keys, ids and times."""
 
 from __future__ import annotations
 
@@ -45,11 +45,11 @@ _BY_MODULE: dict[str, Callable[[Any], object]] = {
 }
 # What these read from the system's entropy is renewed here, or only names a lock.
 KNOWN_READERS = {*_BY_MODULE, "xarray.backends.locks", "dask.utils"}
-KNOWN_RANDOM_USERS = {"rich"}  # it draws from `random`, to number the links that it shows
+KNOWN_USERS = {"rich"}  # it draws from `random`, to number the links that it shows
 
 
 def renew_modules(names: Container[str]) -> None:
-    """Those of the known modules that are among `names`."""
+    """Renew the state of each module in `names` that is known to need it."""
     for name, renew in _BY_MODULE.items():
         if name in names:
             try:
@@ -59,7 +59,7 @@ def renew_modules(names: Container[str]) -> None:
 
 
 def renew_generators(generators: Iterable[Any]) -> None:
-    """Each is a `random.Random`, or one of numpy's seed sequences or, after those, bit generators."""
+    """Reseed `random.Random` objects, numpy's seed sequences and its bit generators, which must follow those."""
     for generator in generators:
         if hasattr(generator, "seed"):
             generator.seed()

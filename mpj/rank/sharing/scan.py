@@ -1,7 +1,7 @@
-"""Which settings the user's own code may have changed before each of its imports. It reads source, and runs none.
+"""Static analysis of the user's source: which settings it may have changed before each of its imports.
 
-One run cannot show this, since the next may take another branch. Each file is boiled down to events, and these are
-laid out in the order in which the program runs them, as far as that can be told; any doubt counts against sharing.
+One run cannot show this, since the next may take another branch. Each file is reduced to a list of events, and these
+are put in execution order, as far as that can be told. Any doubt counts against sharing.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ _OPEN_TO_CONSTANTS = {
 
 
 def summarise(source: bytes | str, package: str) -> Summary:
-    """`package` is what a relative import starts from."""
+    """Reduce a file to its events, by function. `package` is what a relative import starts from."""
     try:
         tree = compile(source, "<scan>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         return _File(tree, package).summary
@@ -161,7 +161,7 @@ class _File:
             events.append((CALL if is_called else MENTION, word, certain))
 
     def _constant(self, node: Any) -> Constant | None:
-        """If this statement only makes a setting, from nothing but constants and variables of the environment."""
+        """Describe the statement if it only makes a setting, from constants and environment variables alone."""
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "value", None)
         path = self._path(target) if isinstance(node, (ast.Assign, ast.Expr)) else ()
         if not (path or isinstance(node, (ast.For, ast.If, ast.Delete))):
@@ -193,7 +193,7 @@ def _is_read(environ: Any, parent: Any) -> bool:
 
 
 class Course:
-    """What one module's run does, with the functions that it calls and the user's modules that it imports."""
+    """The events of one module in execution order, with those of the user's functions and modules that it reaches."""
 
     def __init__(self, summaries: dict[str, Summary], root: str) -> None:
         self.reached = {root}

@@ -1,11 +1,11 @@
 """A program's shared imports in one keeper or template: choosing them, making them, and learning from the run.
 
-The shepherd describes the job in an *order*:
+The shepherd describes the job in `config`:
 
     programs        the kind and target of each forked section
     named           the modules of --preload
     cache           the folder of profiles
-    rank_variables  the names of those that differ between ranks
+    rank_variables  the names of the variables that differ between ranks
     cpus            the different sets that ranks are bound to
     many, leads     whether the node has several ranks, and whether it has rank 0
     threads         whether ranks are threads, which have an import system of their own
@@ -66,11 +66,12 @@ class SharedImports:
     # Before any rank is forked
 
     def load(self, retry: bool) -> None:
-        """An import that does harm ends the process. To `retry` without it, the work goes on in a child process.
+        """Make the shared imports, or raise UnsafeToFork.
 
-        Raises plain.UnsafeToFork.
+        An import with side effects ends the process. With `retry`, the work is done in a child, and repeated without
+        it.
         """
-        self._check_folders()
+        preload.check_not_shadowed(self._folders)
         self._first_run = self._leading_imports()
         cpus, own_cpus = self.config["cpus"], linux.allowed_cpus()
         if len(cpus) > 1 and (len(set(map(len, cpus))) > 1 or not os.environ.keys().isdisjoint(_PLACES_THREADS)):
@@ -97,7 +98,7 @@ class SharedImports:
         """Whether a template's imports are those that a fresh keeper would make for this job."""
         if config != self.config:
             return False
-        self._check_folders()
+        preload.check_not_shadowed(self._folders)
         profile = self._profile
         if not profile.is_current():
             loaded = profile.version, profile.reasons().keys()
@@ -110,10 +111,6 @@ class SharedImports:
         """The variables that the imports or the program's settings are known to read, and the packages imported."""
         read = set().union(*(unit.variables for unit in self._units), self._profile.mentioned())
         return read, {unit.top for unit in self._units}
-
-    def _check_folders(self) -> None:
-        for folder in self._folders:
-            preload.check_not_shadowed(folder)
 
     def _leading_imports(self) -> list[first_run.Import]:
         found = []
@@ -183,7 +180,7 @@ class SharedImports:
     # In a rank
 
     def begin_rank(self, scratch: str, observes: bool, restart: Callable[[], object]) -> None:
-        """`restart` replaces this process by a fresh interpreter."""
+        """Set up a rank that has just been forked. `restart` replaces this process by a fresh interpreter."""
 
         def give_up(name: str, why: str) -> NoReturn:
             unused = os.getpid() == pid and not effects.irreversible and _has_used_no_stream()
@@ -213,10 +210,8 @@ class SharedImports:
 
     def _write_report(self, scratch: str, report: dict[str, Any]) -> None:
         try:
-            path = os.path.join(
-                scratch, f"{_REPORT}{int(os.environ.get('MPJ_LOCAL_RANK', 0)):07}-{os.getpid()}-{len(report)}"
-            )
-            with open(path, "wb") as file:
+            name = f"{_REPORT}{int(os.environ.get('MPJ_LOCAL_RANK', 0)):07}-{os.getpid()}-{len(report)}"
+            with open(os.path.join(scratch, name), "wb") as file:
                 file.write(marshal.dumps(report))
         except (OSError, ValueError):
             return
@@ -224,7 +219,7 @@ class SharedImports:
     # After the ranks have ended
 
     def learn(self, scratch: str, succeeded: bool) -> float:
-        """Returns the seconds that a warm start would save.
+        """Update the profile from the ranks' reports, and return the seconds that a warm start would save.
 
         The last rank's values count first, because rank 0's are often the defaults of a process that has no rank.
         """
@@ -245,14 +240,14 @@ class SharedImports:
         return seconds
 
     def _nothing_new(self, reports: list[dict[str, Any]]) -> bool:
-        """The usual case, which is quick to tell: the ranks have taken every shared import and made no other."""
+        """Whether the ranks have used every shared import and made no other: the usual case, and quick to tell."""
         entries = [entry for report in reports for entry in report.get("units", [None])]
         sources = {name for report in reports for name in report.get("sources", ())}
         taken = {entry[0] if isinstance(entry, tuple) else None for entry in entries}
         return taken == set(range(len(self._units))) and self._profile.knows(sources)
 
     def take_hint(self) -> bool:
-        """True only the first time that it is asked for this program."""
+        """Whether to suggest a warm start. True only the first time that it is asked for this program."""
         path = os.path.join(self.config["cache"], f"{installation.digest(self._identity).hex()}.hinted")
         try:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
@@ -269,7 +264,7 @@ class SharedImports:
         return unit
 
     def template_spec(self) -> dict[str, Any]:
-        """What a template for the next run is made from."""
+        """Describe the template that would serve this program's next run."""
         reasons = self._profile.reasons()
         packages = _packages([unit for position, unit in enumerate(self._profile.units) if position not in reasons])
         return {

@@ -1,6 +1,6 @@
-"""Cutting a process's imports into units, and finding what each depends on.
+"""Divide a process's imports into units, and find what each depends on and changes.
 
-It stands in for two functions of importlib, since a finder on sys.meta_path could be seen and displaced by the program.
+It replaces two functions of importlib, since a finder on sys.meta_path could be seen and displaced by the program.
 """
 
 from __future__ import annotations
@@ -29,13 +29,13 @@ _PLAIN_LOADERS = ("_frozen_importlib", "importlib", "zipimport")
 
 
 def as_importlib_frame(function: Any) -> Any:
-    """Warnings and tracebacks pass over this function's frames, as they do over importlib's."""
+    """Make warnings and tracebacks skip this function's frames, as they skip importlib's."""
     function.__code__ = function.__code__.replace(co_filename=_IMPORTLIB_FILE)
     return function
 
 
 def variables() -> dict[bytes, bytes]:
-    """Without being seen by the watch."""
+    """A copy of the environment, read in a way that the import monitor does not see."""
     return dict(os.environ._data)  # type: ignore[attr-defined]
 
 
@@ -46,7 +46,7 @@ def differences(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> dict[str, s
 
 
 class _ActiveUnit:
-    """A unit that is under way, and how things stood when it began."""
+    """A unit whose import is in progress, and the state of the process when it began."""
 
     def __init__(self, unit: Unit, checked: bool) -> None:
         self.unit = unit
@@ -56,7 +56,7 @@ class _ActiveUnit:
 
 
 class Tracer:
-    """Subclasses say what is done with a unit, in the methods at the end."""
+    """The base of Observer and Loader, which act on each unit through `began`, `ended` and `load_mpi`."""
 
     def __init__(self, rank_variables: Collection[str]) -> None:
         self.units: list[Unit] = []
@@ -107,7 +107,7 @@ class Tracer:
             return _load_unlocked(spec)
         is_new = not self._stack or self._stack[-1].unit.top != top or name == MPI
         unit = self._begin(Unit(name, kind)) if is_new else self._stack[-1].unit
-        if name == MPI and spec.origin:  # the watch looks away while MPI starts
+        if name == MPI and spec.origin:  # the monitor is off while MPI starts
             self.monitor.versions[spec.origin] = installation.version(spec.origin)
         if spec.has_location and not str(getattr(spec.loader, "__module__", "")).startswith(_PLAIN_LOADERS):
             self.mark_unshareable("is loaded by an import hook")
@@ -143,7 +143,7 @@ class Tracer:
             self.mark_unshareable(f"imports {spec.name}, which {unit.harm}")
 
     def _uses(self, name: str) -> None:
-        """The unit that is under way imports a module that is already there."""
+        """Record that the current unit imports a module that is already loaded."""
         if self.is_importing():
             active = self._stack[-1]
             active.unit.needs.add(top := name.partition(".")[0])
@@ -153,7 +153,7 @@ class Tracer:
                 active.snapshots[name] = Snapshot(sys.modules[name])
 
     def _watch_uses(self, on: bool) -> None:
-        """For a module that is already there, an import statement calls no Python code. But it reads this attribute."""
+        """Intercept `ModuleSpec._initializing`: importing a loaded module calls no Python code, but reads that."""
 
         def get(spec: Any) -> Any:
             if spec.name in sys.modules:
@@ -187,7 +187,7 @@ class Tracer:
         return unit
 
     def pause(self) -> None:
-        """Settle what the unit that is under way has done so far, before another one runs."""
+        """Record what the current unit has changed so far, before a nested one runs."""
         active = self._stack[-1]
         self.monitor.check_generators()
         now = variables()
@@ -216,7 +216,7 @@ class Tracer:
         self.monitor.stop(self._claim_modules(unit))
 
     def resume(self) -> None:
-        """What has changed since the pause was not the outer unit's doing."""
+        """Go back to the outer unit, without attributing to it what has changed since `pause`."""
         active = self._stack[-1]
         active.variables = variables()
         for snapshot in active.snapshots.values():
@@ -230,7 +230,7 @@ class Tracer:
                 active.unit.harm = active.unit.harm or why
 
     def run_unmonitored(self, action: Callable[[], Any]) -> Any:
-        """Run the start of MPI, which every rank makes for itself, without blaming the imports that are under way."""
+        """Run the start of MPI, which each rank does for itself, without charging it to the imports in progress."""
         unit, self.monitor.unit = self.monitor.unit, None
         for active in self._stack:
             if active.state and active.unit.name != MPI:
@@ -243,12 +243,12 @@ class Tracer:
             self.monitor.unit = unit
 
     def _stamp(self, name: str) -> int:
-        """From the time and size, which are equal on nodes that have the same installation on their own disks."""
+        """The mtime plus size of a module's file, which is equal on nodes with their own copies of an installation."""
         spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
         return sum((self.monitor.versions.get(getattr(spec, "origin", "")) or ())[2:])
 
     def _claim_modules(self, outermost: Unit) -> list[Any]:
-        """A module that was put into sys.modules by hand goes to the last unit of its package."""
+        """Assign the new modules to units, and return them. One added by hand goes to its package's last unit."""
         units = self.units[self.units.index(outermost) :]
         owners = {name: unit for unit in units for name in unit.loaded}
         by_top = {unit.top: unit for unit in units}

@@ -19,7 +19,7 @@ class Unit:
     that began before its own `end`, which includes the units nested in it.
     """
 
-    # What a profile stores. The other attributes describe one process.
+    # A profile stores these under their attribute names. The other attributes describe one process.
     _STORED = "name kind end needs harm failed asked env env_changes rc stamps digests libraries patched seconds"
 
     def __init__(self, name: str, kind: str) -> None:
@@ -28,14 +28,14 @@ class Unit:
         self.kind = kind
         self.end = 0
         self.needs = {self.top}
-        self.harm = ""  # why it cannot be shared, as in "starts a thread"
+        self.harm = ""  # the side effect that prevents sharing it, such as "starts a thread"
         self.failed = False  # it raised, as a broken optional dependency does
         self.asked: str | None = None  # what the program's own code was importing; None if a library's was
         self.env: dict[str, str | None] = {}  # how the variables differed from the rank's first ones as it began
         self.env_changes: dict[str, str | None] = {}  # that it made
         self.rc: dict[str, object] = {}  # mpi4py.rc, for mpi4py.MPI
-        self.stamps: dict[str, int] = {}  # of its modules' files
-        self.digests: dict[str, bytes] = {}  # of each module's values, until another process has got the same
+        self.stamps: dict[str, int] = {}  # the mtime plus size of each module's file
+        self.digests: dict[str, bytes] = {}  # each module's fingerprint, until another process has confirmed it
         self.libraries: list[str] = []  # the files of native code that it loaded
         self.patched: list[str] | None = None  # other packages' modules that it changes; None until that is known
         self.seconds = 0.0  # that it took, if it was nested in no other
@@ -66,7 +66,7 @@ class Unit:
 
 
 def renumbered(ends: list[int], positions: list[int], before: int) -> list[int]:
-    """The `end` of each unit at these rising `positions`, once they have been put behind `before` other units."""
+    """The new `end` of each unit at these ascending `positions`, once they are appended to `before` other units."""
     new = []
     for place, position in enumerate(positions):
         end = place
@@ -77,7 +77,7 @@ def renumbered(ends: list[int], positions: list[int], before: int) -> list[int]:
 
 
 def closure(units: list[Unit], ends: list[int], positions: dict[str, list[int]], first: int) -> list[int]:
-    """The position `first` and those of all that its unit depends on, among `positions`, which is by package."""
+    """The position `first` and its transitive dependencies among `positions`, which is keyed by package."""
     found, queue = {first}, [first]
     searched: dict[str, int] = {}
     for current in queue:

@@ -1,1 +1,1 @@
-"""Private: the folder that goes on PYTHONPATH when a wrapper stands between the keeper and Python."""
+"""Private: the folder that goes on PYTHONPATH when a wrapper script starts Python. It loads only `hooks`."""

@@ -1,4 +1,4 @@
-"""Changing folder. A process has only one, so its ranks change together, or the job ends."""
+"""os.chdir for ranks that are threads. A process has one working folder, so all change together, or the job ends."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _PendingChdir(waiting.Pending):
         return False
 
 
-_pending: dict[str, _PendingChdir] = {}  # by where they lead
+_pending: dict[str, _PendingChdir] = {}  # by target folder
 _returned: set[int] = set()
 
 
@@ -32,7 +32,7 @@ def install() -> None:
 
 
 def rank_returned(rank: ranks.Rank) -> None:
-    """It no longer minds where the others go."""
+    """Stop waiting for this rank to change folder."""
     with waiting.lock:
         _returned.add(rank.number)
         for folder in list(_pending):

@@ -1,4 +1,4 @@
-"""The state of shared libraries that each rank must have for itself: generators, loggers and its own variables."""
+"""Per-rank state in libraries that all ranks share: random generators, loggers and some environment variables."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _split_numpy_random(random: Any) -> None:
 
 
 def _redirect_methods(owners: list[Any], shared: object, kind: Callable[[], object]) -> None:
-    """These modules offer the methods of one generator as functions."""
+    """Make functions such as random.random, which are methods of the `shared` generator, use the rank's own."""
 
     def redirected(name: str, method: Any) -> Callable[..., Any]:
         def function(*args: object, **kwargs: object) -> Any:
@@ -96,7 +96,7 @@ def _split_logging(logging: Any) -> None:
 
 
 def _per_rank_setting(name: str) -> property:
-    """A logger's first value, and what a library sets as it is imported, are where every rank starts."""
+    """A per-rank attribute of Logger. Ranks start from its first value, or what a library set during its import."""
 
     def get(logger: Any) -> Any:
         common = vars(logger)[name]

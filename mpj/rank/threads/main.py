@@ -1,4 +1,4 @@
-"""Running a node's ranks as threads: starting them, the threads that they start, and their ends."""
+"""Run a node's ranks as threads: start them, track the threads that they start, and report when each returns."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MANY_THREADS = {"MPI4PY_RC_THREADS": "true", "MPI4PY_RC_THREAD_LEVEL": "multipl
 
 
 def run(roster: str) -> None:
-    """`roster` is the shepherd's file about the job's ranks."""
+    """Run the ranks that are listed in `roster`, a file that the shepherd has written, until all have returned."""
     with open(roster, "rb") as file:
         ranks.node_of[:], program_folders, fields = marshal.load(file)
     ranks.local.update((rank.number, rank) for rank in (Rank(*each) for each in fields))
@@ -66,7 +66,7 @@ def _prepare(program_folders: list[str]) -> None:
 
 
 def _replace_mpi(mpi: Any) -> None:
-    """Imported here, because these modules read the real mpi4py.MPI as they load."""
+    """Put our classes into mpi4py.MPI. They are imported only now, because they read the real module as they load."""
     from .mpi import base
 
     base.load(mpi)
@@ -127,28 +127,23 @@ def _start_for_rank(thread: threading.Thread) -> None:
         raise
 
 
-def _exit_functions(rank: Rank) -> list[tuple[Callable[..., object], Any, Any]]:
-    return rank.own(atexit, list)
-
-
 def _register_for_rank(function: Callable[..., object], /, *args: object, **kwargs: object) -> Callable[..., object]:
-    """The program's own functions run when its rank ends, and a library's when the process does."""
+    """Replaces atexit.register: the program's functions run when its rank ends, a library's when the process does."""
     if not modules.is_private(sys._getframe(1).f_globals):
         return _register(function, *args, **kwargs)
-    _exit_functions(ranks.current()).append((function, args, kwargs))
+    ranks.current().exit_functions.append((function, args, kwargs))
     return function
 
 
 def _unregister_for_rank(function: Callable[..., object]) -> None:
-    calls = _exit_functions(ranks.current())
+    calls = ranks.current().exit_functions
     calls[:] = [call for call in calls if call[0] != function]
     _unregister(function)
 
 
 def _run_exit_functions(rank: Rank) -> None:
-    calls = _exit_functions(rank)
-    while calls:
-        function, args, kwargs = calls.pop()
+    while rank.exit_functions:
+        function, args, kwargs = rank.exit_functions.pop()
         try:
             function(*args, **kwargs)
         except BaseException:

@@ -1,7 +1,7 @@
 """Giving each rank its own copy of the program's modules, while all share the libraries.
 
 A rank imports its copies itself, under no shared lock, since their top-level code may wait for other ranks.
-`sys.modules` holds a stand-in for each, through which pickle and others reach the running rank's copy.
+`sys.modules` holds a proxy for each, through which pickle and others reach the running rank's copy.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def _copy_behind(proxy: _ModuleProxy) -> ModuleType | None:
 
 
 class OwnModules(MutableMapping):  # type: ignore[type-arg]
-    """`sys.modules` as the running rank should see it, for a library that will not do with stand-ins."""
+    """`sys.modules` as the running rank should see it, for a library that cannot work with proxies."""
 
     def __getitem__(self, name: str) -> ModuleType:
         return ranks.current().modules[name] if type(sys.modules[name]) is _ModuleProxy else sys.modules[name]
@@ -130,7 +130,7 @@ def _reload_for_rank(module: ModuleType) -> ModuleType:
 
 
 def _is_command(namespace: dict[str, Any]) -> bool:
-    """An installed console script only imports the program."""
+    """Whether `__main__` is an installed console script. What such a script imports is the program."""
     return bool(os.path.dirname(namespace.get("__file__") or "") == os.path.dirname(sys.executable))
 
 
@@ -221,7 +221,7 @@ def _renew_lock() -> None:
 
 
 class _TempModule:
-    """Takes the place of runpy's class, with which `python -m mpi4py` and its like run the real program."""
+    """A per-rank version of runpy._TempModule, with which `python -m mpi4py` and its like run the real program."""
 
     def __init__(self, name: str) -> None:
         self.module = ModuleType(name)

@@ -27,11 +27,16 @@ class Rank:
         self.reads_input = reads_input
         self.modules: dict[str, ModuleType] = {"__main__": type(threading)("__main__")}
         self.threads = 0  # how many are alive
-        self.thread_id = 0  # of the first, while it runs the program
+        self.thread_id = 0  # of its main thread, while that runs the program
+        self.exit_functions: list[tuple[Callable[..., object], Any, Any]] = []
+        self.signal_handlers: dict[int, Any] = {}
+        self.sys_overrides: dict[str, Any] = {}  # what it has assigned to sys.stdout, sys.argv and so on
+        self.streams: dict[int, Any] = {}  # the standard streams that it has used, by number
+        self.attached_buffers: list[Any] = []
         self._own: dict[object, Any] = {}
 
     def own(self, key: object, make: Callable[[], T]) -> T:
-        """This rank's own copy of something, made at its first use."""
+        """This rank's own value for `key`, which `make` creates at the first use."""
         try:
             return self._own[key]  # type: ignore[no-any-return]
         except KeyError:
@@ -47,7 +52,7 @@ running = _Running()
 
 
 def current() -> Rank:
-    """For a thread that is nobody's, such as the process's main one, this is the first rank."""
+    """The rank of the calling thread. A thread of no rank, such as the process's main one, gets the first rank."""
     return running.rank or next(iter(local.values()))
 
 

@@ -1,4 +1,4 @@
-"""Ranks' signal handlers. Python gives signals to the main thread, which runs each rank's handler in its name."""
+"""Per-rank signal handlers. Python gives signals to the main thread, which runs each rank's handler on its behalf."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def install() -> None:
 
 
 def serve(count: int) -> None:
-    """Be the main thread until `count` ranks have returned."""
+    """Run the ranks' tasks and signal handlers in the main thread, until `count` ranks have returned."""
     while count:
         if task := _tasks.get():
             task()
@@ -40,12 +40,8 @@ def rank_returned() -> None:
     _tasks.put(None)
 
 
-def _handlers(rank: ranks.Rank) -> dict[int, Any]:
-    return rank.own(signal, dict)
-
-
 def _get_for_rank(signum: int) -> Any:
-    return _handlers(ranks.current()).get(signum, _before.get(signum))  # type: ignore[call-overload]
+    return ranks.current().signal_handlers.get(signum, _before.get(signum))  # type: ignore[call-overload]
 
 
 def _set_for_rank(signum: int, handler: Any) -> Any:
@@ -54,7 +50,7 @@ def _set_for_rank(signum: int, handler: Any) -> Any:
     if not (callable(handler) or handler in (signal.SIG_DFL, signal.SIG_IGN)):
         raise TypeError("signal handler must be signal.SIG_IGN, signal.SIG_DFL, or a callable object")
     previous = _get_for_rank(signum)
-    _handlers(ranks.current())[signum] = handler
+    ranks.current().signal_handlers[signum] = handler
     if threading.current_thread() is not threading.main_thread():
         done = threading.Event()
         _tasks.put(lambda: _update(signum))
@@ -68,7 +64,7 @@ def _set_for_rank(signum: int, handler: Any) -> Any:
 
 
 def _update(signum: int) -> None:
-    handlers = [_handlers(rank).get(signum, _before[signum]) for rank in ranks.local.values()]  # type: ignore[index]
+    handlers = [rank.signal_handlers.get(signum, _before[signum]) for rank in ranks.local.values()]  # type: ignore[index]
     if any(map(callable, handlers)):
         _set(signum, _deliver)
     else:
@@ -94,7 +90,7 @@ def _deliver(signum: int, frame: FrameType | None) -> None:
 
 
 def _raise_in(rank: ranks.Rank, error: BaseException) -> None:
-    """It is raised at the rank's next line of Python. Python takes only a class, so this one yields `error`."""
+    """Raise `error` at the rank's next line of Python. The C API takes only a class, so one is made that returns it."""
     kind = type(type(error).__name__, (type(error),), {"__new__": lambda *_: error})
     with waiting.lock:
         if rank.thread_id:

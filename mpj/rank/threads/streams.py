@@ -24,7 +24,7 @@ _process_streams: list[Any] = []
 
 
 class _StreamProxy:
-    """Stands for another stream in each rank, so that a shared library may keep it."""
+    """Forwards to the calling rank's stream, so that a shared library may keep a reference to it."""
 
     def __init__(self, find: Callable[[], Any]) -> None:
         self._find = find
@@ -74,8 +74,8 @@ def install() -> None:
 
 
 def flush(rank: ranks.Rank) -> None:
-    overrides = _overrides(rank)
-    failure.flush(filter(None, [overrides.get("stdout"), overrides.get("stderr"), *_opened(rank).values()]))
+    overrides = rank.sys_overrides
+    failure.flush(filter(None, [overrides.get("stdout"), overrides.get("stderr"), *rank.streams.values()]))
 
 
 def flush_all() -> None:
@@ -92,11 +92,11 @@ def _install_stream(number: int, name: str) -> None:
 
 def _per_rank(name: str, default: Callable[[], object]) -> None:
     def get(_: object) -> object:
-        overrides = _overrides(ranks.current())
+        overrides = ranks.current().sys_overrides
         return overrides[name] if name in overrides else default()
 
     def put(_: object, value: object) -> None:
-        overrides = _overrides(ranks.current())
+        overrides = ranks.current().sys_overrides
         if value is vars(sys)[name]:  # unittest.mock puts back what it found in the dict
             overrides.pop(name, None)
         else:
@@ -111,22 +111,13 @@ def _first_argv(argv: object) -> object:
     return ranks.current().own("argv", lambda: argv)
 
 
-def _overrides(rank: ranks.Rank) -> dict[str, Any]:
-    return rank.own(sys, dict)
-
-
-def _opened(rank: ranks.Rank) -> dict[int, Any]:
-    return rank.own(io, dict)
-
-
 def _own(number: int) -> Any:
     rank = ranks.current()
-    opened = _opened(rank)
-    if number not in opened:
+    if number not in rank.streams:
         with rank.own(_open, threading.RLock):
-            if number not in opened:
-                opened[number] = _open(rank, number)
-    return opened[number]
+            if number not in rank.streams:
+                rank.streams[number] = _open(rank, number)
+    return rank.streams[number]
 
 
 def _open(rank: ranks.Rank, number: int) -> Any:
@@ -141,6 +132,6 @@ def _open(rank: ranks.Rank, number: int) -> Any:
 
 
 def _open_for_child() -> None:
-    """A forked child cannot speak to the shepherd."""
+    """Open the rank's pipes before a fork, since the child cannot hand them to the shepherd."""
     for number in (1, 2):
         _own(number)

@@ -1,7 +1,7 @@
-"""Blocking a rank until something is done, and noticing when it never will be.
+"""Block a rank until an operation completes, and detect deadlock.
 
-Every thread that belongs to a rank is counted. One that is not blocked here may yet send something, so there
-is no alarm while it computes, sleeps or waits for anything else.
+Every thread that belongs to a rank is counted. One that is not blocked here may yet send something, so no deadlock is
+reported while it computes, sleeps or waits for anything else.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _WAITS_FOR_GONE = "deadlock: a rank waits for one that has returned"
 _NOT_THE_PROGRAMS = (*protocol.OWN_CODE, "<frozen", os.path.dirname(os.__file__) + "/thr")  # the last is threading.py
 
-lock = threading.RLock()  # guards all messages, meetings and counts
+lock = threading.RLock()  # guards all message queues, collective rounds and thread counts
 _waiters: dict[_Waiter, None] = {}
 _gone: set[int] = set()  # ranks with no thread left
 _threads = 0
@@ -31,21 +31,21 @@ _reported = False
 
 
 class Pending:
-    """Something that a rank can wait for."""
+    """An operation that a rank can wait for."""
 
     done = False
     waiters: tuple[()] | list[_Waiter] = ()
-    spans_nodes = True  # if not, it is given up once all of this node's threads are blocked, whatever other nodes do
+    spans_nodes = True  # if not, it is a deadlock once this node's threads are all blocked, whatever other nodes do
 
     def finish(self) -> None:
-        """Call it with the lock held."""
+        """Mark the operation as done, and wake its waiters. Call it with the lock held."""
         self.done = True
         for waiter in self.waiters:
             waiter.wake()
         self.waiters = ()
 
     def awaited(self) -> tuple[str, Collection[int]]:
-        """Words with a `{}` for the ranks that could finish this, and those ranks."""
+        """For a deadlock report: a phrase with `{}` in place of the ranks that are waited for, and those ranks."""
         raise NotImplementedError
 
     def needs_any(self, gone: set[int]) -> bool:
@@ -59,7 +59,7 @@ class Pending:
         """The object that was received."""
 
     def cancel(self) -> None:
-        """Finish at once, if it is not too late."""
+        """Cancel the operation, if it is not too late."""
 
 
 class _Waiter:
@@ -81,7 +81,7 @@ class _Waiter:
 
 
 def wait(*pendings: Pending, stuck: str = "") -> None:
-    """Until any one of them is done. `stuck` says why none ever will be."""
+    """Block until any of the operations is done. With `stuck`, the reason why none ever will be, report a deadlock."""
     while True:
         with lock:
             for pending in pendings:
@@ -106,7 +106,7 @@ def wait(*pendings: Pending, stuck: str = "") -> None:
 
 
 def interrupt(thread_id: int) -> None:
-    """Let a blocked thread see an exception that has been set for it."""
+    """Wake a blocked thread, so that it sees an asynchronous exception that has been set for it."""
     for waiter in list(_waiters):
         if waiter.thread_id == thread_id:
             waiter.wake()
@@ -156,7 +156,7 @@ def report_stuck(cause: str) -> None:
 
 
 def _location(frame: FrameType | None) -> str:
-    """The innermost line of the program's own, or failing that of a library's."""
+    """Describe a stack's innermost line in the user's program, or failing that in a library."""
     import linecache  # only for a deadlock report
 
     frames = []

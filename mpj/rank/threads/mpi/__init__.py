@@ -1,4 +1,7 @@
 """Private: mpi4py's communicators, requests, groups and operations for ranks that are threads.
 
-Messages are matched here. Datatypes, statuses, constants and arithmetic stay the library's.
+Messages are matched here. Datatypes, statuses, constants and arithmetic stay the MPI library's. `base.load` must run
+before the other modules are imported. They may import `ranks`, `waiting` and `hooks`.
+
+A rank's `number` is its rank in COMM_WORLD, and a `comm_rank` is a rank in the communicator at hand.
 """

@@ -1,4 +1,4 @@
-"""The real mpi4py.MPI, as it was before its names were taken over."""
+"""What our MPI classes build on: `real`, which has mpi4py.MPI's original names, and the base class of handles."""
 
 from __future__ import annotations
 
@@ -14,18 +14,20 @@ real: Any = SimpleNamespace()
 
 
 def load(mpi: Any) -> None:
-    """The other modules here use its constants as they are imported, so this comes first."""
+    """Fill `real`. Call it before importing the other modules, which read its constants as they load."""
     if not hasattr(mpi, "buffer"):
         raise ranks.unsupported("An mpi4py older than 4.0")
     vars(real).update(vars(mpi))
 
 
 def error(name: str) -> Exception:
-    """An MPI.Exception, such as for `RANK`."""
+    """Create the MPI.Exception for an error class, such as `RANK` for ERR_RANK."""
     return real.Exception(getattr(real, f"ERR_{name}"))  # type: ignore[no-any-return]
 
 
 class Handle:
+    """A reference to a communicator, request, group or message, or a null one."""
+
     _target: Any = None
 
     def __new__(cls, other: Handle | None = None, *_: object, **__: object) -> Any:

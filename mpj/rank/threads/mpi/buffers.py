@@ -26,7 +26,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 class Layout:
-    """A datatype and its measures. A derived one is duplicated, since its owner may free it while it is in use."""
+    """A datatype with its size and extent. A derived one is duplicated, since its owner may free it while in use."""
 
     def __init__(self, datatype: Any) -> None:
         self.original = datatype
@@ -94,7 +94,7 @@ class Region:
         return [self.part(block * self.count, self.count) for block in range(blocks)]
 
     def view(self) -> Any:
-        """The bytes, with no copy if they lie side by side."""
+        """The region's bytes, with no copy if they are contiguous."""
         if self.layout.dense and len(self.memory):
             return memoryview(self.memory)[self.offset : self.offset + self.nbytes]
         data = bytearray(self.nbytes)
@@ -124,7 +124,7 @@ def _copy(source: list[Any], target: list[Any]) -> None:
 
 
 def simple(spec: Any, writable: bool, blocks: int = 1) -> Region:
-    """If it gives no count, a specification is divided into `blocks`, and this is the first."""
+    """Parse a buffer specification. If it has no count, it is divided into `blocks`, and the first is returned."""
     memory, count, displacement, layout = _parse(spec, writable, (tuple, list))
     offset = operator.index(displacement or 0) * layout.extent
     if offset < 0 or offset > len(memory):
@@ -162,7 +162,7 @@ def vector(spec: Any, writable: bool, number: int) -> list[Region]:
 
 
 def typed_vector(spec: Any, writable: bool, number: int) -> list[Region]:
-    """Alltoallw's: a datatype for each block, and displacements in bytes."""
+    """Parse Alltoallw's specification, which has a datatype for each block, and displacements in bytes."""
     if not 2 <= len(spec) <= 4:
         raise ValueError("message: expecting 2 to 4 items")
     target, *middle, datatypes = spec
@@ -187,7 +187,7 @@ def is_in_place(spec: Any) -> bool:
 
 
 def _parse(spec: Any, writable: bool, pair: tuple[type, ...]) -> tuple[Any, Any, Any, Layout]:
-    """The memory, count, displacement and datatype. A value of a `pair` type is the middle two."""
+    """Split a specification into memory, count, displacement and layout. A `pair` holds the middle two."""
     count = displacement = datatype = None
     if not isinstance(spec, (list, tuple)):
         if spec is None:
@@ -221,7 +221,7 @@ def _items(nbytes: int, layout: Layout) -> int:
 
 
 def _type_code(target: Any, memory: Any) -> Any:
-    """`memory` is the MPI.buffer that was made from `target`."""
+    """The item type of `target`, whose MPI.buffer is `memory`. mpi4py infers it too, but does not expose it."""
     if type(memory.obj).__name__ == "PyCapsule":
         return _dlpack_type_code(memory.obj)
     if interface := getattr(target, "__cuda_array_interface__", None):

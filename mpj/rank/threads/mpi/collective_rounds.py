@@ -1,6 +1,6 @@
-"""Collective operations, in two levels: a node's ranks meet in memory, and then the nodes send one payload each way.
+"""The data exchange of a collective: a node's ranks combine their values in memory, then each node sends to each.
 
-No rank leaves before all have come, which MPI allows of any collective. So a mismatch is always seen.
+No rank leaves before all have entered, which MPI allows of any collective. So a mismatch is always detected.
 """
 
 from __future__ import annotations
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
     from .groups import CommState, Context
 
-    Table = Dict[int, Any]  # what was given, by the giver's place
+    Table = Dict[int, Any]  # each rank's contribution, by comm_rank
 
-_rounds: dict[tuple[str, int], Round] = {}  # by context and number
+_rounds: dict[tuple[str, int], Round] = {}  # by context id and sequence number
 
 
 class Round(waiting.Pending):
+    """One collective call on one node. `given` has the local ranks' values, and `table` what has arrived."""
+
     context: Context | None = None  # known once a local rank has come
 
     def __init__(self, call: tuple[str, int | None], first: int) -> None:
@@ -35,7 +37,7 @@ class Round(waiting.Pending):
         self._computed: list[Any] = []
 
     def compute_once(self, work: Callable[[Table], Any]) -> Any:
-        """What the node's ranks all need from the table, worked out by the first of them that asks."""
+        """Return `work(table)`, which only the first of the node's ranks to ask computes."""
         if not self._computed:
             with self._once:
                 if not self._computed:
@@ -44,17 +46,14 @@ class Round(waiting.Pending):
 
     def awaited(self) -> tuple[str, Collection[int]]:
         assert self.context
-        members = enumerate(self.context.members)
-        missing = [
-            n for comm_rank, n in members if comm_rank not in self.given and ranks.node_of[n] not in self.heard_from
-        ]
+        absent = (number for comm_rank, number in enumerate(self.context.members) if comm_rank not in self.given)
+        missing = [number for number in absent if ranks.node_of[number] not in self.heard_from]
         return f"waits in {self.call[0]} for {{}}", missing
 
     def needs_any(self, gone: set[int]) -> bool:
         assert self.context
-        return any(
-            self.context.comm_rank_of[number] not in self.given for number in self.context.comm_rank_of.keys() & gone
-        )
+        comm_rank_of = self.context.comm_rank_of
+        return any(comm_rank_of[number] not in self.given for number in comm_rank_of.keys() & gone)
 
     def cancel(self) -> None:
         raise error("REQUEST")
@@ -73,7 +72,10 @@ def enter(
     to: str = "all",
     pre_reduce: Callable[[Table], Table] | None = None,
 ) -> Round:
-    """Give a value `to` `all`, to the `root`, or an item of it to `each`. `pre_reduce` shrinks a node's values."""
+    """Contribute `value` to the communicator's next collective, and return the round to wait for.
+
+    `to` is `all`, `root`, or `each` for a list with an item per rank. `pre_reduce` shrinks a node's values for sending.
+    """
     context = state.context
     with waiting.lock:
         key = context.id, state.collectives

@@ -1,4 +1,4 @@
-"""A communicator's collective operations. Each on buffers is written once, in its non-blocking form."""
+"""A communicator's collectives. Those on buffers are written as non-blocking calls, and the other forms derived."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SUM = real.SUM
 
 
 def _forms(immediate: Callable[..., Request]) -> tuple[Callable[..., None], Callable[..., Prequest]]:
-    """The blocking and the persistent call."""
+    """Derive a collective's blocking and persistent calls from its non-blocking one."""
 
     def blocking(*args: Any, **kwargs: Any) -> None:
         immediate(*args, **kwargs).Wait()
@@ -48,7 +48,7 @@ def _wait(pending: Round) -> Round:
 
 
 def _fill_when_done(pending: Round, regions: list[Region], pick: Callable[[Any], bytes] = lambda data: data) -> Request:
-    """When it is done, each region gets what the rank in that place gave."""
+    """A request that, on completion, fills each region with the contribution of the corresponding rank."""
 
     def store() -> None:
         for comm_rank, region in enumerate(regions):
@@ -80,7 +80,7 @@ def _alltoall(state: CommState, name: str, divide: Divide, sendbuf: Any, recvbuf
 
 
 def _operand(sendbuf: Any, result: Region | None, count: int | None = None, blocks: int = 1) -> Region:
-    """`count` is how many items are reduced, if the result is only a part of them."""
+    """The region that this rank contributes to a reduction. `count` is its length, if the result is only a part."""
     if result and is_in_place(sendbuf):
         return result if count is None else result.part(0, count)
     own = buffers.simple(sendbuf, False, blocks)
@@ -94,7 +94,7 @@ def _operand(sendbuf: Any, result: Region | None, count: int | None = None, bloc
 def _reduce(
     state: CommState, name: str, own: Region, op: Any, result: Region | None, root: int | None = None, first: int = 0
 ) -> Request:
-    """`result` gets the total, from its item `first` on."""
+    """Start a reduction of `own`. `result` gets the reduced items from index `first` on."""
     reducer = BufferReducer(op, own.layout)
     reducer.check()
     pending = enter(state, name, own.read(), root, "all" if root is None else "root", reducer.pre_reduce)
@@ -129,8 +129,7 @@ def _loaded(pending: Round) -> list[Any]:
 
 
 class Collectives:
-    def _deref(self) -> CommState:
-        raise NotImplementedError
+    _deref: Callable[[], CommState]  # Comm defines it
 
     def Ibarrier(self) -> Request:
         return request(enter(self._deref(), "Barrier", None))
@@ -189,9 +188,8 @@ class Collectives:
     def Ireduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: Any = _SUM) -> Request:
         state = self._deref()
         result = buffers.simple(recvbuf, True)
-        counts = buffers.integers(
-            self.allgather(result.count) if recvcounts is None else recvcounts, state.context.size
-        )
+        counts = self.allgather(result.count) if recvcounts is None else recvcounts
+        counts = buffers.integers(counts, state.context.size)
         if result.count != (expected := sum(counts) if is_in_place(sendbuf) else counts[state.comm_rank]):
             raise ValueError(f"mismatch in receive count {result.count} and the expected {expected}")
         own, part = _operand(sendbuf, result, sum(counts)), result.part(0, counts[state.comm_rank])
@@ -263,8 +261,5 @@ class Collectives:
 
     def exscan(self, sendobj: object, op: Any = _SUM) -> Any:
         pending = _wait(enter(state := self._deref(), "exscan", real.pickle.dumps(sendobj)))
-        return (
-            real.pickle.loads(pending.compute_once(ObjectReducer(op).prefixes)[state.comm_rank - 1])
-            if state.comm_rank
-            else None
-        )
+        last = state.comm_rank - 1
+        return real.pickle.loads(pending.compute_once(ObjectReducer(op).prefixes)[last]) if last >= 0 else None

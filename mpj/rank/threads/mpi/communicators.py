@@ -33,7 +33,7 @@ def _predefined(name: str, rank: ranks.Rank) -> CommState:
 
 
 def end_job(how: str, status: int, detail: str) -> None:
-    """Never returns: the launcher ends the process."""
+    """Report a failure, and block until the launcher ends the process."""
     failure.report(how, status, detail)
     waiting.count_thread(ranks.current(), -1)
     threading.Event().wait()
@@ -118,7 +118,7 @@ class Comm(Handle, PointToPoint, Collectives):
         return Comm()
 
     def _child(self, kind: type[Comm], colour: object, members: Sequence[int]) -> Any:
-        """Call it just after entering the collective that makes the child."""
+        """Create this rank's handle on a new communicator. Call it just after entering the collective that makes it."""
         state = self._deref()
         if state.rank.number not in members:
             return kind._of(None)

@@ -1,4 +1,4 @@
-"""MPI.Group: an ordered set of the job's ranks."""
+"""Ordered sets of the job's ranks: MPI.Group, and the membership behind a communicator."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ _contexts: weakref.WeakValueDictionary[str, Context] = weakref.WeakValueDictiona
 
 
 class Context:
-    """Shared by the members on this node. `members` are the job's ranks; a *place* is an index among them."""
+    """What a communicator's ranks on this node share. `members` has the world rank for each `comm_rank`."""
 
     def __init__(self, id: str, members: Sequence[int]) -> None:
-        self.id = id  # the same on every node, and no other team's
+        self.id = id  # the same on every node, and unique to the communicator
         self.members = members
         self.size = len(members)
         self.comm_rank_of = {number: comm_rank for comm_rank, number in enumerate(members)}
@@ -29,6 +29,8 @@ class Context:
 
 
 class CommState:
+    """One rank's state in one communicator, which is what a Comm handle refers to."""
+
     def __init__(self, id: str, members: Sequence[int], name: str = "") -> None:
         self.context = _contexts.get(id) or _contexts.setdefault(id, Context(id, members))
         self.rank = ranks.current()
@@ -73,9 +75,7 @@ class Group(Handle):
     size, rank = property(Get_size), property(Get_rank)
 
     def Translate_ranks(self, ranks: Iterable[int] | None = None, group: Group | None = None) -> list[int]:
-        comm_rank_of = (
-            {number: comm_rank for comm_rank, number in enumerate(group._members())} if group is not None else None
-        )
+        comm_rank_of = {number: index for index, number in enumerate(group._members())} if group is not None else None
         found = []
         for comm_rank in range(self.size) if ranks is None else ranks:
             number = comm_rank if comm_rank == real.PROC_NULL else self._at([comm_rank])[0]

@@ -1,6 +1,6 @@
-"""Calls between the processes of a job's nodes, carried in order by the real MPI.
+"""Remote calls between the processes of a job's nodes, carried in order by the real MPI library.
 
-One thread does all of it. MPI can only be polled, so the thread polls less often the longer it has been idle.
+One progress thread does all of it. MPI can only be polled, so the thread polls less often the longer it has been idle.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def remote_callable(function: F) -> F:
 
 
 def call(node: int, function: Callable[..., None], *args: Any) -> None:
-    """Have a `remote_callable` function called on a node. Caller and function both hold the lock."""
+    """Have a `remote_callable` function called on a node. Caller and function both hold `waiting.lock`."""
     if node == HERE:
         function(*args)
     else:

@@ -29,7 +29,7 @@ class Envelope:
         self.source = source
         self.tag = tag
         self.data = data
-        self.ack = ack  # the node and number of a send that waits
+        self.ack = ack  # the node and id to acknowledge to, if the sender waits for the receive
 
 
 NO_ENVELOPE = Envelope(_PROC_NULL, _ANY_TAG, b"")
@@ -42,13 +42,13 @@ class _Queues:
         self.probes: list[Receive] = []
 
 
-_queues: dict[tuple[str, int], _Queues] = collections.defaultdict(_Queues)  # by context and place
+_queues: dict[tuple[str, int], _Queues] = collections.defaultdict(_Queues)  # by context id and comm_rank
 _unmatched: dict[int, Send] = {}
 _numbers = itertools.count()
 
 
 class Send(waiting.Pending):
-    """`mode` is `standard`, `buffered` or `synchronous`."""
+    """A send, which starts as it is created. `mode` is `standard`, `buffered` or `synchronous`."""
 
     cancelled = False
 
@@ -88,7 +88,7 @@ class Send(waiting.Pending):
 
 
 class Receive(waiting.Pending):
-    """`how` is `take`; `hold`, for a matched probe; or `peek`. With no region, the letter is an object."""
+    """A receive (`how` is `take`), matched probe (`hold`) or probe (`peek`). With no region, it gets a pickle."""
 
     envelope: Envelope | None = None
     cancelled = False
@@ -171,7 +171,7 @@ class Receive(waiting.Pending):
 
 
 def forget(state: CommState) -> None:
-    """Its communicator has been freed, though receives that were posted may still complete."""
+    """Drop the queues of a freed communicator, unless posted receives may still complete."""
     with waiting.lock:
         key = state.context.id, state.comm_rank
         if not _queues[key].posted:

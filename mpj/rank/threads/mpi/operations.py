@@ -69,7 +69,7 @@ class _UserOp(real.Op):  # type: ignore[misc]
 
 
 class Reducer:
-    """Reduces values as they travel: as bytes. Subclasses open, combine and close them."""
+    """Reduces values that are held as bytes. A subclass decodes (`open`), combines and encodes (`close`) them."""
 
     commutes = False
 
@@ -98,7 +98,7 @@ class Reducer:
         return found
 
     def pre_reduce(self, given: Table) -> Table:
-        """A total for each run of neighbours; or just one, if the order does not matter."""
+        """Reduce each run of consecutive ranks to one value; or all of them, if the operation commutes."""
         runs: dict[int, Table] = {}
         run: Table = {}
         for comm_rank in sorted(given):
@@ -124,7 +124,7 @@ class BufferReducer(Reducer):
         self.commutes = op.Is_commutative()
 
     def check(self) -> None:
-        """Whether the operation suits the datatype is an error for every rank, not only the one that does the work."""
+        """Raise if the operation does not suit the datatype. Every rank must, not only the one that does the work."""
         key = self._op.handle, self._layout.datatype.handle
         if not self._function and key not in _valid_pairs:
             self.combine(*(self.open(bytes(self._layout.size)) for _ in range(2)))

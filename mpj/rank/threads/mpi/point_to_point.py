@@ -26,7 +26,7 @@ def _finish(pending: waiting.Pending, status: Any = None) -> None:
 
 
 def _sends(mode: str) -> tuple[Callable[..., Any], ...]:
-    """A mode's blocking, immediate and persistent calls for buffers, and its first two for objects."""
+    """Build a send mode's five methods, such as Send, Isend, Send_init, send and isend."""
 
     def start(comm: PointToPoint, buf: Any, dest: int, tag: int) -> Send:
         return Send(comm._deref(), dest, tag, b"" if dest == _PROC_NULL else buffers.simple(buf, False).view(), mode)
@@ -80,8 +80,7 @@ class _SendRecv(waiting.Pending):
 
 
 class PointToPoint:
-    def _deref(self) -> CommState:
-        raise NotImplementedError
+    _deref: Callable[[], CommState]  # Comm defines it
 
     Send, Isend, Send_init, send, isend = _sends("standard")
     Bsend, Ibsend, Bsend_init, bsend, ibsend = _sends("buffered")

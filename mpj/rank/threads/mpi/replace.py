@@ -1,4 +1,4 @@
-"""Putting our classes and functions in the place of mpi4py.MPI's, and refusing what has no stand-in."""
+"""Replace mpi4py.MPI's classes and functions with ours, and make those that we lack raise NotImplementedError."""
 
 from __future__ import annotations
 
@@ -84,14 +84,10 @@ def _init_and_finalize(starts_itself: bool) -> dict[str, Callable[..., Any]]:
 
 
 def _attached_buffer() -> dict[str, Callable[..., Any]]:
-    """A buffered send makes a copy of its own, so the buffer is only kept to be given back."""
-
-    def attached() -> list[Any]:
-        return ranks.current().own(_attached_buffer, list)
-
+    """Attach_buffer and its kin. A buffered send makes its own copy, so the buffer is only kept to be returned."""
     return {
-        "Attach_buffer": lambda buf: attached().append(buf),
-        "Detach_buffer": lambda: attached().pop() if attached() else None,
+        "Attach_buffer": lambda buf: ranks.current().attached_buffers.append(buf),
+        "Detach_buffer": lambda: attached.pop() if (attached := ranks.current().attached_buffers) else None,
         "Flush_buffer": lambda: None,
     }
 
@@ -112,9 +108,8 @@ def _stub_the_rest(ours: type, theirs: type) -> None:
 
 
 def _unsupported_class(theirs: type) -> type:
-    ours = type(
-        theirs.__name__, (), {"__new__": _unsupported(f"MPI.{theirs.__name__}"), "__module__": theirs.__module__}
-    )
+    name = theirs.__name__
+    ours = type(name, (), {"__new__": _unsupported(f"MPI.{name}"), "__module__": theirs.__module__})
     for base in theirs.__mro__[:-1]:
         _stub_the_rest(ours, base)
     return ours
@@ -135,7 +130,7 @@ def _missing(name: str) -> None:
 
 
 def _let_datatypes_pack() -> None:
-    """These methods insist on a real communicator. A compiled class can be changed only through its dict."""
+    """Give Datatype's packing methods the real communicator that they need, through the compiled class's dict."""
 
     def with_real_comm(method: Callable[..., int]) -> Callable[..., int]:
         def call(*args: Any, **kwargs: Any) -> int:

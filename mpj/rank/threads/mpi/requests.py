@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class _Operation:
-    """`store` puts a collective's result in place. `restart` begins a persistent operation again."""
+    """What a request refers to. `store` writes a collective's result, and `restart` starts a persistent one again."""
 
     def __init__(self, pending: waiting.Pending | None, store: Callable[[], None] | None = None) -> None:
         self.pending = pending
@@ -34,7 +34,7 @@ def persistent(start: Callable[[], Request]) -> Prequest:
 
 
 def yield_gil() -> None:
-    """A rank that polls must let the others run."""
+    """Let other threads run, as a rank that polls must."""
     time.sleep(0)
 
 
@@ -56,7 +56,7 @@ def _active(requests: Requests) -> dict[int, waiting.Pending]:
 
 
 def _ready(requests: Requests, block: bool) -> list[int] | None:
-    """Those that are done; None if none is active."""
+    """The indices of the requests that are done, or None if none is active."""
     if not (active := _active(requests)):
         return None
     if block:
@@ -114,7 +114,7 @@ def _for_many(complete: Callable[..., Any], block: bool, how: str, result: Calla
 
 
 class Request(Handle):
-    """The helpers' `how` is `end`; `load`, which also gives the object; or `look`, which leaves it active."""
+    """In the helpers, `how` is `end` (complete it), `load` (also return its object) or `look` (leave it active)."""
 
     _target: _Operation | None
 
