@@ -75,7 +75,7 @@ class ImportMonitor:
         module = sys.modules.get(name)
         if module and name == "random" and hasattr(module, "_urandom"):
             self._interceptors.on_function(module, "_urandom", self._urandom)
-            if module.Random.seed.__module__ == "random":
+            if hasattr(module, "Random") and module.Random.seed.__module__ == "random":  # it may be half imported
                 self._interceptors.replace(module.Random, "seed", self._watched_seed(module.Random.seed))
         elif name == "numpy.random.bit_generator":
             self._interceptors.on_function(module, "randbits", self._numpy_seed)
