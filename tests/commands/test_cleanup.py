@@ -11,7 +11,7 @@ import uuid
 import psutil
 import pytest
 from support import shared_memory
-from support.sandbox import OPEN_MPI, wait_until
+from support.sandbox import OPEN_MPI, is_server, wait_until
 
 # Holds MPI's segments and multiprocessing's, and starts a process that has left its session and its parent.
 BUSY = """
@@ -35,6 +35,13 @@ def busy_job(sandbox):
     return job, keeper
 
 
+def shepherd_of(keeper):
+    """A guardian may stand between them. Under a daemon's template, the shepherd is the daemon's other child."""
+    above = next(process for process in keeper.parents() if "rank/boot.py" not in " ".join(process.cmdline()))
+    (shepherd,) = [child for child in above.children() if not is_server(child)] if is_server(above) else [above]
+    return shepherd
+
+
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda signum: signum.name)
 def test_a_signal_ends_the_job_before_mpjrun_returns(anywhere, signum):
     job, _ = busy_job(anywhere)
@@ -48,7 +55,7 @@ def test_a_signal_ends_the_job_before_mpjrun_returns(anywhere, signum):
 @pytest.mark.parametrize("victim", ["launcher", "group", "shepherd", "keeper"])
 def test_killing_any_one_part_ends_the_job(anywhere, victim):
     job, keeper = busy_job(anywhere)
-    pid = {"launcher": job.pid, "group": -job.pid, "shepherd": keeper.ppid(), "keeper": keeper.pid}[victim]
+    pid = {"launcher": job.pid, "group": -job.pid, "shepherd": shepherd_of(keeper).pid, "keeper": keeper.pid}[victim]
     os.kill(pid, signal.SIGKILL)
     result = job.finish()
     if victim in ("shepherd", "keeper"):
@@ -56,6 +63,14 @@ def test_killing_any_one_part_ends_the_job(anywhere, victim):
         assert re.match("mpjrun: lost " if victim == "shepherd" else "mpjrun: .*the keeper", result.verdict)
         assert anywhere.processes() == []
     anywhere.assert_nothing_left()
+
+
+def test_killing_the_guardian_ends_the_job(here):
+    job, keeper = busy_job(here)
+    assert keeper.parent() != shepherd_of(keeper)
+    keeper.parent().kill()
+    result = job.finish()
+    assert (result.status, "the keeper" in result.verdict, here.processes()) == (125, True, [])
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -166,7 +181,7 @@ def test_in_a_shared_dev_shm_the_fixtures_check_passes_over_other_programs_files
     (folder := tmp_path / "shm").mkdir()
     monkeypatch.setattr(shared_memory, "FOLDER", folder)
     monkeypatch.setattr(shared_memory, "is_private", lambda: False)
-    for name in ("PostgreSQL.123", "mpich_shm_1_0"):
+    for name in ("PostgreSQL.123", f"__KMP_REGISTERED_LIB_{os.getpid()}_0", "mpich_shm_1_0"):
         (folder / name).touch()
     assert here.leftovers() == [folder / "mpich_shm_1_0"]
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
