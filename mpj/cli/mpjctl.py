@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from mpj.cli import commands, local_jobs
-from mpj.cli.local_jobs import LocalJob
+from mpj.cli import click_support, job_handles
+from mpj.cli.job_handles import LocalJob
 from mpj.cli.queued_jobs import QueuedJob
 from mpj.core.errors import UserError, printable
 from mpj.core.ranges import counted
@@ -25,7 +25,7 @@ _HISTORY = 10_000
 
 
 def main(words: list[str]) -> int:
-    return commands.run(mpjctl, "mpjctl", words)
+    return click_support.run(mpjctl, "mpjctl", words)
 
 
 def _scheduler() -> Address:
@@ -80,7 +80,7 @@ _job = click.argument(
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-@click.group(context_settings=commands.SETTINGS)
+@click.group(context_settings=click_support.SETTINGS)
 @click.version_option(VERSION, message="mpjctl %(version)s")
 @_where
 def mpjctl() -> None:
@@ -96,9 +96,9 @@ def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[...
 @click.option("--all", "-a", "everything", is_flag=True, help="Add the queue's jobs that have ended.")
 def jobs(as_json: bool, everything: bool) -> None:
     """List your jobs on this machine, and the queue's."""
-    own, queued = list(local_jobs.running().values()), _queued(_HISTORY * everything)
+    own, queued = list(job_handles.running().values()), _queued(_HISTORY * everything)
     if as_json:
-        commands.print_json([*own, *queued])
+        click_support.print_json([*own, *queued])
     else:
         from mpj.cli import listings
 
@@ -112,7 +112,7 @@ def show(job: str | None, as_json: bool) -> None:
     """Describe a job and its ranks."""
     found = _find(job)
     if as_json:
-        commands.print_json(found.record() if isinstance(found, QueuedJob) else found.view())
+        click_support.print_json(found.record() if isinstance(found, QueuedJob) else found.view())
         return
     from mpj.cli import listings, top
 
@@ -131,7 +131,7 @@ def stacks(job: str | None, as_json: bool) -> None:
 
     view = _find(job).view(with_stacks=True)
     if as_json:
-        commands.print_json(view)
+        click_support.print_json(view)
     else:
         print(printable(f"job {view.id}: {view.command}"), table(rows(view.ranks)), sep="\n", end="")
 
@@ -140,14 +140,14 @@ def stacks(job: str | None, as_json: bool) -> None:
 @_job
 @_json
 @click.option("--once", is_flag=True, help="Print one table, as it does into a pipe.")
-@click.option("--interval", default="1", metavar="S", callback=commands.parsed(values.seconds), help="Default: 1.")
+@click.option("--interval", default="1", metavar="S", callback=click_support.parsed(values.seconds), help="Default: 1.")
 def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
     """Watch each rank's state, CPU, memory and comment."""
     from mpj.cli import top
 
     found = _find(job)
     if as_json:
-        commands.print_json(found.view())
+        click_support.print_json(found.view())
     else:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the cursor is shown again
         top.watch(found.view, max(interval, 0.1), once)
@@ -209,7 +209,7 @@ def _survey(as_json: bool) -> None:
         cluster = client.ask(p.Survey(), p.Cluster)
     part = click.get_current_context().info_name or ""
     if as_json:
-        commands.print_json(getattr(cluster, part))
+        click_support.print_json(getattr(cluster, part))
         if cluster.config_error and part == "pools":
             click.echo(f"mpjctl: the old settings stay in force: {cluster.config_error}", err=True)
     else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from mpj.cli import commands
+from mpj.cli import click_support
 from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import UserError, printable
@@ -42,7 +42,7 @@ def main(words: list[str]) -> int:
         return mpjrun.main(words[1:], as_node=True)
     # MPJ Express writes `-boot`.
     words = [word[1:] if index == 0 and word[1:] in _ON_HOSTS else word for index, word in enumerate(words)]
-    return commands.run(mpjdaemon, "mpjdaemon", words)
+    return click_support.run(mpjdaemon, "mpjdaemon", words)
 
 
 _port = click.option(
@@ -50,7 +50,7 @@ _port = click.option(
     "--port",
     "port",
     default=str(DAEMON_PORT),
-    callback=commands.parsed(values.port),
+    callback=click_support.parsed(values.port),
     help="The daemons' port.",
 )
 
@@ -58,12 +58,12 @@ _listen = click.option(
     "--listen",
     metavar="HOST[:PORT]",
     default="127.0.0.1",
-    callback=commands.parsed(values.address),
+    callback=click_support.parsed(values.address),
     help="Default: loopback. `::` is every address.",
 )
 
 
-@click.group(context_settings=commands.SETTINGS)
+@click.group(context_settings=click_support.SETTINGS)
 @click.version_option(VERSION, message="mpjdaemon %(version)s")
 def mpjdaemon() -> None:
     """Run and manage the daemons that start mpjrun's ranks."""
@@ -92,7 +92,7 @@ def serve(listen: tuple[str, int | None], port: int) -> None:
 @click.option(
     "--page",
     metavar="HOST[:PORT]|none",
-    callback=commands.parsed(values.address),
+    callback=click_support.parsed(values.address),
     help="The status page. Default: loopback, port 10057.",
 )
 def schedule(config: str | None, listen: tuple[str, int | None], page: tuple[str, int | None] | None) -> None:
@@ -126,7 +126,7 @@ def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, **settings: An
         click.echo(f"made the cluster key {printable(str(key.path()))}", err=True)
     outcomes = asyncio.new_event_loop().run_until_complete(Admin(port, **settings).on_all(verb, hosts))
     if as_json:
-        commands.print_json([_as_record(outcome) for outcome in outcomes])
+        click_support.print_json([_as_record(outcome) for outcome in outcomes])
     else:
         width = max(len(host.name) for host in hosts)
         for outcome in outcomes:
@@ -175,7 +175,7 @@ for _verb, _summary in _ON_HOSTS.items():
         _options += [
             click.Option(["--launcher-exec", "ssh_program"], metavar="PROGRAM", help="What to run in place of ssh."),
             click.Option(
-                ["--listen"], metavar="HOST", callback=commands.parsed(host_files.host_name), help="Default: all."
+                ["--listen"], metavar="HOST", callback=click_support.parsed(host_files.host_name), help="Default: all."
             ),
             click.Option(["--force"], is_flag=True, help="Replace a different key that a host has."),
         ]

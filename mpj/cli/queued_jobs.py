@@ -1,10 +1,10 @@
-"""Reaching the queue's jobs, as `local_jobs` reaches this machine's."""
+"""Reaching the queue's jobs, as `job_handles` reaches this machine's."""
 
 import sys
 import time
 from typing import Any, Literal
 
-from mpj.cli.local_jobs import Gone
+from mpj.cli.job_handles import Gone
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import JobView
 from mpj.scheduler import protocol as p

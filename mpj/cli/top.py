@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from mpj.cli import tables
-from mpj.cli.local_jobs import Gone
+from mpj.cli.job_handles import Gone
 from mpj.core import units
 from mpj.core.errors import printable
 from mpj.core.ranges import counted
