@@ -60,7 +60,7 @@ def _run(server: int, order: Order) -> None:
         return
     lacking = set(_LATER) - sys.modules.keys()
     if order.kind == "detached":
-        if lacking:
+        if lacking and os.getppid() == server:
             os.kill(server, _LOAD_MORE)
         from mpj.scheduler.client import detached_job
 

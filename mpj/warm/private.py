@@ -12,7 +12,9 @@ from mpj.warm import client
 
 
 class PrivateServer:
-    def __init__(self) -> None:
+    def __init__(self, blocking: bool = True) -> None:
+        """Unless `blocking`, `connect` raises BlockingIOError when the server is stopped or far behind."""
+        self._blocking = blocking
         self._reset()
         atexit.register(self._dismiss)
         os.register_at_fork(after_in_child=self._reset)
@@ -39,6 +41,7 @@ class PrivateServer:
 
     def _spawn(self) -> None:
         self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(self._blocking)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", client.SERVER],

@@ -30,7 +30,7 @@ class DetachedJobs:
     def __init__(self, folder: Folder, queue: Queue) -> None:
         self._folder = folder
         self._queue = queue
-        self.server = PrivateServer()  # which forks the coordinators
+        self.server = PrivateServer(blocking=False)  # which forks the coordinators
         self._asked: dict[tuple[int, int], float] = {}  # when, by job and grant
         self._arriving: Counter[str] = Counter()  # code that a submission is about to need
 
@@ -58,8 +58,9 @@ class DetachedJobs:
             if (own / f"started-{grant}").exists() or job.boot != linux.machine_identity():
                 self._queue.finish(job, grant, BROKEN, "its coordinator was killed")
             elif time.monotonic() > self._asked.get((job.number, grant), -_BIRTH_SECONDS) + _BIRTH_SECONDS:
-                self._asked[job.number, grant] = time.monotonic()
-                self._start(job)
+                with contextlib.suppress(OSError):  # the next check tries again
+                    self._start(job)
+                    self._asked[job.number, grant] = time.monotonic()
         finally:
             if lock is not None:
                 os.close(lock)
@@ -68,7 +69,7 @@ class DetachedJobs:
         """Ask for a coordinator, without waiting. If none appears, a later `check` asks again."""
         order = {"number": job.number, "token": job.token, "grant": job.grant}
         content = msgspec.json.encode(order | {"launch": self._queue.store.launch(job.number)})
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             file = stack.enter_context(linux.file_in_memory(content)[0])
             stack.callback(os.close, root := os.open("/", os.O_PATH))
             sock = stack.enter_context(self.server.connect())
