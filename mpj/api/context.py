@@ -1,4 +1,4 @@
-"""Where a rank stands in its job, and what it says of itself."""
+"""`mpj.context` and `mpj.comment`: a rank's place in its job, and its status line."""
 
 import os
 import sys

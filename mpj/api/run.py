@@ -1,4 +1,4 @@
-"""`mpj.run`: a function on each rank of a new job."""
+"""`mpj.run`: call a function on each rank of a new job. Keywords become flags, and a warm server runs the job."""
 
 import os
 import pickle
@@ -22,7 +22,7 @@ _NO_KEYWORD = {"help", "version", "dry_run", "config_file", "entry", "listen", "
 
 
 class JobError(Exception):
-    """A job has failed. `rank`, `host` and `traceback` are None where the cause is no rank's."""
+    """A job has failed. `rank`, `host` and `traceback` are None if no rank caused it."""
 
     __module__ = "mpj"
 
@@ -67,7 +67,7 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
     caller = os.path.basename("".join(sys.argv[:1])) or "python"
     if not preload and _may_change_settings(func):  # its source cannot be scanned, so what it imports is not shared
         imports, caller = ["cloudpickle"], ""
-    words = [word for name, value in options.items() for word in _words(name, value)]
+    words = [word for name, value in options.items() for word in _flag_words(name, value)]
     name = ascii(getattr(func, "__qualname__", type(func).__name__))[1:-1]
     with tempfile.TemporaryFile() as pickled:
         pickle.dump([os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)], pickled)
@@ -77,12 +77,12 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
             report = job.finish()
     if not report or report["status"]:
         raise _error(report)
-    size = options["n"] or len(report["ranks"])  # any more were spawned
-    return [pickle.loads(job.take_value(report["attempt"], rank) or pickle.dumps(None)) for rank in range(size)]
+    attempt, size = report["attempt"], options["n"] or len(report["ranks"])  # any further ranks were spawned
+    return [pickle.loads(job.values.pop((attempt, rank), b"") or pickle.dumps(None)) for rank in range(size)]
 
 
 def _may_change_settings(func: object) -> bool:
-    """Going by the names in the function's code, and in that of the functions beside it that it uses."""
+    """Whether its code, or that of the `__main__` functions that it uses, has any of the SETTING_NAMES."""
     functions, names = [getattr(func, "func", func)], set[str]()
     for function in (function for function in functions if isinstance(function, FunctionType)):
         codes = [function.__code__]
@@ -94,7 +94,7 @@ def _may_change_settings(func: object) -> bool:
     return not names.isdisjoint(SETTING_NAMES)
 
 
-def _words(name: str, value: Any) -> Iterator[str]:
+def _flag_words(name: str, value: Any) -> Iterator[str]:
     spelling = "x" if name == "env" else name.rstrip("_").replace("_", "-")
     if not (flag := BY_SPELLING.get(spelling)) or flag.name in _NO_KEYWORD:
         raise TypeError(f"mpj.run() has no option {name!r}; to pass it to the function, use functools.partial")

@@ -1,4 +1,7 @@
-"""The caller's side of one `mpj.run`: handing it to a warm server, and relaying what comes back."""
+"""The caller's side of `mpj.run`: hand the call to a warm server, relay its output, and collect values and report.
+
+The server runs the coordinator, so the caller needs no fork, event loop or signal handler.
+"""
 
 import codecs
 import contextlib
@@ -24,7 +27,7 @@ def _reach_server(words: list[str]) -> socket.socket:
             sock.setblocking(True)
             return sock
     sock = _private_server.connect()
-    with contextlib.suppress(ConnectionError):  # the lack of a report tells of it
+    with contextlib.suppress(ConnectionError):  # the caller sees this as a missing report
         client.ask_for_process(sock)
     return sock
 
@@ -32,7 +35,7 @@ def _reach_server(words: list[str]) -> socket.socket:
 class Call(contextlib.ExitStack):
     def __init__(self, name: str, words: list[str], pickled: BinaryIO) -> None:
         super().__init__()
-        self._pieces: dict[tuple[int, int], bytearray] = defaultdict(bytearray)  # by attempt and rank
+        self.values: dict[tuple[int, int], bytearray] = defaultdict(bytearray)  # pickled, by attempt and rank
         self._unread = bytearray()
         self._report: dict[str, Any] | None = None
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
@@ -62,9 +65,6 @@ class Call(contextlib.ExitStack):
             raise
         return self._report
 
-    def take_value(self, attempt: int, rank: int) -> bytearray:
-        return self._pieces.pop((attempt, rank), bytearray())
-
     def _relay(self, show: bool) -> None:
         while self._selector.get_map():
             for key, _ in self._selector.select():
@@ -85,6 +85,6 @@ class Call(contextlib.ExitStack):
         for message in ipc.unpack(self._unread):
             match message:
                 case ("value", attempt, rank, piece):
-                    self._pieces[attempt, rank] += piece
+                    self.values[attempt, rank] += piece
                 case ("report", report):
                     self._report = report

@@ -1,4 +1,4 @@
-"""What the click commands, `mpjdaemon` and `mpjctl`, have in common."""
+"""Helpers for the commands that are built on click, `mpjdaemon` and `mpjctl`."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
 def run(group: click.Group, name: str, words: list[str]) -> int:
-    words = ["-" + word if re.match(r"-[a-z]{2}", word) else word for word in words]  # one dash does for two
+    words = ["-" + word if re.match(r"-[a-z]{2}", word) else word for word in words]  # accept -flag for --flag
     try:
         return int(group.main(words or ["--help"], name, standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -1,21 +1,28 @@
-"""Reaching the user's own running jobs on this machine."""
+"""The jobs that `mpjctl` inspects and controls. Both kinds of handle have `view`, `control` and `wait`.
 
+A local job is reached at its coordinator's Unix socket, and a queued job through the scheduler.
+"""
+
+import sys
 import time
+from typing import Any, Literal
 
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import JobView, Order, Reply
 from mpj.host import linux
 from mpj.net import local, records
+from mpj.scheduler import protocol as p
+from mpj.scheduler.connection import Address, Client, with_retries
 
 _GLANCE_SECONDS = 2
 _ANSWER_SECONDS = 15
 
 
-class Gone(UserError):
-    """The job has ended."""
+class JobEnded(UserError):
+    """The job is not running, or no longer."""
 
 
-class LocalJob:
+class LocalJobHandle:
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -34,7 +41,7 @@ class LocalJob:
         except OSError:
             reply = None
         if not reply:
-            raise Gone(f"job {self.name} has ended", BROKEN)
+            raise JobEnded(f"job {self.name} has ended", BROKEN)
         if reply.problem:
             raise UserError(reply.problem)
         return reply
@@ -44,24 +51,71 @@ class LocalJob:
         assert view
         return view
 
-    def steer(self, verb: str) -> None:
+    def control(self, verb: str) -> None:
         self.ask(verb)
 
     def wait(self) -> int:
-        while not (report := self.ask("wait").report):  # another attempt follows
+        while not (report := self.ask("wait").report):  # the job restarts, under the same name
             deadline = time.monotonic() + _ANSWER_SECONDS
             while self.name not in local.names() and time.monotonic() < deadline:
                 time.sleep(0.05)
         return report.status
 
 
-def running() -> dict[str, JobView]:
-    """By the name of each one's socket, oldest first."""
+class QueuedJobHandle:
+    def __init__(self, address: Address, number: int) -> None:
+        self._address = address
+        self._number = number
+
+    def record(self, verb: Literal["glance", "show", "stacks"] = "show") -> p.QueuedJobView:
+        with Client(self._address) as client:
+            return client.ask(p.Show(self._number, verb), p.Jobs).jobs[0]
+
+    def view(self, with_stacks: bool = False) -> JobView:
+        job = self.record("stacks" if with_stacks else "show")
+        if job.state not in ("running", "suspended"):
+            raise JobEnded(f"job {job.id} is not running: it is {job.state}", BROKEN)
+        return JobView(
+            id=job.id,
+            state=job.state,
+            command=job.command,
+            size=job.size,
+            hosts=[share.host for share in job.nodes],
+            seconds=time.time() - (job.started or 0),
+            pid=None,
+            ranks=job.ranks,
+        )
+
+    def control(self, verb: Any) -> None:
+        with Client(self._address) as client:
+            client.ask(p.Control(self._number, verb), p.Jobs)
+
+    def wait(self) -> int:
+        (job,) = with_retries(self._address, lambda client: client.ask(p.Wait([self._number]), p.Jobs)).jobs
+        if job.status:
+            raise UserError(f"job {job.id}: {job.reason}", job.status)
+        return 0
+
+    def print_log(self, follow: bool) -> None:
+        offset = 0
+
+        def copy(client: Client) -> None:
+            nonlocal offset
+            while data := client.ask(p.Read(self._number, offset, follow), p.Text).data:
+                sys.stdout.buffer.write(data)
+                sys.stdout.flush()
+                offset += len(data)
+
+        with_retries(self._address, copy)
+
+
+def local_jobs() -> dict[str, JobView]:
+    """The user's jobs on this machine, by socket name, oldest first."""
     views = {}
     for name in local.names():
         try:
-            view = LocalJob(name).ask("glance").job
-        except Gone:
+            view = LocalJobHandle(name).ask("glance").job
+        except JobEnded:
             continue
         except UserError:
             view = None

@@ -1,4 +1,4 @@
-"""The `mpjctl` command."""
+"""The `mpjctl` command: list, inspect and control jobs, both this machine's and the queue's."""
 
 import contextlib
 import json
@@ -10,16 +10,17 @@ from typing import Any
 import click
 
 from mpj.cli import click_support, job_handles
-from mpj.cli.job_handles import LocalJob
-from mpj.cli.queued_jobs import QueuedJob
+from mpj.cli.job_handles import LocalJobHandle, QueuedJobHandle
 from mpj.core.errors import UserError, printable
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
+from mpj.launcher.job import stack_table
 from mpj.launcher.options import values
 from mpj.net import local
 from mpj.scheduler import protocol as p
 from mpj.scheduler.client import submission
 from mpj.scheduler.connection import Address, Client
+from mpj.warm import admin
 
 _HISTORY = 10_000
 
@@ -33,20 +34,20 @@ def _scheduler() -> Address:
 
 
 def _queued(ended: int = 0) -> list[p.QueuedJobView]:
-    """None, and no complaint, if nobody has named a scheduler and there is none here."""
+    """The queue's jobs. If no scheduler was named and none runs here, that is an empty list and no error."""
     named = click.get_current_context().meta.get("scheduler") or os.environ.get("MPJ_SCHEDULER")
     with (
-        contextlib.suppress(*() if named and not submission.manager(named) else (UserError,)),
+        contextlib.suppress(*() if named and not submission.external_manager(named) else (UserError,)),
         Client(_scheduler()) as client,
     ):
         return client.ask(p.List(ended), p.Jobs).jobs
     return []
 
 
-def _find(wanted: str | None) -> LocalJob | QueuedJob:
-    """The queue's ids are numbers, and the others start with a letter."""
+def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
+    """Find a job by its id or a prefix of it. The queue's ids are numbers, and local ones start with a letter."""
     if wanted and wanted.isascii() and wanted.isdigit():
-        return QueuedJob(_scheduler(), int(wanted[:20]))
+        return QueuedJobHandle(_scheduler(), int(wanted[:20]))
     names = [name for name in local.names() if name.startswith(wanted or "")]
     if not wanted:
         own = [job for job in _queued() if job.user == submission.user()]
@@ -57,7 +58,7 @@ def _find(wanted: str | None) -> LocalJob | QueuedJob:
         raise UserError(
             f"there is no running job {wanted}; `mpjctl jobs` lists them" if wanted else "no job is running"
         )
-    return _find(names[0]) if names[0].isdigit() else LocalJob(names[0])
+    return _find(names[0]) if names[0].isdigit() else LocalJobHandle(names[0])
 
 
 def _remember(context: click.Context, _: click.Parameter, text: str | None) -> None:
@@ -65,7 +66,7 @@ def _remember(context: click.Context, _: click.Parameter, text: str | None) -> N
         context.meta["scheduler"] = text
 
 
-_where = click.option(
+_scheduler_option = click.option(
     "--scheduler",
     metavar="HOST[:PORT]",
     expose_value=False,
@@ -82,13 +83,13 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 @click.group(context_settings=click_support.SETTINGS)
 @click.version_option(VERSION, message="mpjctl %(version)s")
-@_where
+@_scheduler_option
 def mpjctl() -> None:
     """See and steer jobs. JOB is an id or the start of one, and may be left out if you have only one running."""
 
 
 def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., object]], click.Command]:
-    return lambda function: _where(mpjctl.command(name, **settings)(function))
+    return lambda function: _scheduler_option(mpjctl.command(name, **settings)(function))
 
 
 @_command()
@@ -96,13 +97,13 @@ def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[...
 @click.option("--all", "-a", "everything", is_flag=True, help="Add the queue's jobs that have ended.")
 def jobs(as_json: bool, everything: bool) -> None:
     """List your jobs on this machine, and the queue's."""
-    own, queued = list(job_handles.running().values()), _queued(_HISTORY * everything)
+    own, queued = list(job_handles.local_jobs().values()), _queued(_HISTORY * everything)
     if as_json:
         click_support.print_json([*own, *queued])
     else:
-        from mpj.cli import listings
+        from mpj.cli import tables
 
-        listings.jobs(own, queued)
+        tables.jobs(own, queued)
 
 
 @_command()
@@ -112,12 +113,12 @@ def show(job: str | None, as_json: bool) -> None:
     """Describe a job and its ranks."""
     found = _find(job)
     if as_json:
-        click_support.print_json(found.record() if isinstance(found, QueuedJob) else found.view())
+        click_support.print_json(found.record() if isinstance(found, QueuedJobHandle) else found.view())
         return
-    from mpj.cli import listings, top
+    from mpj.cli import tables, top
 
-    if isinstance(found, QueuedJob):
-        listings.record(found.record())
+    if isinstance(found, QueuedJobHandle):
+        tables.queued_job(found.record())
     else:
         top.watch(found.view, 1, once=True)
 
@@ -127,13 +128,12 @@ def show(job: str | None, as_json: bool) -> None:
 @_json
 def stacks(job: str | None, as_json: bool) -> None:
     """Show where every rank is. The job goes on."""
-    from mpj.launcher.job.stack_table import rows, table
-
     view = _find(job).view(with_stacks=True)
     if as_json:
         click_support.print_json(view)
     else:
-        print(printable(f"job {view.id}: {view.command}"), table(rows(view.ranks)), sep="\n", end="")
+        print(printable(f"job {view.id}: {view.command}"))
+        print(stack_table.table(stack_table.rows(view.ranks)), end="")
 
 
 @_command("top")
@@ -158,7 +158,7 @@ def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
 def logs(job: str | None, follow: bool) -> None:
     """Print a detached job's output."""
-    if not isinstance(found := _find(job), QueuedJob):
+    if not isinstance(found := _find(job), QueuedJobHandle):
         raise UserError(f"job {found.name} is attached, so its output goes to the mpjrun that started it")
     found.print_log(follow)
 
@@ -175,8 +175,6 @@ def wait(job: str | None) -> int:
 @click.option("--stop", is_flag=True, help="End the servers and their templates. Running jobs go on.")
 def warm(as_json: bool, stop: bool) -> None:
     """List what `mpjrun --warm` keeps on this machine."""
-    from mpj.warm import admin
-
     found = admin.survey()
     if stop:
         admin.stop(found)
@@ -185,25 +183,25 @@ def warm(as_json: bool, stop: bool) -> None:
     elif stop:
         print(f"stopped {counted(len(found), 'warm server')}")
     else:
-        from mpj.cli import listings
+        from mpj.cli import tables
 
-        listings.warm(found)
+        tables.warm(found)
 
 
-def _steer(jobs: tuple[str, ...]) -> int:
-    """One job that cannot be steered does not keep the order from the others."""
+def _control(jobs: tuple[str, ...]) -> int:
+    """Apply the current command to each job. A failure for one does not stop the others."""
     status = 0
     for job in jobs or [None]:
         try:
-            _find(job).steer(click.get_current_context().info_name or "")
+            _find(job).control(click.get_current_context().info_name or "")
         except UserError as error:
             click.echo(f"mpjctl: {error.message}", err=True)
             status = error.status
     return status
 
 
-def _survey(as_json: bool) -> None:
-    from mpj.cli import listings
+def _nodes_or_pools(as_json: bool) -> None:
+    from mpj.cli import tables
 
     with Client(_scheduler()) as client:
         cluster = client.ask(p.Survey(), p.Cluster)
@@ -213,7 +211,7 @@ def _survey(as_json: bool) -> None:
         if cluster.config_error and part == "pools":
             click.echo(f"mpjctl: the old settings stay in force: {cluster.config_error}", err=True)
     else:
-        getattr(listings, part)(cluster)
+        getattr(tables, part)(cluster)
 
 
 for _verb, _summary in {
@@ -223,6 +221,6 @@ for _verb, _summary in {
     "suspend": "Stop jobs' ranks, which keep their memory and CPUs.",
     "resume": "Let suspended jobs go on.",
 }.items():
-    click.argument("jobs", nargs=-1, metavar="[JOB]...")(_command(_verb, help=_summary)(_steer))
-_json(_command("nodes", help="List the queue's nodes.")(_survey))
-_json(_command("pools", help="List the queue's groups and pools, with their usage and shares.")(_survey))
+    click.argument("jobs", nargs=-1, metavar="[JOB]...")(_command(_verb, help=_summary)(_control))
+_json(_command("nodes", help="List the queue's nodes.")(_nodes_or_pools))
+_json(_command("pools", help="List the queue's groups and pools, with their usage and shares.")(_nodes_or_pools))

@@ -1,10 +1,10 @@
-"""The `mpjdaemon` command."""
+"""The `mpjdaemon` command: run a daemon or the scheduler, and manage the daemons of a list of hosts."""
 
 import asyncio
 import logging
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
@@ -20,11 +20,9 @@ from mpj.daemon import service
 from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
+from mpj.launcher.transport.daemon_admin import Admin, Outcome
 from mpj.net import key
 from mpj.net.tls import Listener
-
-if TYPE_CHECKING:
-    from mpj.launcher.transport.daemon_admin import Outcome
 
 _ON_HOSTS = {
     "boot": "Install the key and start a daemon on each host, over ssh.",
@@ -118,8 +116,6 @@ def run(context: click.Context) -> None:
 
 
 def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, **settings: Any) -> int:
-    from mpj.launcher.transport.daemon_admin import Admin
-
     verb = click.get_current_context().info_name or ""
     hosts = _hosts(targets)
     if verb == "boot" and not key.exists() and key.install(key.generate(), replace=False):
@@ -147,12 +143,12 @@ def _hosts(targets: tuple[str, ...]) -> list[Host]:
     return list({host.name.lower(): host for host in hosts}.values())
 
 
-def _as_record(outcome: "Outcome") -> dict[str, object]:
+def _as_record(outcome: Outcome) -> dict[str, object]:
     details = msgspec.structs.asdict(outcome.report) if outcome.report else {}
     return {"host": outcome.host, "ok": outcome.ok, "state": outcome.state, **details}
 
 
-def _describe(verb: str, outcome: "Outcome") -> str:
+def _describe(verb: str, outcome: Outcome) -> str:
     if not (report := outcome.report):
         return outcome.state if outcome.ok else f"FAILED: {outcome.state}"
     jobs = counted(len(report.jobs), "job")

@@ -1,4 +1,4 @@
-"""The `mpjrun` command."""
+"""The `mpjrun` command: parse the flags, place the ranks, and run the job directly or through the queue."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def main(words: list[str], as_node: bool = False, templates: "Templates | None" = None, cold: str | None = None) -> int:
-    """`mpjdaemon run` takes the same command line, and is one node of the job. `cold` says why --warm is not obeyed."""
+    """`as_node` is for `mpjdaemon run`, which is one node of the job. `cold` says why --warm could not be used."""
     line = command_line.parse(words)
     flags = line.flags
     if flags.help or flags.version:

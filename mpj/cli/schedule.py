@@ -1,4 +1,4 @@
-"""`mpjdaemon schedule`: putting a scheduler together."""
+"""`mpjdaemon schedule`: start the scheduler and its status page. Other commands are spared these slow imports."""
 
 import logging
 
@@ -24,7 +24,7 @@ async def serve(path: str | None, listen: Place, page: Place | None) -> None:
     try:
         host, port = page or ("127.0.0.1", None)
         if host != "none":
-            await Page(scheduler.desk).serve(host, PAGE_PORT if port is None else port)
+            await Page(scheduler.handlers).serve(host, PAGE_PORT if port is None else port)
     except UserError as error:
         if page:
             raise

@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from mpj.cli.report import guarded
+from mpj.core.errors import BROKEN, UserError, printable, reason
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def mpjrun() -> "NoReturn":
-    gc.disable()  # imports make much that lasts and no garbage; it is turned on again once the job starts
+    gc.disable()  # imports make many objects and no garbage; it is enabled again once the job starts
 
     def command() -> int:
         if "_MPJRUN_COMPLETE" in os.environ:
@@ -61,7 +61,7 @@ def mpjhalt() -> "NoReturn":
 
 
 def _try_warm(name: str, flags: list[str]) -> str | None:
-    """Exits, if the command is run warm. Otherwise it returns why not, or None if nobody asked for that."""
+    """Run the command in the warm server, and exit. Otherwise return why not, or None if warm was not requested."""
     if "MPJ_WARM" not in os.environ and not any(word.endswith("-warm") for word in flags):
         return None
     from mpj.warm import choice, client
@@ -75,14 +75,36 @@ def _try_warm(name: str, flags: list[str]) -> str | None:
 
 
 def _run(name: str, command: "Callable[[], int]") -> "NoReturn":
-    # Until a job has started there is nothing to clean up, or a shepherd to do it.
+    # Exiting at once on INT is safe: before a job starts there is nothing to clean up, or a shepherd does it.
     _signal.signal(_signal.SIGINT, lambda *_: os._exit(130))
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream's number must not go to a socket
         os.set_inheritable(fd, True)
     os.close(fd)
 
-    os._exit(guarded(name, command))  # tearing the interpreter down would add a tenth to a short job
+    os._exit(exit_status(name, command))  # tearing the interpreter down would add a tenth to a short job
+
+
+def exit_status(name: str, command: "Callable[[], int]") -> int:
+    """Run a command. This is the one place where an error becomes a message and an exit status."""
+    try:
+        status = command()
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except BrokenPipeError:
+        return 141
+    except UserError as error:
+        message, status = error.message, error.status
+    except OSError as error:
+        message, status = f"{error.filename}: {reason(error)}" if error.filename else reason(error), BROKEN
+    try:  # noqa: SIM105
+        os.write(2, f"{name}: {printable(message)}\n".encode())
+    except OSError:
+        pass
+    return status
 
 
 if __name__ == "__main__":

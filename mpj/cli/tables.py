@@ -1,13 +1,23 @@
-"""Tables for a terminal or a pipe. A cell is never markup, and never steers the terminal."""
+"""`mpjctl`'s tables of jobs, nodes, pools and warm servers. Cells are escaped, and never read as markup.
+
+rich is slow to import, so commands import this module only when they print a table.
+"""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mpj.core import units
 from mpj.core.errors import printable
+from mpj.core.ranges import counted
+from mpj.core.views import JobView
+from mpj.scheduler import protocol as p
+from mpj.scheduler.allocation import cpus_and_gpus
 
 
 def console() -> Console:
@@ -15,7 +25,7 @@ def console() -> Console:
 
 
 def table(heads: str, rows: Iterable[Sequence[object]]) -> Table:
-    """`heads` has a word for each column. The last column gives way on a narrow screen."""
+    """`heads` has a word for each column. Only the last column wraps on a narrow screen."""
     made = Table(box=None, pad_edge=False)
     *fixed, last = heads.split()
     for head in fixed:
@@ -31,3 +41,101 @@ def show(heads: str, rows: Iterable[Sequence[object]]) -> None:
     with screen.capture() as captured:
         screen.print(table(heads, rows))
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def jobs(local: list[JobView], queued: list[p.QueuedJobView]) -> None:
+    if not queued:
+        rows = [
+            [job.id, job.state, job.size, _hosts(job.hosts), units.duration(job.seconds), job.command] for job in local
+        ]
+        show("JOB STATE RANKS HOSTS TIME COMMAND", rows)
+        return
+    rows = [
+        [job.id, job.command[:24], None, None, job.state, job.size, units.duration(job.seconds), _hosts(job.hosts)]
+        for job in local
+    ]
+    for job in queued:
+        seconds = (job.ended - (job.started or job.ended)) if job.ended else time.time() - (job.started or job.since)
+        note = job.reason or _hosts([share.host for share in job.nodes])
+        rows.append([job.id, job.name[:24], job.user, job.pool, job.state, job.size, units.duration(seconds), note])
+    show("JOB NAME USER POOL STATE RANKS TIME WHERE/WHY", rows)
+
+
+def queued_job(job: p.QueuedJobView) -> None:
+    fields = {
+        "job": f"{job.id}, {job.name}",
+        "command": job.command,
+        "user": f"{job.user}, in {job.pool}, with priority {job.priority}",
+        "size": f"{counted(job.size, 'rank')} of {cpus_and_gpus(job.cpus_per_rank, job.gpus_per_rank)}",
+        "time limit": job.time_limit and units.duration(job.time_limit),
+        "submitted": _clock(job.submitted),
+        "preempted": job.preemptions and counted(job.preemptions, "time"),
+        "state": f"{job.state} since {_clock(job.since)}",
+        "why": job.reason,
+        "status": None if job.status is None else str(job.status),
+    }
+    print(*(f"{name:11}{printable(str(value))}" for name, value in fields.items() if value), sep="\n")
+    if job.ranks:
+        rows = [
+            [rank.rank, rank.host, rank.state, units.duration(rank.cpu_seconds), units.size(rank.memory), rank.comment]
+            for rank in job.ranks
+        ]
+        show("RANK HOST STATE CPU MEMORY COMMENT", rows)
+    elif job.report and job.report.ranks:
+        rows = [
+            [rank.rank, rank.host, rank.signal or rank.status, f"{rank.wall_seconds:.1f} s",
+             f"{rank.cpu_seconds:.1f} s", units.size(rank.peak_memory), rank.comment]
+            for rank in job.report.ranks
+        ]  # fmt: skip
+        show("RANK HOST STATUS WALL CPU PEAK COMMENT", rows)
+
+
+def nodes(cluster: p.Cluster) -> None:
+    rows = [
+        [node.name, node.state, node.rack or None, node.cpus, node.free_cpus, node.gpus, node.free_gpus,
+         node.reason or ",".join(node.jobs)]
+        for node in cluster.nodes
+    ]  # fmt: skip
+    show("NODE STATE RACK CPUS FREE GPUS FREE JOBS", rows)
+
+
+def pools(cluster: p.Cluster) -> None:
+    rows = [
+        [pool.name, pool.used, f"{pool.share:g}", pool.min, pool.max, f"{pool.weight:g}", pool.running, pool.waiting,
+         pool.mode and pool.mode + ("" if pool.preemptable else ", not preemptable")]
+        for pool in cluster.pools
+    ]  # fmt: skip
+    show("POOL USED SHARE MIN MAX WEIGHT RUNNING WAITING MODE", rows)
+    if cluster.config_error:
+        print(f"the old settings stay in force: {printable(cluster.config_error)}")
+
+
+def warm(servers: list[dict[str, Any]]) -> None:
+    if not servers:
+        print("no warm server is running; `mpjrun --warm` starts one")
+    for number, server in enumerate(servers):
+        print("\n" * bool(number) + printable(_server_summary(server)))
+        rows = [
+            [kept["pid"], units.size(kept["memory"]), units.duration(kept["idle_seconds"]),
+             f"{kept['program'] or '-'} in {kept['folder']}, on {kept['python']}: "
+             + (", ".join(kept["packages"]) or "no packages")]
+            for kept in server["templates"]
+        ]  # fmt: skip
+        if rows:
+            show("PID MEMORY IDLE TEMPLATE", rows)
+
+
+def _server_summary(server: dict[str, Any]) -> str:
+    if server["idle_seconds"] is None:
+        return f"server {server['pid']} does not answer; `mpjctl warm --stop` ends it"
+    idle = f"idle for {units.duration(server['idle_seconds'])}"
+    state = f"{counted(server['jobs'], 'job')} running" if server["jobs"] else idle
+    return f"server {server['pid']} on {server['python']}: {units.size(server['memory'])}, {state}"
+
+
+def _hosts(hosts: list[str]) -> str:
+    return ",".join(hosts[:3]) + (f" and {len(hosts) - 3} more" if len(hosts) > 3 else "")
+
+
+def _clock(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))

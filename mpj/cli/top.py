@@ -1,4 +1,4 @@
-"""A job's ranks as a table, once or live. The job is sampled only while this runs."""
+"""`mpjctl top`: a job's ranks as a table, printed once or updated live. The job is sampled only while this runs."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from mpj.cli import tables
-from mpj.cli.job_handles import Gone
+from mpj.cli.job_handles import JobEnded
 from mpj.core import units
 from mpj.core.errors import printable
 from mpj.core.ranges import counted
@@ -24,23 +24,23 @@ def watch(sample: Callable[[], JobView], interval: float, once: bool) -> None:
     time.sleep(min(interval, _FIRST_INTERVAL))
     now = sample()
     if once or not sys.stdout.isatty():
-        print(title(now))
+        print(_title(now))
         tables.show(_HEADS, _rows(before, now))
         return
     screen = tables.console()
     with Live(console=screen, auto_refresh=False) as live:
         while True:
-            rows, room = _rows(before, now), max(screen.height - 4, 1)
-            more = [Text(f"and {counted(len(rows) - room, 'more rank')}; --once lists all")] * (len(rows) > room)
-            live.update(Group(Text(title(now)), tables.table(_HEADS, rows[:room]), *more), refresh=True)
+            rows, height = _rows(before, now), max(screen.height - 4, 1)
+            more = [Text(f"and {counted(len(rows) - height, 'more rank')}; --once lists all")] * (len(rows) > height)
+            live.update(Group(Text(_title(now)), tables.table(_HEADS, rows[:height]), *more), refresh=True)
             time.sleep(interval)
             try:
                 before, now = now, sample()
-            except Gone:
+            except JobEnded:
                 return
 
 
-def title(job: JobView) -> str:
+def _title(job: JobView) -> str:
     return printable(f"job {job.id}, {job.state} for {units.duration(job.seconds)}: {job.command}")
 
 

@@ -1,4 +1,8 @@
-"""A warm server's main module: what it imports, and how it runs each kind of order. Its socket is standard input."""
+"""The main module of a warm server, whose socket is its standard input.
+
+It chooses what the server preloads, and runs each kind of order in a forked process: an `mpjrun` or `mpjctl` command,
+an `mpj.run` call, or a detached job's coordinator.
+"""
 
 import asyncio
 import contextlib
@@ -9,34 +13,42 @@ import signal
 import socket
 import sys
 
+import msgspec
+from msgspec.structs import replace
+
 import mpj.daemon.shepherd.keeper_startup
 import mpj.daemon.shepherd.shepherd
 import mpj.launcher.job.control  # noqa: F401  (imported once here, not in each job)
-from mpj.cli import mpjrun, warm_call
-from mpj.cli.report import guarded
-from mpj.core.errors import UserError
+from mpj.cli import mpjrun
+from mpj.cli.start import exit_status
+from mpj.core.errors import BROKEN, UserError, printable, reason
+from mpj.core.spec import Payload
+from mpj.core.views import Report
 from mpj.daemon.shepherd import keeper_connection
-from mpj.host import linux
+from mpj.host import ipc, linux
+from mpj.launcher.job.coordinator import Coordinator
 from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.launcher.run import Run
 from mpj.launcher.stdio import terminal
+from mpj.launcher.transport import allocations
 from mpj.launcher.transport.nodes import Nodes
 from mpj.net import frames
 from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
-# For several hosts, the queue and mpjctl. They make each fork dearer, so a server waits until a job has needed one.
-_LATER = (
+# For several hosts, the queue and mpjctl. They slow each fork, so the server imports them once a job has needed one.
+_ON_DEMAND = (
     "mpj.launcher.transport.connect",
     "mpj.scheduler.client.submission",
     "mpj.scheduler.client.detached_job",
     "mpj.cli.mpjctl",
-    "mpj.cli.listings",
+    "mpj.cli.tables",
 )
-_LOAD_MORE = signal.SIGURG  # from that job to the server
+_LOAD_MORE = signal.SIGURG  # that job sends it to the server
 
 
 def _rehearse() -> None:
-    """A job's first steps. In the server they fill caches; in a forked process they copy the pages that they touch."""
+    """Dry-run a job's first steps: in the server to fill caches, and in a spare process to take its page faults."""
     with contextlib.suppress(UserError):
         line = command_line.parse(["-n", "2", "--timeout", "1", "true"])
         start = Nodes(to_request.build(line, to_placement.build(line, None)), [0]).start(0)
@@ -47,7 +59,7 @@ def _rehearse() -> None:
 
 
 def _load_more(server: Server) -> None:
-    for name in _LATER:
+    for name in _ON_DEMAND:
         importlib.import_module(name)
     with contextlib.suppress(UserError):
         importlib.import_module("mpj.net.key").context(server=False)
@@ -56,11 +68,11 @@ def _load_more(server: Server) -> None:
 
 def _run(server: int, order: Order) -> None:
     if order.kind == "call":
-        warm_call.run(order)
+        _run_call(order)
         return
-    lacking = set(_LATER) - sys.modules.keys()
+    not_loaded = set(_ON_DEMAND) - sys.modules.keys()
     if order.kind == "detached":
-        if lacking and os.getppid() == server:
+        if not_loaded and os.getppid() == server:
             os.kill(server, _LOAD_MORE)
         from mpj.scheduler.client import detached_job
 
@@ -69,11 +81,11 @@ def _run(server: int, order: Order) -> None:
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     terminal.command = client = Client(order)
     try:
-        status = guarded(order.kind, lambda: _command(order))
+        status = exit_status(order.kind, lambda: _command(order))
     except Exception:
         sys.excepthook(*sys.exc_info())
         status = 1
-    if lacking & sys.modules.keys() and os.getppid() == server:
+    if not_loaded & sys.modules.keys() and os.getppid() == server:
         os.kill(server, _LOAD_MORE)
     client.exit(status)
 
@@ -86,8 +98,51 @@ def _command(order: Order) -> int:
     return mpjrun.main(order.words, templates=order.templates)
 
 
+def _run_call(order: Order) -> None:
+    """Run one `mpj.run`. The order has the call's name and flags as words, and the pickled function as a descriptor.
+
+    The ranks' values, and then the job's report, go back on its socket.
+    """
+    try:
+        report = _call_report(order)
+    except UserError as error:
+        report = Report(job_id="", command="", status=error.status, cause=error.message)
+    except OSError as error:
+        report = Report(job_id="", command="", status=BROKEN, cause=printable(reason(error)))
+    with contextlib.suppress(OSError):
+        ipc.send(order.socket, "report", msgspec.to_builtins(report))
+
+
+def _call_report(order: Order) -> Report:
+    async def end_with_caller(coordinator: Coordinator) -> None:
+        """Stop the job when the caller closes the socket, because it was interrupted or has died."""
+        loop, gone = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(caller, gone.set)
+        try:
+            await gone.wait()
+        finally:
+            loop.remove_reader(caller)
+        coordinator.interrupt(signal.SIGTERM)
+
+    caller, (name, *words), (pickled,) = order.socket.fileno(), order.words, order.fds
+    line = command_line.parse(words)
+    request = to_request.build(line, to_placement.build(line, allocations.find(os.environ)))
+    payload = Payload(name, "call", os.fstat(pickled).st_size)
+    request = replace(
+        request,
+        spec=replace(request.spec, call=payload),
+        payloads=request.payloads | {payload.digest: os.fdopen(pickled, "rb")},
+        display=replace(request.display, values=caller),
+    )
+    if line.flags.queue:
+        from mpj.scheduler.client import submission
+
+        return submission.run(line.flags, request, [end_with_caller], caller).report()
+    return Run(request, [end_with_caller], order.templates).as_launcher().report()
+
+
 async def _serve(sock: socket.socket, listens: bool) -> None:
-    # asyncio asks for each handler that it sets, and each answer takes half a millisecond.
+    # asyncio calls this for each signal handler that it sets, and each call takes half a millisecond.
     signal.valid_signals = functools.cache(signal.valid_signals)
     _rehearse()
     server = Server(sock, keeper_connection.spawn, functools.partial(_run, os.getpid()), _rehearse)
@@ -101,7 +156,7 @@ def _main() -> None:
     sock = socket.socket(fileno=os.dup(0))
     linux.redirect_to_null(0)
     if listens := bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)):
-        if os.fork():  # it is nobody's child, and least of all its first client's
+        if os.fork():  # daemonize, so that it is not a child of its first client
             os._exit(0)
         os.setsid()
     asyncio.new_event_loop().run_until_complete(_serve(sock, listens))

@@ -1,4 +1,7 @@
-"""The API of the `drmaa` package, 0.7.9, over mpjrun's scheduler."""
+"""A drop-in replacement for the `drmaa` package, 0.7.9, that submits to mpjrun's scheduler.
+
+Modules with a leading underscore are private. It may import the scheduler and all below, but not `api` or `cli`.
+"""
 
 from mpj.drmaa import const, errors
 from mpj.drmaa.const import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""`python -m mpj.drmaa [-m] PROGRAM [args]`: run a program whose `import drmaa` is to get this package."""
+"""`python -m mpj.drmaa [-m] PROGRAM [args]`: run a program so that its `import drmaa` gets this package."""
 
 import os
 import runpy

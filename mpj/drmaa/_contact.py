@@ -1,4 +1,7 @@
-"""A session's scheduler, and the contact string that names both: `SESSION@HOST:PORT`, or `SESSION@private`."""
+"""A session's connection to its scheduler, which is started here if it is a private one.
+
+The contact string names both: `SESSION@HOST:PORT`, or `SESSION@private`.
+"""
 
 import os
 import re
@@ -14,7 +17,7 @@ from mpj.drmaa import errors
 from mpj.launcher.transport import subprocesses
 from mpj.scheduler import protocol as p
 from mpj.scheduler.client import submission
-from mpj.scheduler.connection import Address, Client, Declined, Unreachable, persist
+from mpj.scheduler.connection import Address, Client, Declined, Unreachable, with_retries
 from mpj.scheduler.folder import Folder
 
 _START_SECONDS = 30
@@ -36,27 +39,27 @@ class Contact:
             raise errors.InvalidContactStringException(f"{text or where!r}: {error.message}") from None
         self.text = f"{self.session}@{'private' if self._address.folder else self._address}"
         try:
-            self._presence = self._connect()  # a private scheduler stays for as long as anybody is connected
+            self._keep_alive = self._connect()  # a private scheduler runs while any client is connected
         except UserError as error:
             kind = errors.DrmsInitException if self._address.folder else errors.DrmCommunicationException
             raise kind(error.message) from None
 
     def close(self) -> None:
-        """Jobs go on. A private scheduler that has none ends now."""
+        """Disconnect; jobs go on. If our private scheduler has only held jobs or none, wait for it to exit."""
         try:
-            busy = self._private and any(job.state != "held" for job in self._presence.ask(p.List(), p.Jobs).jobs)
+            busy = self._private and any(job.state != "held" for job in self._keep_alive.ask(p.List(), p.Jobs).jobs)
         except UserError:
             busy = True
-        self._presence.close()
+        self._keep_alive.close()
         if self._private and not busy:
             self._private.wait(5)
 
     def ask(self, question: p.Question) -> list[p.QueuedJobView]:
-        return self.work(lambda client: client.ask(question, p.Jobs).jobs)
+        return self.call(lambda client: client.ask(question, p.Jobs).jobs)
 
-    def work(self, task: Callable[[Client], _T]) -> _T:
+    def call(self, task: Callable[[Client], _T]) -> _T:
         try:
-            return persist(self._address, task, self._revive)
+            return with_retries(self._address, task, self._revive)
         except Declined as error:
             if error.kind == "state":
                 raise
@@ -69,7 +72,7 @@ class Contact:
 
     def _revive(self) -> None:
         if self._address.folder:
-            self._presence = self._connect()
+            self._keep_alive = self._connect()
 
     def _connect(self) -> Client:
         deadline = time.monotonic() + _START_SECONDS

@@ -1,4 +1,4 @@
-"""From a job template to the queue's entries."""
+"""Turn a DRMAA job template into entries for the queue, one for each index of a bulk job."""
 
 import os
 import shlex
@@ -9,8 +9,8 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError, printable
-from mpj.drmaa import _times, const, errors
-from mpj.drmaa._template import JobTemplate
+from mpj.drmaa import const, errors
+from mpj.drmaa._template import JobTemplate, timestamp
 from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.request import Request
 from mpj.scheduler.client import submission
@@ -21,7 +21,7 @@ _NOT_NATIVE = ("help", "version", "scheduler", "listen", "queue")
 
 
 class Entries:
-    """The template is read once, so that it may be changed or deleted meanwhile."""
+    """Copies the template, so that the caller may change or delete it during the submission."""
 
     def __init__(self, template: JobTemplate, session: str) -> None:
         if not isinstance(template, JobTemplate):
@@ -68,9 +68,7 @@ class Entries:
         section = replace(section, argv=[filled(word, wdir) for word in section.argv], wdir=wdir, env=env)
         limit = min(filter(None, [spec.timeout, job.hardWallclockTimeLimit, job.hardRunDurationLimit]), default=None)
         request = replace(self._request, spec=replace(spec, sections=[section], timeout=limit))
-        start, deadline = (
-            _times.moment(text, self._now) if text else None for text in (job.startTime, job.deadlineTime)
-        )
+        start, deadline = (timestamp(text, self._now) if text else None for text in (job.startTime, job.deadlineTime))
         need = replace(
             self._need,
             time_limit=limit,
@@ -82,7 +80,7 @@ class Entries:
             command=request.command,
             session=self._session,
         )
-        launch = replace(
+        stored_job = replace(
             StoredJob.of(request),
             streams={
                 fd: os.path.join(wdir, filled(path.partition(":")[2], wdir)) for fd, path in enumerate(paths) if path
@@ -92,4 +90,4 @@ class Entries:
             warn_after=min(filter(None, [job.softWallclockTimeLimit, job.softRunDurationLimit]), default=None),
             end_by=deadline,
         )
-        return Entry(os.urandom(16).hex(), need, launch.pack())
+        return Entry(os.urandom(16).hex(), need, stored_job.pack())

@@ -1,13 +1,18 @@
-"""Job templates. A value is checked when it is set, as far as it can be without the others."""
+"""DRMAA job templates, and the formats of their attributes. Each value is validated by itself when it is set."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, Generic, Self, TypeVar
 
-from mpj.drmaa import _times, const, errors
+from mpj.drmaa import const, errors
 
 _T = TypeVar("_T")
+_STAMP = re.compile(
+    r"(?:(?:(?:(\d\d)?(\d\d)/)?(\d\d?)/)?(\d\d?) +)?(\d\d?):(\d\d)(?::(\d\d))?(?: *([-+]\d\d?):?(\d\d))?", re.ASCII
+)
 
 
 def _text(value: Any) -> str:
@@ -43,12 +48,43 @@ def _state(value: Any) -> str:
 
 def _stamp(value: Any) -> str:
     if text := _text(value):
-        _times.moment(text, time.time())
+        timestamp(text, time.time())
     return text
 
 
 def _limit(value: Any) -> int:
-    return _times.seconds(_text(value) if isinstance(value, bytes) else value or 0)
+    """The seconds in `[[h:]m:]s`, or in a number."""
+    value = _text(value) if isinstance(value, bytes) else value or 0
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if not re.fullmatch(r"(\d{1,9}:){0,2}\d{1,9}", text, re.ASCII):
+        raise errors.InvalidAttributeFormatException(f"{text!r} is not a time limit; write seconds, or [[h:]m:]s")
+    return sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+
+
+def timestamp(text: str, now: float) -> float:
+    """Parse `[[[[CC]YY/]MM/]DD] hh:mm[:ss] [{-|+}UU:uu]`. Omitted fields give the first match from `now` on."""
+    if not (found := _STAMP.fullmatch(text.strip())):
+        form = "[[[[CC]YY/]MM/]DD] hh:mm[:ss] [+UU:uu]"
+        raise errors.InvalidAttributeFormatException(f"{text!r} is not a time; write {form}")
+    parts: list[Any] = [part and int(part) for part in found.groups()[:7]]
+    century, year, month, day, hour, minute, second = parts
+    try:
+        zone = timezone(timedelta(hours=int(found[8]), minutes=int(found[8][0] + found[9]))) if found[8] else None
+        today = datetime.fromtimestamp(now, UTC).astimezone(zone).replace(tzinfo=zone)
+        clock: dict[str, Any] = {"hour": hour, "minute": minute, "second": min(second or 0, 59), "microsecond": 0}
+        if year is not None:
+            return today.replace((century or today.year // 100) * 100 + year, month, day, **clock).timestamp()
+        for ahead in range(8 * 366):  # as far as the next 29 February
+            when = (today + timedelta(days=ahead)).replace(**clock)
+            if (
+                day in (None, when.day)
+                and month in (None, when.month)
+                and when.timestamp() + (60 if second is None else 1) > now
+            ):
+                return when.timestamp()
+        raise ValueError("no year has that day")
+    except ValueError as error:
+        raise errors.InvalidAttributeValueException(f"{text!r} is not a time: {error}") from None
 
 
 def _no_transfer(value: Any) -> str:
@@ -104,7 +140,7 @@ class JobTemplate:
 
     @property
     def attributeNames(self) -> list[str]:
-        """Those with a single value that mpjrun supports."""
+        """The scalar attributes that mpjrun supports."""
         names = [attribute.name for attribute in vars(JobTemplate).values() if isinstance(attribute, _Attribute)]
         return [name for name in names if not name.startswith(("drmaa_v_", "drmaa_transfer"))]
 

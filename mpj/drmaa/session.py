@@ -25,7 +25,7 @@ _STATES = {
     "suspended": const.JobState.USER_SUSPENDED,
     "done": const.JobState.DONE,
 }
-_REFUSALS = {
+_WRONG_STATE_ERRORS = {
     "hold": errors.HoldInconsistentStateException,
     "release": errors.ReleaseInconsistentStateException,
     "suspend": errors.SuspendInconsistentStateException,
@@ -114,18 +114,18 @@ class Session:
 
     @staticmethod
     def control(jobId: str | bytes, operation: str) -> None:
-        """For all jobs, those in another state are passed over."""
+        """With JOB_IDS_SESSION_ALL, jobs whose state does not allow the operation are skipped."""
         contact = _active()
-        if operation not in (*_REFUSALS, "terminate"):
+        if operation not in (*_WRONG_STATE_ERRORS, "terminate"):
             raise errors.InvalidArgumentException(f"{operation!r} is not a JobControlAction")
         verb: Any = "cancel" if operation == "terminate" else operation
-        # The last first, so that no waiting job starts in the place of one that has been ended.
+        # Newest first, so that no waiting job starts in the place of one that has just been ended.
         for number in sorted(_numbers([jobId]), reverse=verb != "release"):
             try:
-                contact.ask(p.Steer(number, verb))
+                contact.ask(p.Control(number, verb))
             except Declined as error:
-                if operation in _REFUSALS and os.fsencode(jobId) != const.JOB_IDS_SESSION_ALL:
-                    raise _REFUSALS[operation](error.message) from None
+                if operation in _WRONG_STATE_ERRORS and os.fsencode(jobId) != const.JOB_IDS_SESSION_ALL:
+                    raise _WRONG_STATE_ERRORS[operation](error.message) from None
 
     @staticmethod
     def synchronize(jobIds: Iterable[str | bytes], timeout: float = -1, dispose: bool = False) -> None:
@@ -170,11 +170,11 @@ def _submit(template: JobTemplate, indexes: Iterable[int | None]) -> list[str]:
     entries, ids = Entries(template, contact.session), []
     batches: list[list[p.Entry]] = [[]]
     for entry in map(entries.entry, indexes):
-        if (len(batches[-1]) + 1) * len(entry.launch) > _BATCH and batches[-1]:
+        if (len(batches[-1]) + 1) * len(entry.stored_job) > _BATCH and batches[-1]:
             batches.append([])
         batches[-1].append(entry)
     for batch in batches:
-        ids += [job.id for job in contact.work(partial(Client.submit, entries=batch, payloads=entries.payloads))]
+        ids += [job.id for job in contact.call(partial(Client.submit, entries=batch, payloads=entries.payloads))]
     return ids
 
 

@@ -1,4 +1,4 @@
-"""TODO"""
+"""Private: the code behind `@pytest.mark.mpj`. It may import `api` and all below that, but not `cli`."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Running one marked test as a job, and making one outcome of its ranks'."""
+"""Run one marked test as a job, and combine its ranks' outcomes into one."""
 
 from typing import Any
 

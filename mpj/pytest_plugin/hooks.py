@@ -25,7 +25,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    """The fixtures and the test run in the ranks alone."""
+    """Replace a marked test by a job. Its fixtures and body run only in the ranks."""
     if (options := _marked(item)) and IN_RANK not in item.config.stash:
         from mpj.pytest_plugin import as_job
 

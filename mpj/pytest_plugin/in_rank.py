@@ -1,4 +1,4 @@
-"""One rank of a marked test: a quiet pytest with the user's command line, which runs that test alone."""
+"""The rank's side of a marked test: a silent pytest, with the user's command line, that runs only that test."""
 
 import io
 import os
@@ -47,7 +47,7 @@ def run(args: list[str], path: str, wanted: list[str]) -> None:
 
 
 def _fail(name: str, explanation: str) -> None:
-    """At once, because other ranks may be waiting for this one, and its teardown for them."""
+    """Report the failure before teardown: other ranks may be waiting for this one, and its teardown for them."""
     sys.modules["_mpj.rank.hooks.failure"].report("raised", 1, name, explanation.encode(errors="backslashreplace"))
 
 
@@ -55,7 +55,7 @@ class _Plugin:
     def __init__(self, path: str, wanted: list[str]) -> None:
         self._path = path
         self._wanted = wanted
-        self._explaining: dict[str, Any] = {}
+        self._assertion_hooks: dict[str, Any] = {}
         self.ran = False
         self.stdout, self.terminal = sys.stdout, io.StringIO()
 
@@ -81,13 +81,13 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         result = yield
-        # How failed comparisons are explained is one setting for the process, where other ranks may still need it.
-        vars(sys.modules["_pytest.assertion.util"]).update(self._explaining)
+        # pytest's hooks for explaining assertions are process-wide, and other thread ranks may still need them.
+        vars(sys.modules["_pytest.assertion.util"]).update(self._assertion_hooks)
         return result
 
     def pytest_runtest_setup(self) -> None:
         settings = vars(sys.modules["_pytest.assertion.util"])
-        self._explaining = {name: settings[name] for name in ("_reprcompare", "_config") if name in settings}
+        self._assertion_hooks = {name: settings[name] for name in ("_reprcompare", "_config") if name in settings}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

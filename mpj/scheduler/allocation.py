@@ -1,17 +1,20 @@
-"""The interface between a job and whatever gives it nodes: one request, and numbered replies.
+"""The interface between a job and the resource manager that gives it nodes: one request, and numbered offers.
 
-A reply repeats all that still holds, so a lost one is made good by the next, and a `Ledger` passes each grant on once.
+Each offer repeats all that still holds, so the next makes up for a lost one. A `Ledger` hands out each grant once.
 """
 
 from abc import ABC, abstractmethod
 
 from msgspec import Struct
 
+from mpj.core.ranges import counted
 from mpj.core.spec import Share
 from mpj.core.views import Reply, Report
 
 
 class Need(Struct, frozen=True, kw_only=True):
+    """A job's resource request."""
+
     ranks: int
     nodes: int | None = None
     cpus: int = 1  # for each rank
@@ -27,19 +30,23 @@ class Need(Struct, frozen=True, kw_only=True):
     name: str = ""
     user: str = ""
     command: str = ""
-    session: str = ""  # of DRMAA
+    session: str = ""  # the DRMAA session that submitted it
 
 
 class Grant(Struct, frozen=True, kw_only=True):
+    """The nodes allocated for one run of a job. A preempted job gets a new grant."""
+
     id: int  # counts a job's grants from 1
     shares: list[Share]
     launcher: str
     port: int | None = None
     time_limit: float | None = None
-    environ: dict[str, str] = {}  # that the launcher needs
+    environ: dict[str, str] = {}  # variables that the launcher needs, such as SLURM_JOB_ID
 
 
 class Ending(Struct, frozen=True):
+    """Why the grant with this id ends, and with which exit status."""
+
     grant: int
     status: int
     reason: str
@@ -52,14 +59,16 @@ class Offer(Struct, frozen=True, kw_only=True, tag=True):
     free_cpus: int | None = None
     free_gpus: int | None = None
     granted: list[Grant] = []
-    recalled: list[Ending] = []  # the job is to end, and then release these
+    recalled: list[Ending] = []  # grants that the job must stop using, and then release
     completed: list[Ending] = []
-    reason: str = ""  # for waiting
+    reason: str = ""  # why the job is pending
     suspended: bool = False
     lease: float = 60
 
 
 class Ledger:
+    """The latest offer, and which of its grants have been used."""
+
     def __init__(self) -> None:
         self.latest = Offer(number=0)
         self._taken = 0
@@ -78,25 +87,25 @@ class Ledger:
     def ending(self, grant: int) -> Ending | None:
         return next((end for end in self.latest.recalled + self.latest.completed if end.grant >= grant), None)
 
-    def last_word(self) -> Ending | None:
-        """Set once no grant can follow."""
+    def final_ending(self) -> Ending | None:
+        """How the job ended, once no further grant can follow."""
         return next((end for end in self.latest.completed if not end.requeue), None)
 
 
 class Allocator(ABC):
-    """Made with a Need, which it requests at once. What it holds is released when its process ends, however."""
+    """Requests a `Need` when it is created. Its nodes are released when this process ends, even if it is killed."""
 
     def __init__(self) -> None:
         self.ledger = Ledger()
-        self.orders: list[tuple[int, str]] = []  # tickets and verbs from `mpjctl`, each due an answer
+        self.queries: list[tuple[int, str]] = []  # (ticket, verb) of each `mpjctl` query that awaits `answer`
 
     @abstractmethod
     def fileno(self) -> int:
-        """Readable when there may be a reply. -1 while the manager is out of reach."""
+        """A descriptor that is readable when an offer may have come, or -1 while the manager is unreachable."""
 
     @abstractmethod
     def poll(self) -> None:
-        """Enter the replies that have come, and renew the lease. It blocks only while `fileno` is -1."""
+        """Record new offers in the ledger, and renew the lease. It blocks only while `fileno` is -1."""
 
     @abstractmethod
     def release(self, grant: int, report: Report) -> None: ...
@@ -106,3 +115,7 @@ class Allocator(ABC):
 
     def pause(self) -> None:  # noqa: B027
         """The launcher is about to stop for Ctrl-Z, and will not renew its lease."""
+
+
+def cpus_and_gpus(cpus: int, gpus: int) -> str:
+    return counted(cpus, "CPU") + (f" and {counted(gpus, 'GPU')}" if gpus else "")

@@ -1,4 +1,4 @@
-"""A blocking connection to the scheduler: by its private socket on its own machine, and otherwise by mutual TLS."""
+"""A client's blocking connection to the scheduler: a Unix socket on the scheduler's machine, otherwise mutual TLS."""
 
 import contextlib
 import os
@@ -17,20 +17,22 @@ from mpj.scheduler.folder import Folder
 
 _DIAL_SECONDS = 5
 _ANSWER_SECONDS = 60
-_RETURN_SECONDS = 60  # for a scheduler that is being restarted
+_RESTART_SECONDS = 60  # for a scheduler that is being restarted
 _T = TypeVar("_T")
 
 
 class Unreachable(UserError):
-    pass
+    """The connection could not be made, or was lost."""
 
 
 class Declined(UserError):
+    """The scheduler answered with a `Problem` of this `kind`."""
+
     kind = ""
 
 
 class Address(NamedTuple):
-    """With no host, the folder's own scheduler."""
+    """A host and port or, with no host, the Unix socket of the scheduler that uses `folder`."""
 
     host: str | None = None
     port: int = p.PORT
@@ -51,8 +53,9 @@ class Client(contextlib.closing["Client"]):
         super().__init__(self)
         self._address = address
         self._buffer = bytearray()
+        self._would_block: type[OSError] = BlockingIOError
         try:
-            self.socket = _dial(address)
+            self.socket = self._dial(address)
         except OSError as error:
             advice = "start one with `mpjdaemon schedule`, or name it with --scheduler"
             raise Unreachable(f"no scheduler answers at {address} ({reason(error)}); {advice}", BROKEN) from None
@@ -68,7 +71,7 @@ class Client(contextlib.closing["Client"]):
             raise self._lost(reason(error)) from None
 
     def receive(self, seconds: float | None) -> p.Answer | None:
-        """None if nothing has come in that time."""
+        """The next answer, or None if none comes in time. Raises Declined if the answer is an error."""
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
             searched = len(self._buffer)
@@ -76,9 +79,7 @@ class Client(contextlib.closing["Client"]):
             try:
                 data = self.socket.recv(1 << 20)
             except OSError as error:
-                if isinstance(error, BlockingIOError) or type(error).__name__ == "SSLWantReadError":
-                    return None
-                if isinstance(error, TimeoutError) and not error.errno:
+                if isinstance(error, self._would_block) or (isinstance(error, TimeoutError) and not error.errno):
                     return None
                 raise self._lost(reason(error)) from None
             if not data:
@@ -88,7 +89,7 @@ class Client(contextlib.closing["Client"]):
         del self._buffer[: end + 1]
         try:
             answer: p.Answer = msgspec.json.decode(line, type=p.Answer)
-        except msgspec.DecodeError:  # its greeting, or something that a newer one has to say
+        except msgspec.DecodeError:  # the version line, or a message that only a newer scheduler knows
             return self.receive(seconds)
         if isinstance(answer, p.Problem):
             declined = Declined(answer.text, answer.status)
@@ -96,14 +97,14 @@ class Client(contextlib.closing["Client"]):
             raise declined
         return answer
 
-    def expect(self, kind: type[_T], patient: bool = False) -> _T:
-        if not isinstance(answer := self.receive(None if patient else _ANSWER_SECONDS), kind):
+    def expect(self, kind: type[_T], no_timeout: bool = False) -> _T:
+        if not isinstance(answer := self.receive(None if no_timeout else _ANSWER_SECONDS), kind):
             raise self._lost("it does not answer as a scheduler")
         return answer
 
     def ask(self, question: p.Question, kind: type[_T]) -> _T:
         self.send(question)
-        return self.expect(kind, patient=isinstance(question, p.Wait | p.Read))
+        return self.expect(kind, no_timeout=isinstance(question, p.Wait | p.Read))
 
     def submit(self, entries: list[p.Entry], payloads: dict[str, BinaryIO]) -> list[p.QueuedJobView]:
         sizes = {digest: os.fstat(file.fileno()).st_size for digest, file in payloads.items()}
@@ -113,20 +114,34 @@ class Client(contextlib.closing["Client"]):
                 self.send(os.pread(payloads[digest].fileno(), count, offset).ljust(count))
         return self.expect(p.Jobs).jobs
 
+    def _dial(self, address: Address) -> socket.socket:
+        if address.folder:
+            return local.connect(address.folder.socket_name, _DIAL_SECONDS)
+        import ssl  # slow to import, and not needed on the scheduler's machine
+
+        from mpj.net import key
+
+        self._would_block = ssl.SSLWantReadError
+        with socket.create_connection((address.host, address.port), _DIAL_SECONDS) as sock:
+            try:
+                return key.context(server=False).wrap_socket(tuned(sock))
+            except ssl.SSLCertVerificationError:
+                raise UserError(f"{address} has a different cluster key; give both machines the same", BROKEN) from None
+
     def _lost(self, why: str) -> Unreachable:
         return Unreachable(f"lost the scheduler at {self._address}: {why}", BROKEN)
 
 
-def persist(address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None) -> _T:
-    """For what is safe to repeat. A scheduler that has been reached, or can be revived, is given time to come back."""
-    deadline = time.monotonic() + (_RETURN_SECONDS if revive else 0)
+def with_retries(address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None) -> _T:
+    """Run the idempotent `work`. If the scheduler is lost, or `revive` can restart it, retry until it is back."""
+    deadline = time.monotonic() + (_RESTART_SECONDS if revive else 0)
     while True:
         try:
             with Client(address) as client:
                 try:
                     return work(client)
                 except Unreachable:
-                    deadline = time.monotonic() + _RETURN_SECONDS
+                    deadline = time.monotonic() + _RESTART_SECONDS
                     raise
         except Unreachable:
             if time.monotonic() >= deadline:
@@ -134,17 +149,3 @@ def persist(address: Address, work: Callable[[Client], _T], revive: Callable[[],
         time.sleep(0.2)
         if revive:
             revive()
-
-
-def _dial(address: Address) -> socket.socket:
-    if address.folder:
-        return local.connect(address.folder.socket_name, _DIAL_SECONDS)
-    import ssl
-
-    from mpj.net import key
-
-    with socket.create_connection((address.host, address.port), _DIAL_SECONDS) as sock:
-        try:
-            return key.context(server=False).wrap_socket(tuned(sock))
-        except ssl.SSLCertVerificationError:
-            raise UserError(f"{address} has a different cluster key; give both machines the same", BROKEN) from None

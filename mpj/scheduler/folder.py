@@ -4,7 +4,7 @@ queue.db
 code/DIGEST
 jobs/NUMBER/lock            held by the job's coordinator
 jobs/NUMBER/started-GRANT   made once, so that no grant is used twice
-jobs/NUMBER/report-GRANT    appears whole, when the job has ended
+jobs/NUMBER/report-GRANT    written atomically when the job has ended
 jobs/NUMBER/log
 """
 
@@ -28,7 +28,7 @@ class Folder:
 
 
 def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock, or None if another process does."""
+    """Take an exclusive flock, and return its descriptor, or None if another process has it."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

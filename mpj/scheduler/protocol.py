@@ -1,4 +1,4 @@
-"""What clients and the scheduler say to each other. Fields may be added, and are ignored by an older peer."""
+"""The messages between clients and the scheduler, as JSON lines. An older peer ignores fields that it does not know."""
 
 from typing import Literal
 
@@ -53,7 +53,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
 
 
 class PoolView(Struct, frozen=True, kw_only=True):
-    name: str  # a group's has no dot
+    name: str  # GROUP.POOL, or only GROUP for a group
     used: int
     demand: int
     share: float
@@ -67,10 +67,10 @@ class PoolView(Struct, frozen=True, kw_only=True):
 
 
 class _Message(Struct, frozen=True, tag=True):
-    pass
+    """Its class's name is its `type` on the wire, so a renamed one must keep the old `tag`."""
 
 
-# From the holder of a job: an attached mpjrun, or a detached job's coordinator. Offers come back.
+# From a job's lease holder: an attached mpjrun, or a detached job's coordinator. The scheduler answers with Offers.
 
 
 class Request(_Message, frozen=True):
@@ -80,7 +80,7 @@ class Request(_Message, frozen=True):
 
 
 class Renew(_Message, frozen=True):
-    pause: bool = False
+    pause: bool = False  # the holder is stopping for Ctrl-Z, so its lease must not expire
 
 
 class Release(_Message, frozen=True):
@@ -89,21 +89,21 @@ class Release(_Message, frozen=True):
 
 
 class Relayed(_Message, frozen=True):
-    ticket: int
+    ticket: int  # of the Relay that this answers
     reply: Reply
 
 
-# Questions, each with one answer
+# From any client. Each gets one answer.
 
 
 class Entry(Struct, frozen=True):
     token: str
     need: Need
-    launch: str
+    stored_job: str = field(name="launch")  # from StoredJob.pack
 
 
 class Submit(_Message, frozen=True):
-    """Answered with Wanted, after which those payloads' bytes follow, and then with Jobs."""
+    """Submit detached jobs. The answer is Wanted; the client then sends those payloads' bytes, and gets Jobs."""
 
     entries: list[Entry]
     payloads: dict[str, int] = field(default_factory=dict, name="parcels")  # sizes by digest
@@ -119,29 +119,29 @@ class Show(_Message, frozen=True):
     verb: Literal["glance", "show", "stacks"] = "glance"
 
 
-class Steer(_Message, frozen=True):
+class Control(_Message, frozen=True, tag="Steer"):
     job: int
     verb: Literal["cancel", "hold", "release", "suspend", "resume"]
 
 
 class Wait(_Message, frozen=True):
-    """For all of these jobs, or with none, for any one of the session's. After the time, the answer is empty."""
+    """Wait for all these jobs or, given none, for any job of the session. On a timeout the answer has no jobs."""
 
     jobs: list[int]
     seconds: float | None = None
     session: str = ""
     reap: bool = False
-    once: bool = False  # it is an error if that has been done
+    once: bool = False  # fail if the jobs have been reaped already
 
 
 class Read(_Message, frozen=True):
     job: int
-    offset: int
+    offset: int  # into the detached job's log
     follow: bool
 
 
 class Survey(_Message, frozen=True):
-    pass
+    """Ask for the nodes and pools. The answer is a Cluster."""
 
 
 # From the scheduler
@@ -149,7 +149,7 @@ class Survey(_Message, frozen=True):
 
 class Relay(_Message, frozen=True):
     ticket: int
-    verb: str
+    verb: str  # a query from `mpjctl`, which only the job's coordinator can answer
 
 
 class Wanted(_Message, frozen=True):
@@ -161,7 +161,7 @@ class Jobs(_Message, frozen=True):
 
 
 class Text(_Message, frozen=True):
-    data: bytes  # none at the end
+    data: bytes  # empty at the end of the log
 
 
 class Cluster(_Message, frozen=True):
@@ -176,5 +176,5 @@ class Problem(_Message, frozen=True):
     kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state
 
 
-Question = Request | Renew | Release | Relayed | Submit | List | Show | Steer | Wait | Read | Survey
+Question = Request | Renew | Release | Relayed | Submit | List | Show | Control | Wait | Read | Survey
 Answer = Offer | Relay | Wanted | Jobs | Text | Cluster | Problem

@@ -1,4 +1,4 @@
-"""The scheduler's TOML files, read whole or not at all."""
+"""Parse and validate the scheduler's TOML settings. A file with any error is refused as a whole."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A TOML table, in which an unknown key is an error."""
 
 
 class Limits(_Table, frozen=True):
@@ -114,7 +114,7 @@ def full_name(pool: str) -> str:
 
 
 def load_main(path: str) -> Settings:
-    """Without the pools file, which may have yet to be generated."""
+    """Load the main settings file, but not the pools file, which may not have been generated yet."""
     if not (text := read_text(path)).strip():  # as a failed save leaves it; it would drop every node
         raise UserError(f"{path} is empty; for the default settings, write `version = 1`")
     settings = _checked(parse(text, path, Settings), path)
@@ -147,9 +147,11 @@ def _checked(settings: Settings, where: str) -> Settings:
         for name, group in settings.groups.items():
             if "." in name:
                 raise UserError(f"a group's name has no dot; write [groups.{name.replace('.', '.pools.', 1)}]")
-            _check_limits(full_name(f"{name}.x")[:-2], group)
-            for pool, limits in group.pools.items():
-                _check_limits(full_name(f"{name}.{pool}"), limits)
+            named: dict[str, Limits] = {full_name(f"{name}.x")[:-2]: group}
+            named |= {full_name(f"{name}.{pool}"): limits for pool, limits in group.pools.items()}
+            for full, limits in named.items():
+                if limits.max is not None and limits.min > limits.max:
+                    raise UserError(f"{full} has a min of {limits.min}, above its max of {limits.max}")
         redirects: dict[str, Any] = {}
         for source, target in settings.redirects.items():
             pairs = {f"{source}.{pool}": to for pool, to in target.items()} if isinstance(target, dict) else None
@@ -157,8 +159,3 @@ def _checked(settings: Settings, where: str) -> Settings:
     except UserError as error:
         raise UserError(f"{where}: {error.message}") from None
     return replace(settings, redirects=redirects)
-
-
-def _check_limits(name: str, limits: Limits) -> None:
-    if limits.max is not None and limits.min > limits.max:
-        raise UserError(f"{name} has a min of {limits.min}, above its max of {limits.max}")

@@ -1,4 +1,4 @@
-"""A detached job as it is stored until it runs."""
+"""What the queue stores to launch a detached job, and the order that starts its coordinator."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ from msgspec import Struct
 from mpj.core.placement import Placement
 from mpj.core.spec import JobSpec
 from mpj.launcher.request import Display, Request, Route
+from mpj.scheduler.allocation import Grant
 
 
 class StoredJob(Struct, frozen=True, kw_only=True):
@@ -19,10 +20,10 @@ class StoredJob(Struct, frozen=True, kw_only=True):
     restarts: int = 0
     report: str | None = None
     payloads: list[str] = msgspec.field(default_factory=list, name="parcels")
-    streams: dict[int, str] = {}  # files in place of no input, and of the log; output may go into a folder
-    file_name: str = "job"  # for output in a folder
-    joined: bool = False  # there, both streams go into one file
-    warn_after: float | None = None  # the ranks get USR1 then
+    streams: dict[int, str] = {}  # by descriptor: a file to use, or for output a folder; default: no input, the log
+    file_name: str = "job"  # the stem of output files in such a folder
+    joined: bool = False  # stderr goes into stdout's file in such a folder
+    warn_after: float | None = None  # seconds until the ranks get USR1
     end_by: float | None = None  # a time since the epoch
 
     @classmethod
@@ -45,7 +46,7 @@ class StoredJob(Struct, frozen=True, kw_only=True):
         return msgspec.convert(json.loads(text), cls, str_keys=True)
 
     def request(self, code: Path) -> Request:
-        """A grant has yet to place it."""
+        """The launcher's request, with an empty placement that a grant fills in."""
         return Request(
             spec=self.spec,
             placement=Placement([], [], []),
@@ -55,3 +56,10 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             report=self.report,
             payloads={digest: (code / digest).open("rb") for digest in self.payloads},
         )
+
+
+class StartOrder(Struct, frozen=True):
+    number: int
+    token: str
+    grant: Grant
+    stored_job: str

@@ -1,7 +1,7 @@
-"""The holder for a site's DRMAA library: `drmaa_holder CONTACT NEED`. The library gets a process of its own.
+"""Hold an allocation through a site's DRMAA library, in a process of its own: `drmaa_holder CONTACT NEED`.
 
-DRMAA can only run jobs, so the allocation is a job that does nothing: `drmaa_holder FOLDER`. It writes its grant into
-that folder, which the nodes must share, and ends once the holder stops touching it.
+DRMAA can only run jobs, so the allocation is a placeholder job: `drmaa_holder FOLDER`. It writes its grant into that
+folder, which the nodes must share, and exits once the holder stops touching the folder.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from mpj.launcher.transport.subprocesses import own_command
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.allocators.external import grant_here
 
-_SILENCE = 120  # seconds; NFS may take half of that to show a change
+_HEARTBEAT_TIMEOUT = 120  # seconds; NFS may take half of that to show a change
 # How each family of systems is asked for slots, by the start of its drmsInfo.
 _NATIVE = {
     ("SGE", "GE", "OGS", "UGE", "AGE", "SoGE", "OCS"): "-w e -b y -shell no -pe {pe} {slots}",
@@ -31,21 +31,15 @@ _NATIVE = {
 }
 
 
-def _native(system: str, need: Need) -> str:
+def _native_specification(system: str, need: Need) -> str:
     known = (text for starts, text in _NATIVE.items() if system.upper().startswith(tuple(map(str.upper, starts))))
     if not (text := os.environ.get("MPJ_DRMAA_NATIVE") or next(known, "")):
         sys.exit(f"mpjrun does not know how to ask {system} for slots; say how in MPJ_DRMAA_NATIVE")
-    if unsaid := [
-        flag
-        for flag, name in [("-nn", "nodes"), ("-gpus-per-proc", "gpus")]
-        if getattr(need, name) and f"{{{name}}}" not in text
-    ]:
-        sys.exit(f"DRMAA has no standard way to ask for {unsaid[0]}; say how in MPJ_DRMAA_NATIVE")
-    fields = msgspec.structs.asdict(need) | {
-        "slots": need.ranks * need.cpus,
-        "pe": os.environ.get("MPJ_DRMAA_PE", "mpi"),
-    }
-    return text.format_map(fields)
+    for flag, name in [("-nn", "nodes"), ("-gpus-per-proc", "gpus")]:
+        if getattr(need, name) and f"{{{name}}}" not in text:
+            sys.exit(f"DRMAA has no standard way to ask for {flag}; say how in MPJ_DRMAA_NATIVE")
+    environment = os.environ.get("MPJ_DRMAA_PE", "mpi")  # Grid Engine's parallel environment
+    return text.format(**msgspec.structs.asdict(need), slots=need.ranks * need.cpus, pe=environment)
 
 
 def _hold(contact: str, need: Need, folder: Path) -> None:
@@ -57,7 +51,7 @@ def _hold(contact: str, need: Need, folder: Path) -> None:
         job = session.createJobTemplate()
         job.remoteCommand, *job.args = *own_command("mpj.scheduler.allocators.drmaa_holder"), str(folder)
         job.jobName, job.joinFiles, job.outputPath = "mpjrun", True, f":{folder}/log"
-        job.workingDirectory, job.nativeSpecification = str(folder), _native(session.drmsInfo, need)
+        job.workingDirectory, job.nativeSpecification = str(folder), _native_specification(session.drmsInfo, need)
         if need.time_limit:
             job.hardWallclockTimeLimit = math.ceil(need.time_limit + need.grace + 60)
         number, told = session.runJob(job), False
@@ -75,19 +69,19 @@ def _hold(contact: str, need: Need, folder: Path) -> None:
                 session.control(number, drmaa.JobControlAction.TERMINATE)
 
 
-def _occupy(folder: Path) -> None:
+def _run_placeholder(folder: Path) -> None:
     (folder / "draft").write_bytes(grant_here())
     (folder / "draft").replace(folder / "grant")
     seen, heard = 0, time.monotonic()
     with contextlib.suppress(OSError):
-        while time.monotonic() < heard + _SILENCE:
+        while time.monotonic() < heard + _HEARTBEAT_TIMEOUT:
             if seen != (seen := folder.stat().st_mtime_ns):
                 heard = time.monotonic()
             time.sleep(1)
 
 
 if __name__ == "__main__" and len(sys.argv) == 2:
-    _occupy(Path(sys.argv[1]))
+    _run_placeholder(Path(sys.argv[1]))
 elif __name__ == "__main__":
     state = platformdirs.user_state_path("mpj", ensure_exists=True)
     with tempfile.TemporaryDirectory(prefix="allocation-", dir=state, ignore_cleanup_errors=True) as name:

@@ -1,7 +1,7 @@
-"""The allocation interface over other resource managers.
+"""The allocator for other resource managers: Slurm, and a site's DRMAA library.
 
-Each has a *holder*: a command that asks for the nodes, prints a line when it has them, and releases them when its input
-ends. So they are released however mpjrun ends.
+Each has a *holder*: a command that requests the nodes, prints the grant as a line, and releases the nodes when its
+input ends. So they are released however mpjrun ends. Under `salloc`, this module is that command.
 """
 
 import math
@@ -18,31 +18,22 @@ from mpj.core.views import Report
 from mpj.launcher.transport import allocations, subprocesses
 from mpj.scheduler.allocation import Allocator, Ending, Grant, Need, Offer
 
-_ONLY_OURS = {
-    "pool": "--pool",
-    "prefer": "--prefer",
-    "priority": "--priority",
-    "deadline": "--deadline",
-    "hold": "--hold",
-}
+_ONLY_OURS = ("pool", "prefer", "priority", "deadline", "hold")  # each is a field of Need, and a flag
 _RELEASE_SECONDS = 15
 
 
 def request(manager: str, where: str, need: Need) -> Allocator:
-    if flag := next((flag for name, flag in _ONLY_OURS.items() if getattr(need, name)), None):
-        raise UserError(f"{flag} is for mpjrun's own scheduler, and means nothing to {manager}")
+    if flag := next((name for name in _ONLY_OURS if getattr(need, name)), None):
+        raise UserError(f"--{flag} is for mpjrun's own scheduler, and means nothing to {manager}")
     if manager == "slurm":
-        return _Holder("Slurm", _salloc(where, need), need, outlives_us=False)
-    command = [
-        *subprocesses.own_command("mpj.scheduler.allocators.drmaa_holder"),
-        where,
-        msgspec.json.encode(need).decode(),
-    ]
-    return _Holder("the DRMAA system", command, need, outlives_us=True)
+        return _ExternalAllocator("Slurm", _salloc(where, need), need, outlives_us=False)
+    holder = subprocesses.own_command("mpj.scheduler.allocators.drmaa_holder")
+    command = [*holder, where, msgspec.json.encode(need).decode()]
+    return _ExternalAllocator("the DRMAA system", command, need, outlives_us=True)
 
 
 def _salloc(partition: str, need: Need) -> list[str]:
-    """It ends on TERM while it waits, and otherwise with its command."""
+    """The `salloc` command line. It exits on TERM while it is pending, and otherwise when its command does."""
     options = {
         "ntasks": need.ranks,
         "cpus-per-task": need.cpus,
@@ -57,57 +48,57 @@ def _salloc(partition: str, need: Need) -> list[str]:
     return ["salloc", *words, "--no-bell", "--kill-command", *subprocesses.own_command(__name__)]
 
 
-class _Holder(Allocator):
+class _ExternalAllocator(Allocator):
     def __init__(self, name: str, command: list[str], need: Need, outlives_us: bool) -> None:
         super().__init__()
         self._name = name
         self._need = need
         self._unread = b""
-        (hold, self._holding), (self._news, tell) = os.pipe(), os.pipe()
+        (child_in, self._stdin), (self._stdout, child_out) = os.pipe(), os.pipe()
         env = {
             name: value for name, value in os.environ.items() if name == "SLURM_CONF" or not name.startswith("SLURM_")
         }
         try:
-            self._child = subprocesses.Child(command, hold, tell, env=env, outlives_us=outlives_us)
+            self._child = subprocesses.Child(command, child_in, child_out, env=env, outlives_us=outlives_us)
         finally:
-            os.close(hold)
-            os.close(tell)
-        os.set_blocking(self._news, False)
+            os.close(child_in)
+            os.close(child_out)
+        os.set_blocking(self._stdout, False)
         self._asked = time.monotonic()
         self.ledger.enter(Offer(number=1, lease=4))
 
     def fileno(self) -> int:
-        return self._news
+        return self._stdout
 
     def poll(self) -> None:
         latest = self.ledger.latest
-        if self._news < 0:
+        if self._stdout < 0:
             return
         try:
-            self._unread += (data := os.read(self._news, 1 << 20))
+            self._unread += (data := os.read(self._stdout, 1 << 20))
         except BlockingIOError:
             if not latest.granted and time.monotonic() > self._asked + 1:
-                self._enter(reason=f"{self._name} has yet to grant its nodes")
+                self._update_offer(reason=f"{self._name} has yet to grant its nodes")
             return
         if not data:
-            os.close(self._news)
-            self._news = -1
+            os.close(self._stdout)
+            self._stdout = -1
             what = "has ended the allocation" if latest.granted else "did not grant the nodes"
-            self._enter(completed=[Ending(1, BROKEN, f"{self._name} {what}: {self._child.last_words()}".rstrip(": "))])
+            why = f"{self._name} {what}: {self._child.last_words()}".rstrip(": ")
+            self._update_offer(completed=[Ending(1, BROKEN, why)])
         elif self._unread.endswith(b"\n") and not latest.granted:
-            self._enter(
-                granted=[self._fitted(msgspec.json.decode(self._unread.splitlines()[-1], type=Grant))], lease=60
-            )
+            grant = msgspec.json.decode(self._unread.splitlines()[-1], type=Grant)
+            self._update_offer(granted=[self._fitted(grant)], lease=60)
 
     def release(self, grant: int, report: Report) -> None:
-        os.close(self._holding)
+        os.close(self._stdin)
         self._child.end(time.monotonic() + _RELEASE_SECONDS)
 
-    def _enter(self, **news: Any) -> None:
-        self.ledger.enter(replace(self.ledger.latest, number=self.ledger.latest.number + 1, **news))
+    def _update_offer(self, **changes: Any) -> None:
+        self.ledger.enter(replace(self.ledger.latest, number=self.ledger.latest.number + 1, **changes))
 
     def _fitted(self, grant: Grant) -> Grant:
-        """Where a slot is a CPU, a rank may need several."""
+        """Reduce each node's ranks to what its CPUs allow: a manager's slot may be one CPU, and a rank need more."""
         shares = [replace(share, ranks=min(share.ranks, share.cpus // self._need.cpus)) for share in grant.shares]
         if sum(share.ranks for share in shares) < self._need.ranks:
             raise UserError(f"{self._name} has granted too few CPUs on each node for these ranks", BROKEN)
@@ -115,7 +106,7 @@ class _Holder(Allocator):
 
 
 def grant_here() -> bytes:
-    """What a holder prints, from inside the allocation. Only Slurm lets a job's tasks be started from outside it."""
+    """Describe the allocation that we run in, as a grant. Only Slurm can start its tasks from outside it."""
     found = allocations.find({name: value for name, value in os.environ.items() if name != "MPJ_RANK"})
     shares = found.shares if found else [Share(os.uname().nodename, 1, 1)]
     slurm = {

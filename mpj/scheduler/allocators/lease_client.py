@@ -1,4 +1,4 @@
-"""The allocation interface over mpjrun's own scheduler. A job runs on while the scheduler is away."""
+"""The allocator for mpjrun's own scheduler. It reconnects, and the job runs on while the scheduler is down."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _RELEASE_SECONDS = 10
 
 class LeaseClient(Allocator):
     def __init__(self, address: Address, need: Need | None, token: str | None = None) -> None:
-        """Without a need, it holds the detached job that has this token."""
+        """With `need` None, it takes the lease of the detached job that has this token."""
         super().__init__()
         self._address = address
         self._need = need
@@ -40,36 +40,36 @@ class LeaseClient(Allocator):
                 if isinstance(message, Offer):
                     self.ledger.enter(message)
                 elif isinstance(message, p.Relay):
-                    self.orders.append((message.ticket, message.verb))
+                    self.queries.append((message.ticket, message.verb))
             if self._need and time.monotonic() > self._renewed + latest.lease / 10:
                 self._renewed = time.monotonic()
                 client.send(p.Renew())
         except Unreachable:
-            self._drop()
+            self._disconnect()
         except Declined as error:
-            self._drop()
+            self._disconnect()
             self.ledger.enter(Offer(number=latest.number + 1, completed=[Ending(1 << 30, error.status, error.message)]))
         except UserError:  # the key has been changed, and may be changed back
-            self._drop()
+            self._disconnect()
 
     def release(self, grant: int, report: Report) -> None:
-        """Returns once the scheduler has stored it. A detached job has left it on disk, and tries only once."""
+        """Wait until the scheduler has stored the report. A detached job's is on disk already, so it tries once."""
         deadline = time.monotonic() + (_RELEASE_SECONDS if self._need else 0)
-        told = None
+        sent_on = None
         while True:
-            if self._client is not told:
-                self._say(p.Release(grant, report))
-                told = self._client
+            if self._client is not sent_on:
+                self._try_send(p.Release(grant, report))
+                sent_on = self._client
             if time.monotonic() > deadline or any(end.grant >= grant for end in self.ledger.latest.completed):
                 return
             select.select([self] if self._client else [], [], [], 0.2)
             self.poll()
 
     def answer(self, ticket: int, reply: Reply) -> None:
-        self._say(p.Relayed(ticket, reply))
+        self._try_send(p.Relayed(ticket, reply))
 
     def pause(self) -> None:
-        self._say(p.Renew(pause=True))
+        self._try_send(p.Renew(pause=True))
 
     def _connect(self) -> Client:
         self._client = Client(self._address)
@@ -78,12 +78,12 @@ class LeaseClient(Allocator):
         )
         return self._client
 
-    def _say(self, message: p.Question) -> None:
-        with contextlib.suppress(Unreachable):  # the next poll finds it so
+    def _try_send(self, message: p.Question) -> None:
+        with contextlib.suppress(Unreachable):  # the next poll notices
             if self._client:
                 self._client.send(message)
 
-    def _drop(self) -> None:
+    def _disconnect(self) -> None:
         if self._client:
             self._client.close()
         self._client = None

@@ -1,4 +1,7 @@
-"""The coordinator of a detached job. The scheduler's warm server forks it, and it outlives both."""
+"""The coordinator of a detached job. The scheduler's warm server forks it, and it outlives both.
+
+It holds the job's lock and writes its report to disk, so that a restarted scheduler can tell what became of it.
+"""
 
 import asyncio
 import contextlib
@@ -14,71 +17,63 @@ from msgspec.structs import replace
 from mpj.core.errors import BROKEN, TIME_LIMIT, UserError, printable, reason
 from mpj.core.views import Report
 from mpj.launcher.job.coordinator import Coordinator
-from mpj.scheduler.allocation import Grant
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address
 from mpj.scheduler.folder import Folder
-from mpj.scheduler.stored_job import StoredJob
+from mpj.scheduler.stored_job import StartOrder, StoredJob
 
 
-class Birth(msgspec.Struct, frozen=True):
-    number: int
-    token: str
-    grant: Grant
-    launch: str
-
-
-def coordinate(path: str, description: int) -> None:
-    """`path` is the scheduler's folder, and `description` a file that holds a Birth as JSON."""
+def coordinate(path: str, order_file: int) -> None:
+    """Run one grant of a job. `path` is the scheduler's folder, and `order_file` holds a StartOrder as JSON."""
     folder = Folder(path)
-    with open(description, "rb") as file:
+    with open(order_file, "rb") as file:
         file.seek(0)
-        birth = msgspec.json.decode(file.read(), type=Birth)
-    (own := folder.of_job(birth.number)).mkdir(exist_ok=True)
+        order = msgspec.json.decode(file.read(), type=StartOrder)
+    (own := folder.of_job(order.number)).mkdir(exist_ok=True)
     fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
     try:
-        (own / f"started-{birth.grant.id}").touch(exist_ok=False)
+        (own / f"started-{order.grant.id}").touch(exist_ok=False)
     except FileExistsError:
         return
-    tenancy = LeaseClient(Address(folder=folder), None, birth.token)
+    lease = LeaseClient(Address(folder=folder), None, order.token)
     try:
-        report = _run(StoredJob.unpack(birth.launch), folder, birth, tenancy)
+        report = _run(StoredJob.unpack(order.stored_job), folder, order, lease)
     except (UserError, OSError) as error:
         what = error.message if isinstance(error, UserError) else printable(f"{error.filename}: {reason(error)}")
         with contextlib.suppress(OSError):
             os.write(2, f"mpjrun: {what}\n".encode())
-        report = Report(job_id=str(birth.number), command="", status=getattr(error, "status", BROKEN), cause=what)
+        report = Report(job_id=str(order.number), command="", status=getattr(error, "status", BROKEN), cause=what)
     with contextlib.suppress(OSError):  # on a full disk, the scheduler may still hear of it
         (own / "report").write_bytes(msgspec.json.encode(report))
-        (own / "report").replace(own / f"report-{birth.grant.id}")
-    tenancy.release(birth.grant.id, report)
+        (own / "report").replace(own / f"report-{order.grant.id}")
+    lease.release(order.grant.id, report)
 
 
-def _run(launch: StoredJob, folder: Folder, birth: Birth, tenancy: LeaseClient) -> Report:
+def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) -> Report:
     async def warn(coordinator: Coordinator) -> None:
-        if launch.warn_after is not None:
-            await asyncio.sleep(launch.warn_after)
+        if job.warn_after is not None:
+            await asyncio.sleep(job.warn_after)
             coordinator.forward(signal.SIGUSR1)
 
-    os.umask(launch.spec.umask)
+    os.umask(job.spec.umask)
     with contextlib.suppress(OSError):  # with shipped code, only the nodes need a folder
-        os.chdir(launch.spec.cwd)
-    for fd, path in sorted(launch.streams.items()):
+        os.chdir(job.spec.cwd)
+    for fd, path in sorted(job.streams.items()):
         if fd and os.path.isdir(path):
-            kind = "o" if path == launch.streams.get(1) and (fd == 1 or launch.joined) else "e"
-            path = os.path.join(path, f"{launch.file_name}.{kind}{birth.number}")
+            kind = "o" if path == job.streams.get(1) and (fd == 1 or job.joined) else "e"
+            path = os.path.join(path, f"{job.file_name}.{kind}{order.number}")
         _redirect(Path(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND if fd else os.O_RDONLY, fd)
-    grant = birth.grant
-    if launch.end_by is not None:
-        if (left := launch.end_by - time.time()) <= 0:
+    grant = order.grant
+    if job.end_by is not None:
+        if (left := job.end_by - time.time()) <= 0:
             raise UserError("its deadline passed before it could start", TIME_LIMIT)
         grant = replace(grant, time_limit=round(min(left, grant.time_limit or left), 3))
-    request = replace(launch.request(folder.code), number=birth.number)
-    if 0 not in launch.streams:
+    request = replace(job.request(folder.code), number=order.number)
+    if 0 not in job.streams:
         request = replace(request, spec=replace(request.spec, stdin_rank=None))
-    return granted_run.run_once(request, grant, tenancy, [warn]).report()
+    return granted_run.run_once(request, grant, lease, [warn]).report()
 
 
 def _redirect(path: Path, flags: int, *fds: int) -> None:

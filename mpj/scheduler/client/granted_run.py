@@ -1,10 +1,14 @@
-"""Running a job on the nodes that an allocator grants: waiting for them, obeying its recalls, and releasing them."""
+"""Run a job on the nodes that an allocator grants: wait for them, stop if they are recalled, and release them.
+
+asyncio is imported late, so that a local job's keeper starts meanwhile.
+"""
 
 import contextlib
 import os
 import select
 import signal
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -22,7 +26,7 @@ _RETRY_SECONDS = 0.5
 
 
 def run(request: Request, allocator: Allocator, attendants: Sequence[Attendant] = (), caller: int = -1) -> Outcome:
-    """Through any number of preemptions. The wait is given up if `caller` becomes readable."""
+    """Run the job to its end, again after each preemption. The wait is given up if `caller` becomes readable."""
     offset = input_offset()
     while True:
         grant = _wait(allocator, request.display.quiet, caller)
@@ -40,11 +44,8 @@ def run(request: Request, allocator: Allocator, attendants: Sequence[Attendant] 
 
 
 def run_once(request: Request, grant: Grant, allocator: Allocator, attendants: Sequence[Attendant]) -> Outcome:
-    async def attend(coordinator: "Coordinator") -> None:
-        await _attend(coordinator, allocator, grant.id)
-
     os.environ.update(grant.environ)
-    return Run(_placed(request, grant), [attend, *attendants]).as_launcher()
+    return Run(_placed(request, grant), [partial(_follow_allocator, allocator, grant.id), *attendants]).as_launcher()
 
 
 def _placed(request: Request, grant: Grant) -> Request:
@@ -71,7 +72,7 @@ def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
     ledger, said = allocator.ledger, ""
     while True:
         allocator.poll()
-        if ending := ledger.last_word():
+        if ending := ledger.final_ending():
             raise UserError(ending.reason, ending.status)
         if grant := ledger.take_grant():
             return grant
@@ -85,7 +86,8 @@ def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
             raise UserError("interrupted", 128 + signal.SIGTERM)
 
 
-async def _attend(coordinator: "Coordinator", allocator: Allocator, grant: int) -> None:
+async def _follow_allocator(allocator: Allocator, grant: int, coordinator: "Coordinator") -> None:
+    """While the job runs, renew its lease and apply what the allocator says: queries, suspension and recall."""
     import asyncio
 
     from mpj.launcher.job import control
@@ -96,15 +98,18 @@ async def _attend(coordinator: "Coordinator", allocator: Allocator, grant: int) 
 
     loop, suspended, ended = asyncio.get_running_loop(), False, False
     coordinator.before_stop = allocator.pause
-    async with asyncio.TaskGroup() as orders:
+    async with asyncio.TaskGroup() as queries:
         while True:
             if allocator.fileno() < 0:
                 await asyncio.sleep(_RETRY_SECONDS)
-                await _uncancelled(asyncio.to_thread(allocator.poll))
+                try:
+                    await asyncio.shield(polling := asyncio.create_task(asyncio.to_thread(allocator.poll)))
+                finally:
+                    await polling  # even if we are cancelled, no thread may be left using the allocator
             else:
                 allocator.poll()
-            while allocator.orders:
-                orders.create_task(obey(*allocator.orders.pop()))
+            while allocator.queries:
+                queries.create_task(obey(*allocator.queries.pop()))
             if allocator.ledger.latest.suspended != suspended:
                 coordinator.suspend(suspended := not suspended)
             if not ended and (ending := allocator.ledger.ending(grant)):
@@ -118,17 +123,6 @@ async def _attend(coordinator: "Coordinator", allocator: Allocator, grant: int) 
                 finally:
                     timer.cancel()
                     loop.remove_reader(fd)
-
-
-async def _uncancelled(work: Coroutine[None, None, None]) -> None:
-    """The allocator must not be left in use by a thread."""
-    import asyncio
-
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    finally:
-        await task
 
 
 def _interval(allocator: Allocator) -> float:

@@ -1,4 +1,4 @@
-"""`--queue` and `--detach`: from the flags to a request for nodes, and on to whoever grants them."""
+"""`--queue` and `--detach`: turn the flags into a resource request, and send it to the right resource manager."""
 
 import os
 import pwd
@@ -14,7 +14,7 @@ from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
-from mpj.scheduler.connection import Address, persist
+from mpj.scheduler.connection import Address, with_retries
 from mpj.scheduler.stored_job import StoredJob
 
 
@@ -23,14 +23,14 @@ def run(flags: SimpleNamespace, request: Request, attendants: Sequence[Attendant
 
 
 def detach(flags: SimpleNamespace, request: Request) -> str:
-    """Returns the job's id."""
+    """Submit a detached job, and return its id."""
     entry = p.Entry(os.urandom(16).hex(), need(flags, request), StoredJob.of(request).pack())
-    return persist(address(flags.scheduler), lambda client: client.submit([entry], request.payloads))[0].id
+    return with_retries(address(flags.scheduler), lambda client: client.submit([entry], request.payloads))[0].id
 
 
 def address(given: str | None) -> Address:
     text = (given or os.environ.get("MPJ_SCHEDULER", "")).strip()
-    if manager(text):
+    if external_manager(text):
         raise UserError(f"{text} is another resource manager, which mpjrun asks only for --queue; use its own commands")
     try:
         host, port = values.address(text) if text else (None, None)
@@ -73,14 +73,14 @@ def _program(request: Request) -> str:
     return request.command if request.spec.call else os.path.basename(next(named, words[0]))
 
 
-def manager(text: str) -> tuple[str, str] | None:
-    """`slurm:10056` is a host and a port."""
+def external_manager(text: str) -> tuple[str, str] | None:
+    """Split `slurm:PARTITION` or `drmaa:CONTACT`. None for our own scheduler: `slurm:10056` is a host and a port."""
     kind, colon, rest = text.partition(":")
     return (kind, rest) if colon and kind in ("slurm", "drmaa") and not rest.isdigit() else None
 
 
 def _allocator(given: str | None, need: Need) -> Allocator:
-    if not (other := manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
+    if not (other := external_manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
         return LeaseClient(address(given), need)
     from mpj.scheduler.allocators import external
 

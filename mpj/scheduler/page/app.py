@@ -1,4 +1,4 @@
-"""The status page and its JSON. It is read-only, and needs nothing from elsewhere."""
+"""Serve the status page and its JSON API. It is read-only, and loads nothing from other sites."""
 
 import logging
 import re
@@ -32,8 +32,8 @@ _HEADERS = {
 
 
 class Page:
-    def __init__(self, desk: Handlers) -> None:
-        self._desk = desk
+    def __init__(self, handlers: Handlers) -> None:
+        self._handlers = handlers
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("mpj.scheduler.page"),
             autoescape=True,
@@ -69,7 +69,7 @@ class Page:
     async def _guard(
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        """Any site could read a page on loopback, by giving one of its own names that address."""
+        """Check the Host header against DNS rebinding, by which any site could read a page on loopback."""
         if self._on_loopback and not _names_loopback(request.host):
             raise web.HTTPForbidden(text="this page answers only as localhost")
         try:
@@ -80,13 +80,13 @@ class Page:
         return response
 
     def _everything(self) -> dict[str, Any]:
-        cluster, jobs = self._desk.cluster(), views.of_jobs(self._desk.queue, _ENDED)
+        cluster, jobs = self._handlers.cluster(), views.of_jobs(self._handlers.queue, _ENDED)
         up = [node for node in cluster.nodes if node.state == "up"]
         states = Counter(job.state for job in jobs)
         totals = {"nodes": len(cluster.nodes), "nodes_up": len(up)}
         totals |= {name: sum(getattr(node, name) for node in up) for name in ("cpus", "free_cpus", "gpus", "free_gpus")}
         totals |= {state: states[state] for state in ("running", "suspended", "waiting", "held")}
-        problems = {"config_error": cluster.config_error, "store_error": self._desk.queue.trouble}
+        problems = {"config_error": cluster.config_error, "store_error": self._handlers.queue.store_error}
         return {"totals": totals, "nodes": cluster.nodes, "pools": cluster.pools, "jobs": jobs, **problems}
 
     async def _api(self, request: web.Request) -> web.Response:
@@ -110,7 +110,7 @@ class Page:
         )
 
     async def _job(self, request: web.Request) -> web.Response:
-        job = await self._desk.show(int(request.match_info["job"]), "show")
+        job = await self._handlers.show(int(request.match_info["job"]), "show")
         return _json(job) if request.path.startswith("/api/") else self._html("job.html", job=job)
 
     async def _asset(self, request: web.Request) -> web.Response:

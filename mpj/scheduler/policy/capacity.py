@@ -1,4 +1,4 @@
-"""Free CPUs and GPUs, and where in them a job's ranks go."""
+"""Track free CPUs and GPUs by node, and place a job's ranks on them: best fit, on few nodes and few racks."""
 
 from collections.abc import Iterable, Mapping
 
@@ -31,7 +31,7 @@ class Capacity:
     def copy(self) -> "Capacity":
         return Capacity(self.nodes, dict(self.cpus), {name: set(free) for name, free in self.gpus.items()})
 
-    def common(self, other: "Capacity") -> "Capacity":
+    def intersection(self, other: "Capacity") -> "Capacity":
         cpus = {name: min(count, other.cpus[name]) for name, count in self.cpus.items()}
         return Capacity(self.nodes, cpus, {name: free & other.gpus[name] for name, free in self.gpus.items()})
 
@@ -50,7 +50,7 @@ class Capacity:
                     (free.update if sign > 0 else free.difference_update)(share.gpus)
 
     def slots(self, need: Need, names: Iterable[str] | None = None) -> dict[str, int]:
-        """How many such ranks each node has room for, if any."""
+        """How many of this job's ranks fit on each node. Nodes that fit none are left out."""
         each, free = need.cpus, self.cpus
         pairs = free.items() if names is None else [(name, free[name]) for name in names if name in free]
         slots = {name: count // each for name, count in pairs if count >= each}
@@ -60,13 +60,13 @@ class Capacity:
         return {name: min(count, most[name]) for name, count in slots.items() if most[name]}
 
     def fits(self, need: Need) -> bool:
-        return Tally(need, self.slots(need).values()).enough
+        return SlotCounter(need, self.slots(need).values()).enough
 
     def place(self, need: Need, names: Iterable[str] | None = None) -> list[Share] | None:
         if need.ranks * need.cpus > self.total:
             return None
         slots = self.slots(need, names)
-        chosen = self._in_few_racks(need, slots) if Tally(need, slots.values()).enough else None
+        chosen = self._in_few_racks(need, slots) if SlotCounter(need, slots.values()).enough else None
         return [self._share(need, name, ranks) for name, ranks in chosen.items()] if chosen else None
 
     def _in_few_racks(self, need: Need, slots: dict[str, int]) -> dict[str, int]:
@@ -75,14 +75,14 @@ class Capacity:
         racks: dict[str, dict[str, int]] = {}
         for name, count in slots.items():
             racks.setdefault(self.nodes[name].rack, {})[name] = count
-        by_room = sorted(racks.values(), key=lambda rack: sum(rack.values()))
-        if whole := [rack for rack in by_room if Tally(need, rack.values()).enough]:
+        by_size = sorted(racks.values(), key=lambda rack: sum(rack.values()))
+        if whole := [rack for rack in by_size if SlotCounter(need, rack.values()).enough]:
             return min((_spread(need, rack) for rack in whole), key=len)
         joined: dict[str, int] = {}
-        tally = Tally(need, ())
-        while not tally.enough:
-            joined |= (rack := by_room.pop())
-            tally.add(rack.values())
+        counter = SlotCounter(need, ())
+        while not counter.enough:
+            joined |= (rack := by_size.pop())
+            counter.add(rack.values())
         return _spread(need, joined)
 
     def _share(self, need: Need, name: str, ranks: int) -> Share:
@@ -90,46 +90,46 @@ class Capacity:
         return Share(name, ranks, ranks * need.cpus, gpus)
 
 
-class Tally:
-    """Whether some nodes' slots are enough for a job, kept up as they change."""
+class SlotCounter:
+    """Counts slots as they are added and removed, to tell cheaply whether they are enough for a job."""
 
     def __init__(self, need: Need, slots: Iterable[int]) -> None:
         self._need = need
         self._each, self._extra = divmod(need.ranks, need.nodes or 1)
-        self._slots = self._roomy = self._roomier = 0
+        self._slots = self._fitting = self._larger = 0  # slots; nodes that fit `_each` ranks; that fit more
         self.add(slots)
 
     def add(self, slots: Iterable[int], sign: int = 1) -> None:
         counts = list(slots)
         self._slots += sign * sum(counts)
         if self._need.nodes:
-            self._roomy += sign * len([count for count in counts if count >= self._each])
-            self._roomier += sign * len([count for count in counts if count > self._each])
+            self._fitting += sign * len([count for count in counts if count >= self._each])
+            self._larger += sign * len([count for count in counts if count > self._each])
 
     @property
     def enough(self) -> bool:
         if self._need.nodes:
-            return self._roomy >= self._need.nodes and self._roomier >= self._extra
+            return self._fitting >= self._need.nodes and self._larger >= self._extra
         return self._slots >= self._need.ranks
 
 
-def until_it_fits(room: Capacity, need: Need, holdings: Iterable[list[Share]]) -> int | None:
-    """Give these back to `room`, one by one, until the need fits. Returns how many that took."""
-    tally, count = Tally(need, room.slots(need).values()), 0
+def release_until_fit(capacity: Capacity, need: Need, holdings: Iterable[list[Share]]) -> int | None:
+    """Give `holdings` back to `capacity` one by one until the job fits. Returns how many it took, or None."""
+    counter, count = SlotCounter(need, capacity.slots(need).values()), 0
     rest = iter(holdings)
-    while not tally.enough:
+    while not counter.enough:
         if (shares := next(rest, None)) is None:
             return None
         hosts = [share.host for share in shares]
-        tally.add(room.slots(need, hosts).values(), -1)
-        room.give_back(shares)
-        tally.add(room.slots(need, hosts).values())
+        counter.add(capacity.slots(need, hosts).values(), -1)
+        capacity.give_back(shares)
+        counter.add(capacity.slots(need, hosts).values())
         count += 1
     return count
 
 
 def _spread(need: Need, slots: dict[str, int]) -> dict[str, int]:
-    """The fewest nodes, or as many as it asks for, and the tightest that will do; then ranks as evenly as they fit."""
+    """Ranks by node: the fewest nodes, or the number requested, by best fit; then ranks as evenly as they go."""
     if (need.nodes or 1) == 1 and (whole := [name for name, count in slots.items() if count >= need.ranks]):
         return {min(whole, key=slots.__getitem__): need.ranks}
     ordered = sorted(slots, key=slots.__getitem__, reverse=not need.nodes)
@@ -139,10 +139,10 @@ def _spread(need: Need, slots: dict[str, int]) -> dict[str, int]:
         rest = [name for name in ordered if slots[name] >= each and name not in larger]
         return larger | dict.fromkeys(rest[: need.nodes - extra], each)
     chosen: list[str] = []
-    room = 0
-    while room < need.ranks:
+    total = 0
+    while total < need.ranks:
         chosen.append(ordered[len(chosen)])
-        room += slots[chosen[-1]]
+        total += slots[chosen[-1]]
     ranks, left = {}, need.ranks
     for index, name in reversed(list(enumerate(chosen))):
         ranks[name] = min(slots[name], left // (index + 1))

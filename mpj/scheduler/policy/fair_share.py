@@ -1,4 +1,7 @@
-"""Fair shares: min(demand, max, max(min, weight x r)), with r chosen to use up what there is."""
+"""Divide the cluster's CPUs among groups and their pools by weighted max-min fairness.
+
+Each share is min(demand, max, max(min, weight x r)), with r chosen so that the shares use up the CPUs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from mpj.scheduler.settings import Limits, Settings
 
 @dataclass(eq=False)
 class Account:
-    """A group or a pool, during one pass."""
+    """The limits, usage and fair share of a group or pool, in CPUs, during one scheduling pass."""
 
     name: str
     min: float
@@ -19,7 +22,7 @@ class Account:
     used: int = 0
     demand: float = 0
     share: float = 0
-    running: int = 0
+    running: list[QueuedJob] = field(default_factory=list)
     waiting: list[QueuedJob] = field(default_factory=list)
     pools: list["Account"] = field(default_factory=list)
 
@@ -35,13 +38,13 @@ class Account:
 def accounts(
     settings: Settings, cpus: int, waiting: Sequence[QueuedJob], running: Sequence[QueuedJob]
 ) -> dict[str, Account]:
-    """By name: every pool that has jobs or settings, and its group."""
+    """The accounts, by name, of every pool that has jobs or settings, and of their groups."""
     names = {f"{name}.{pool}" for name, group in settings.groups.items() for pool in group.pools}
     names.update([job.pool for job in waiting], [job.pool for job in running])
     found = {name: Account.of(name, settings.pool(name)) for name in sorted(names)}
     for job in running:
         found[job.pool].used += job.cpus
-        found[job.pool].running += 1
+        found[job.pool].running.append(job)
     for job in waiting:
         found[job.pool].waiting.append(job)
     groups: dict[str, Account] = {}
@@ -60,7 +63,7 @@ def accounts(
 
 
 def divide(total: float, members: list[Account]) -> None:
-    """Set each one's share. Mins that add up to more than there is are scaled down alike."""
+    """Set each member's share of `total`. If their mins add up to more, all are scaled down in proportion."""
     caps = [min(member.demand, member.max) for member in members]
     floors = [min(member.min, cap) for member, cap in zip(members, caps, strict=True)]
     level, scale = 0.0, min(total / (sum(floors) or 1), 1)

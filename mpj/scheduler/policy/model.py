@@ -17,9 +17,9 @@ class QueuedJob(Struct, kw_only=True):
     since: float
     submitted: float
     started: float | None = None
-    grant: Grant | None = None  # the latest, which it holds while it runs or is suspended
-    boot: str = ""  # of the scheduler's machine, at that grant
-    recall: Ending | None = None
+    grant: Grant | None = None  # the latest; the job holds it while it is running or suspended
+    boot: str = ""  # identifies the boot of the scheduler's machine in which that grant was made
+    recall: Ending | None = None  # set once the job has been told to stop
     outcome: Ending | None = None  # of the latest grant or, in the end, of the job
     preemptions: int = 0
 
@@ -38,7 +38,7 @@ class QueuedJob(Struct, kw_only=True):
 
 class Node(Struct, kw_only=True):
     name: str
-    cpus: int = 0  # 0 until the config or its daemon has said
+    cpus: int = 0  # 0 until the settings or the node's daemon give the number
     gpus: int = 0
     rack: str = ""
     state: str = "unknown"  # or up, draining, down

@@ -1,9 +1,9 @@
-"""Which pools starve, and which jobs must make way for one."""
+"""Preemption: find the pools that have been below their min or fair share for too long, and choose jobs to evict."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from mpj.scheduler.policy.capacity import Capacity, until_it_fits
+from mpj.scheduler.policy.capacity import Capacity, release_until_fit
 from mpj.scheduler.policy.fair_share import Account
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.settings import Preemption, Settings
@@ -11,20 +11,20 @@ from mpj.scheduler.settings import Preemption, Settings
 
 class StarvationClock:
     def __init__(self) -> None:
-        self._since: dict[tuple[str, bool], float] = {}  # by pool, and whether it is its min that it lacks
+        self._since: dict[tuple[str, bool], float] = {}  # by pool, and whether it is below its min (or its share)
 
     def starved(self, accounts: dict[str, Account], rules: Preemption, now: float) -> list[tuple[Account, bool]]:
-        """The neediest pool first, each with whether it is below its min. Call it at every pass."""
-        hungry = []
+        """The starved pools, worst first, each with whether it is below its min. Call it at every pass."""
+        short = []
         for pool in accounts.values():
             if pool.waiting and pool.used < pool.share:
                 group = accounts[pool.group]
                 own_min = group.min > sum(min(other.min, other.demand) for other in group.pools)
                 if pool.used < pool.min or (own_min and group.used < min(group.min, group.share)):
-                    hungry.append((pool.name, True))
+                    short.append((pool.name, True))
                 if pool.used < rules.share_fraction * pool.share:
-                    hungry.append((pool.name, False))
-        self._since = {key: self._since.get(key, now) for key in hungry}
+                    short.append((pool.name, False))
+        self._since = {key: self._since.get(key, now) for key in short}
         found = [
             (accounts[name], below_min)
             for (name, below_min), since in self._since.items()
@@ -35,14 +35,14 @@ class StarvationClock:
 
 def choose_victims(
     job: QueuedJob,
-    room: Capacity,
+    capacity: Capacity,
     running: Sequence[QueuedJob],
     accounts: dict[str, Account],
     settings: Settings,
     now: float,
 ) -> list[QueuedJob] | None:
-    """None unless it lets the job start."""
-    later = room.copy()
+    """The jobs to preempt so that `job` fits, preferring young ones. None if no choice makes it fit."""
+    later = capacity.copy()
     for other in running:
         if other.recall:
             later.give_back(other.shares)
@@ -50,18 +50,18 @@ def choose_victims(
     for widening in range(rules.rounds):
         oldest = now - rules.young * 2**widening
         young = [other for other in running if (other.started or 0) >= oldest and not other.recall]
-        victims, trial = list(_expendable(young, job.pool, accounts, settings)), later.copy()
-        if (count := until_it_fits(trial, job.need, (victim.shares for victim in victims))) is not None:
-            return _without_needless(job, trial, victims[:count])
+        victims, trial = list(_preemptable(young, job.pool, accounts, settings)), later.copy()
+        if (count := release_until_fit(trial, job.need, (victim.shares for victim in victims))) is not None:
+            return _only_necessary(job, trial, victims[:count])
         if len(young) == len(running):
             break
     return None
 
 
-def _expendable(
+def _preemptable(
     jobs: list[QueuedJob], starved: str, accounts: dict[str, Account], settings: Settings
 ) -> Iterator[QueuedJob]:
-    """Newest first, while its pool is above its share."""
+    """The jobs that may be preempted, newest first, for as long as their pool is above its share."""
     taken: Counter[str] = Counter()
     for job in sorted(jobs, key=lambda job: (job.started, job.number), reverse=True):
         pool = accounts[job.pool]
@@ -70,11 +70,11 @@ def _expendable(
             yield job
 
 
-def _without_needless(job: QueuedJob, room: Capacity, victims: list[QueuedJob]) -> list[QueuedJob]:
+def _only_necessary(job: QueuedJob, capacity: Capacity, victims: list[QueuedJob]) -> list[QueuedJob]:
     needed = []
     for victim in reversed(victims):
-        room.take(victim.shares)
-        if not room.fits(job.need):
-            room.give_back(victim.shares)
+        capacity.take(victim.shares)
+        if not capacity.fits(job.need):
+            capacity.give_back(victim.shares)
             needed.append(victim)
     return needed

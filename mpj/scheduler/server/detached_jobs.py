@@ -1,4 +1,7 @@
-"""The scheduler's side of detached jobs: keeping their code, starting their coordinators, and finding them again."""
+"""The scheduler's side of detached jobs: store their code, start their coordinators, and find them after a restart.
+
+A private warm server forks each coordinator (`client/detached_job.py`). Its files are listed in `folder.py`.
+"""
 
 import asyncio
 import contextlib
@@ -16,13 +19,15 @@ import msgspec
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.views import Report
 from mpj.host import linux
+from mpj.scheduler.allocation import Grant
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.stored_job import StartOrder
 from mpj.warm import client
 from mpj.warm.private import PrivateServer
 
-_BIRTH_SECONDS = 5  # after which a coordinator that has not appeared is asked for again
+_START_SECONDS = 5  # after which a coordinator that has not appeared is asked for again
 _DAY = 86400
 
 
@@ -31,18 +36,18 @@ class DetachedJobs:
         self._folder = folder
         self._queue = queue
         self.server = PrivateServer(blocking=False)  # which forks the coordinators
-        self._asked: dict[tuple[int, int], float] = {}  # when, by job and grant
-        self._arriving: Counter[str] = Counter()  # code that a submission is about to need
+        self._asked: dict[tuple[int, int], float] = {}  # when a coordinator was requested, by job and grant
+        self._arriving: Counter[str] = Counter()  # digests that submissions in progress need
 
-    def follow(self, job: QueuedJob) -> None:
-        """After each change to it."""
+    def job_changed(self, job: QueuedJob) -> None:
+        """Start a coordinator if the job has a new grant."""
         if not job.holds:
             self._asked.pop((job.number, job.grant.id if job.grant else 0), None)
         elif job.grant and (job.number, job.grant.id) not in self._asked:
             self.check(job)
 
     def check(self, job: QueuedJob) -> None:
-        """For a job whose coordinator is not connected: has it ended, died, or never begun?"""
+        """For a running job with no connected coordinator: finish it if that has ended or died, or else start one."""
         assert job.grant
         own, grant = self._folder.of_job(job.number), job.grant.id
         try:
@@ -54,32 +59,31 @@ class DetachedJobs:
             report = msgspec.json.decode((own / f"report-{grant}").read_bytes(), type=Report)
             self._queue.finish(job, grant, report.status, report.cause or "", report)
         except (OSError, msgspec.DecodeError):
-            # After a crash of the machine, a missing mark proves nothing.
+            # After a reboot, a missing `started` file does not prove that the job never ran.
             if (own / f"started-{grant}").exists() or job.boot != linux.machine_identity():
                 self._queue.finish(job, grant, BROKEN, "its coordinator was killed")
-            elif time.monotonic() > self._asked.get((job.number, grant), -_BIRTH_SECONDS) + _BIRTH_SECONDS:
+            elif time.monotonic() > self._asked.get((job.number, grant), -_START_SECONDS) + _START_SECONDS:
                 with contextlib.suppress(OSError):  # the next check tries again
-                    self._start(job)
+                    self._start(job, job.grant)
                     self._asked[job.number, grant] = time.monotonic()
         finally:
             if lock is not None:
                 os.close(lock)
 
-    def _start(self, job: QueuedJob) -> None:
+    def _start(self, job: QueuedJob, grant: Grant) -> None:
         """Ask for a coordinator, without waiting. If none appears, a later `check` asks again."""
-        order = {"number": job.number, "token": job.token, "grant": job.grant}
-        content = msgspec.json.encode(order | {"launch": self._queue.store.launch(job.number)})
+        order = StartOrder(job.number, job.token, grant, self._queue.store.launch(job.number))
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(linux.file_in_memory(content)[0])
+            file = stack.enter_context(linux.file_in_memory(msgspec.json.encode(order))[0])
             stack.callback(os.close, root := os.open("/", os.O_PATH))
             sock = stack.enter_context(self.server.connect())
-            sock.settimeout(_BIRTH_SECONDS)
+            sock.settimeout(_START_SECONDS)
             sock.send(client.JOB)
             client.send_order(sock, "detached", [str(self._folder.path)], linux.umask(), [root, file.fileno()], [])
 
     @contextlib.contextmanager
     def expecting(self, payloads: dict[str, int]) -> Iterator[list[str]]:
-        """Yields the digests that have yet to be sent."""
+        """Protect these payloads from `clean_up`, and yield the digests of those that are not stored yet."""
         if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in payloads):
             raise UserError("a payload's name is not a digest")
         self._arriving += Counter(list(payloads))
@@ -89,7 +93,7 @@ class DetachedJobs:
             self._arriving -= Counter(list(payloads))
 
     async def receive(self, reader: asyncio.StreamReader, sizes: dict[str, int]) -> None:
-        """After a failure the rest is still read, so that the sender gets to hear of it."""
+        """Store uploaded payloads. After a failure the rest is still read, so that the sender gets the error."""
         left = sum(sizes.values())
         try:
             for digest, size in sizes.items():
@@ -112,12 +116,10 @@ class DetachedJobs:
                 f"the scheduler cannot store the code in {self._folder.code}: {reason(error)}", BROKEN
             ) from None
 
-    def tidy(self) -> None:
-        """Remove history and logs that are past their time, and code that no job needs."""
+    def clean_up(self) -> None:
+        """Remove expired history and logs, and code that no job needs."""
         store, settings, now = self._queue.store, self._queue.settings, time.time()
-        days = (
-            settings.keep_days if settings.keep_logs_days is None else min(settings.keep_logs_days, settings.keep_days)
-        )
+        days = min(days for days in (settings.keep_days, settings.keep_logs_days) if days is not None)
         kept = set(map(str, store.ended_since(now - days * _DAY) | self._queue.jobs.keys()))
         for name in set(os.listdir(self._folder.jobs)) - kept:
             shutil.rmtree(self._folder.jobs / name, ignore_errors=True)

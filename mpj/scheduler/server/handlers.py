@@ -1,4 +1,4 @@
-"""Answering clients' questions, one at a time on each connection."""
+"""Handle the requests of `protocol.py` from clients, one at a time on each connection."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,6 @@ from collections.abc import Callable, Coroutine
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError
-from mpj.core.views import Report
 from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
@@ -20,55 +19,58 @@ from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
 
-_LOG_SECONDS = 0.1  # between looks at a log that somebody follows
+_LOG_SECONDS = 0.1  # between reads of a log that a client follows
 
 
 class Handlers:
-    def __init__(self, queue: Queue, config: Config, folder: Folder, runners: DetachedJobs, tenants: Leases) -> None:
+    def __init__(
+        self, queue: Queue, config: Config, folder: Folder, detached_jobs: DetachedJobs, leases: Leases
+    ) -> None:
         self.queue = queue
         self.connections = 0
-        self.on_quiet: Callable[[], None] = lambda: None  # when a connection or a job has ended
+        self.on_maybe_idle: Callable[[], None] = lambda: None  # called when a connection or a job ends
         self._config = config
         self._folder = folder
-        self._runners = runners
-        self._tenants = tenants
+        self._detached_jobs = detached_jobs
+        self._leases = leases
         self._waiters: dict[int | str, set[asyncio.Event]] = defaultdict(set)  # by job, and by session
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.connections += 1
         try:
             with contextlib.suppress(OSError, EOFError):
-                while await self._take_question(reader, writer):
+                while await self._handle_next(reader, writer):
                     await writer.drain()
         finally:
             self.connections -= 1
             writer.close()
-            self.on_quiet()
+            self.on_maybe_idle()
 
     def job_ended(self, job: QueuedJob) -> None:
         for event in self._waiters.get(job.number, set()) | self._waiters.get(job.need.session, set()):
             event.set()
-        self.on_quiet()
+        self.on_maybe_idle()
 
     def cluster(self) -> p.Cluster:
-        return views.of_cluster(self.queue, self._config.error)
+        return p.Cluster(views.of_nodes(self.queue), views.of_pools(self.queue), self._config.error)
 
     async def show(self, number: int, verb: str) -> p.QueuedJobView:
         job = self.queue.find(number)
-        live = (await self._tenants.ask(job, verb)).job if verb != "glance" else None
-        return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=self._report(job))
+        live = (await self._leases.ask(job, verb)).job if verb != "glance" else None
+        report = self.queue.store.report(number) if job.state in p.FINAL else None
+        return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=report)
 
-    async def _take_question(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
-        """False if the connection is at its end."""
+    async def _handle_next(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
+        """Read one request and answer it. Returns False when the connection is finished."""
         answer: p.Answer | None = None
         question = None
         try:
             if isinstance(question := await records.receive(reader, p.Question), p.Request):
-                await self._tenants.serve(question, reader, writer)
+                await self._leases.serve(question, reader, writer)
             elif isinstance(question, p.Submit):
                 answer = await self._submit(question, reader, writer)
             elif isinstance(question, p.Wait | p.Read):
-                answer = await _unless_hung_up(self._answer(question), reader)
+                answer = await _unless_disconnected(self._answer(question), reader)
             elif question:
                 answer = await self._answer(question)
         except UserError as error:
@@ -87,8 +89,8 @@ class Handlers:
                 return p.Jobs(views.of_jobs(queue, ended))
             case p.Show(number, verb):
                 return p.Jobs([await self.show(number, verb)])
-            case p.Steer(number, order):
-                queue.steer(job := queue.find(number), order)
+            case p.Control(number, action):
+                queue.steer(job := queue.find(number), action)
                 return p.Jobs([views.of_job(queue, job)])
             case p.Wait():
                 try:
@@ -102,32 +104,31 @@ class Handlers:
                 return self.cluster()
         raise UserError("only a job's holder may say that")
 
-    async def _submit(self, order: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> p.Jobs:
-        drafts = [(self.queue.draft(entry.token, entry.need, detached=True), entry.launch) for entry in order.entries]
-        with self._runners.expecting(order.payloads) as missing:
+    async def _submit(self, request: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> p.Jobs:
+        drafts = [(self.queue.draft(e.token, e.need, detached=True), e.stored_job) for e in request.entries]
+        with self._detached_jobs.expecting(request.payloads) as missing:
             writer.write(records.encode(p.Wanted(missing)))
-            await self._runners.receive(reader, {digest: order.payloads[digest] for digest in missing})
-            return p.Jobs([views.of_job(self.queue, job) for job in self.queue.submit(drafts, order.payloads)])
+            await self._detached_jobs.receive(reader, {digest: request.payloads[digest] for digest in missing})
+            return p.Jobs([views.of_job(self.queue, job) for job in self.queue.submit(drafts, request.payloads)])
 
-    async def _wait(self, order: p.Wait) -> p.Jobs:
+    async def _wait(self, request: p.Wait) -> p.Jobs:
         queue = self.queue
-        jobs = [queue.find(number) for number in order.jobs]
+        jobs = [queue.find(number) for number in request.jobs]
         for job in jobs:
             await self._until(job.number, lambda number=job.number: number not in queue.jobs)  # type: ignore[misc]
         if not jobs:
 
             def any_ended() -> bool:
-                if not (first := queue.store.first_unreaped(order.session)):
+                if not (first := queue.store.first_unreaped(request.session)):
                     raise UnknownJob("the session has no job left to wait for")
                 jobs[:] = [first]
                 return first.number not in queue.jobs
 
-            await self._until(order.session, any_ended)
-        if order.reap and not queue.store.reap(job.number for job in jobs) and order.once:
+            await self._until(request.session, any_ended)
+        if request.reap and not queue.store.reap(job.number for job in jobs) and request.once:
             raise UnknownJob(f"job {jobs[0].number} has been waited for already")
-        return p.Jobs(
-            [replace(views.of_job(queue, job), report=self._report(job) if len(jobs) == 1 else None) for job in jobs]
-        )
+        report = queue.store.report(jobs[0].number) if len(jobs) == 1 else None
+        return p.Jobs([replace(views.of_job(queue, job), report=report) for job in jobs])
 
     async def _until(self, key: int | str, condition: Callable[[], bool]) -> None:
         self._waiters[key].add(event := asyncio.Event())
@@ -140,28 +141,27 @@ class Handlers:
             if not self._waiters[key]:
                 del self._waiters[key]
 
-    async def _read(self, order: p.Read) -> p.Text:
-        job = self.queue.find(order.job)
+    async def _read(self, request: p.Read) -> p.Text:
+        job = self.queue.find(request.job)
         if not job.detached:
             raise UserError(f"job {job.number} is attached, so its output went to the mpjrun that started it")
         while True:
             over = job.number not in self.queue.jobs
             try:
                 with (self._folder.of_job(job.number) / "log").open("rb") as log:
-                    data = os.pread(log.fileno(), 1 << 20, max(order.offset, 0))
+                    data = os.pread(log.fileno(), 1 << 20, max(request.offset, 0))
             except FileNotFoundError:
                 if over and job.started:
                     raise UserError(f"the log of job {job.number} is no longer kept") from None
                 data = b""
-            if data or over or not order.follow:
+            if data or over or not request.follow:
                 return p.Text(data)
             await asyncio.sleep(_LOG_SECONDS)
 
-    def _report(self, job: QueuedJob) -> Report | None:
-        return self.queue.store.report(job.number) if job.state in p.FINAL else None
 
-
-async def _unless_hung_up(answer: Coroutine[None, None, p.Answer], reader: asyncio.StreamReader) -> p.Answer | None:
+async def _unless_disconnected(
+    answer: Coroutine[None, None, p.Answer], reader: asyncio.StreamReader
+) -> p.Answer | None:
     async def hang_up() -> None:
         with contextlib.suppress(OSError):
             await reader.read(1)

@@ -1,4 +1,4 @@
-"""Knowing which nodes are up: a connection with a lease to each one's daemon."""
+"""Track which nodes are up, by keeping a leased connection to each node's daemon. Jobs on a lost node are stopped."""
 
 import asyncio
 import logging
@@ -24,10 +24,10 @@ class NodeMonitor:
         self._queue = queue
         self._changed = changed
         self._tasks: dict[tuple[str, int], asyncio.Task[None]] = {}  # by host and port
-        self._heard: dict[str, m.DaemonReport] = {}
+        self._reports: dict[str, m.DaemonReport] = {}
 
     def configure(self) -> None:
-        """Follow the queue's settings. Jobs on a node that has been dropped from them run to their end."""
+        """Monitor the nodes in the queue's settings. Jobs on a node that was removed from them run to their end."""
         settings, old = self._queue.settings, self._queue.nodes
         self._table = settings.node_table()
         self._queue.nodes = {name: old.get(name) or Node(name=name) for name in self._table}
@@ -35,7 +35,7 @@ class NodeMonitor:
         for place in self._tasks.keys() - wanted:
             self._tasks.pop(place).cancel()
         for name in self._table:
-            self._describe(name)
+            self._update_resources(name)
         if new := wanted - self._tasks.keys():
             context = key.context(server=False)
             self._tasks |= {place: asyncio.create_task(self._watch(*place, context)) for place in new}
@@ -44,28 +44,27 @@ class NodeMonitor:
             self._queue.nodes[name] = Node(name=name, cpus=linux.usable_cores(), gpus=linux.gpu_count(), state="up")
 
     async def settle(self, seconds: float) -> None:
-        """Wait a little for the first word from each."""
+        """Wait up to `seconds` for every node to be known as up or down."""
         for _ in range(int(seconds * 100)):
             if all(node.state != "unknown" for node in self._queue.nodes.values()):
                 return
             await asyncio.sleep(0.01)
 
-    def _describe(self, name: str) -> None:
-        node, entry, heard = self._queue.nodes[name], self._table[name], self._heard.get(name)
-        node.cpus = entry.cpus or (heard.cores if heard else 0)
-        node.gpus = entry.gpus if entry.gpus is not None else heard.gpus if heard else 0
+    def _update_resources(self, name: str) -> None:
+        node, entry, report = self._queue.nodes[name], self._table[name], self._reports.get(name)
+        node.cpus = entry.cpus or (report.cores if report else 0)
+        node.gpus = entry.gpus if entry.gpus is not None else report.gpus if report else 0
         node.rack = entry.rack
 
     async def _watch(self, name: str, port: int, context: ssl.SSLContext) -> None:
         while True:
             try:
-                await self._listen(
-                    name, await tls.dial(name, await addresses.resolve(name), port, context, _DIAL_SECONDS)
-                )
+                stream = await tls.dial(name, await addresses.resolve(name), port, context, _DIAL_SECONDS)
+                await self._listen(name, stream)
                 why = "its daemon has gone"
             except UserError as error:
                 why = error.message
-            self._set(name, "down", why)
+            self._set_state(name, "down", why)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _listen(self, name: str, stream: Stream) -> None:
@@ -73,13 +72,13 @@ class NodeMonitor:
             stream.send(m.Watch(lease := self._queue.settings.lease))
             stream.keep_lease(lease)
             while isinstance(report := await stream.receive(), m.DaemonReport):
-                self._heard[name] = report
-                self._describe(name)
-                self._set(name, "draining" if report.draining else "up", "")
+                self._reports[name] = report
+                self._update_resources(name)
+                self._set_state(name, "draining" if report.draining else "up", "")
         finally:
             stream.abort()
 
-    def _set(self, name: str, state: str, reason: str) -> None:
+    def _set_state(self, name: str, state: str, reason: str) -> None:
         node = self._queue.nodes[name]
         if state != node.state:
             log.info("node %s is %s%s", name, state, reason and f": {reason}")

@@ -1,6 +1,6 @@
-"""A DRMAA session's own scheduler: `python -m mpj.scheduler.server.private FOLDER`. It opens no port.
+"""The scheduler of one DRMAA session: `python -m mpj.scheduler.server.private FOLDER`. It opens no TCP port.
 
-It ends when nobody is connected and no job can make progress. Its folder stays only if a job has yet to be waited for.
+It exits when no client is connected and all jobs left are held. Its folder stays only if a job has yet to be reaped.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ _FIRST_CALL_SECONDS = 30
 
 async def _serve(folder: Folder) -> None:
     def end_if_idle() -> None:
-        if not desk.connections and all(job.state == "held" for job in desk.queue.jobs.values()):
+        if not handlers.connections and all(job.state == "held" for job in handlers.queue.jobs.values()):
             scheduler.stopping.set()
 
     try:
@@ -29,16 +29,16 @@ async def _serve(folder: Folder) -> None:
         if try_lock(folder.path / "lock") is None:  # an earlier one has yet to end
             return
         raise
-    desk = scheduler.desk
-    desk.on_quiet = end_if_idle
+    handlers = scheduler.handlers
+    handlers.on_maybe_idle = end_if_idle
     asyncio.get_running_loop().call_later(_FIRST_CALL_SECONDS, end_if_idle)
-    _remove_forgotten(folder, config.settings.keep_days)
+    _remove_stale_sessions(folder, config.settings.keep_days)
     await scheduler.run(None)
-    if not desk.queue.store.first_unreaped(folder.path.name):
+    if not handlers.queue.store.first_unreaped(folder.path.name):
         shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _remove_forgotten(own: Folder, days: float) -> None:
+def _remove_stale_sessions(own: Folder, days: float) -> None:
     for path in own.path.parent.iterdir():
         with contextlib.suppress(OSError, ValueError):
             old = max(file.stat().st_mtime for file in path.iterdir()) < time.time() - days * 86400

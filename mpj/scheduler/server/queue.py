@@ -1,4 +1,4 @@
-"""The queue's state: every change to a job is made here, and is on disk before anybody acts on it."""
+"""The queue's state machine. Every change to a job is made here, and is stored before anything acts on it."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.core.ranges import counted
 from mpj.core.views import Report
 from mpj.host import linux
-from mpj.scheduler.allocation import Ending, Grant, Need
+from mpj.scheduler.allocation import Ending, Grant, Need, cpus_and_gpus
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Decision, Policy, above_max
@@ -18,7 +18,7 @@ from mpj.scheduler.settings import Settings
 
 log = logging.getLogger("mpjdaemon")
 CANCELLED = 143
-_STEPS: dict[str, tuple[State, State]] = {
+_TRANSITIONS: dict[str, tuple[State, State]] = {
     "hold": ("waiting", "held"),
     "release": ("held", "waiting"),
     "suspend": ("running", "suspended"),
@@ -27,23 +27,23 @@ _STEPS: dict[str, tuple[State, State]] = {
 
 
 class UnknownJob(UserError):
-    pass
+    """No such job; clients get a Problem of kind `unknown`."""
 
 
 class WrongState(UserError):
-    pass
+    """The job's state does not allow the action; clients get a Problem of kind `state`."""
 
 
 class Queue:
-    def __init__(self, store: Store, settings: Settings, announce: Callable[[QueuedJob], None]) -> None:
-        """`announce` hears of each change once it is stored."""
+    def __init__(self, store: Store, settings: Settings, on_change: Callable[[QueuedJob], None]) -> None:
+        """`on_change` is called with each changed job, once the change is stored."""
         self.store = store
         self.jobs = {job.number: job for job in store.active()}  # in order of number
         self.holders = {number: job for number, job in self.jobs.items() if job.holds}
         self.nodes: dict[str, Node] = {}
         self.decision = Decision()
-        self.trouble: str | None = None  # with the disk
-        self._announce = announce
+        self.store_error: str | None = None  # why the last write to the database failed
+        self._on_change = on_change
         self._policy = Policy()
         self._unsaved: dict[int, QueuedJob] = {}
         self._reports: dict[int, Report] = {}
@@ -60,38 +60,44 @@ class Queue:
             raise UnknownJob(f"the queue has no job {number}; `mpjctl jobs --all` lists them")
         return job
 
+    def waiting(self) -> list[QueuedJob]:
+        return [job for job in self.jobs.values() if job.state == "waiting"]
+
+    def nodes_up(self) -> list[Node]:
+        return [node for node in self.nodes.values() if node.state == "up"]
+
     def draft(self, token: str, need: Need, detached: bool) -> QueuedJob:
-        """Refuses a job that could never run."""
+        """Make a job for `submit`. Raises UserError if it could never run."""
         now, pool = time.time(), self.settings.pool_for(need.pool, need.user)
         state: State = "held" if need.hold else "waiting"
         job = QueuedJob(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
-        if obstacle := self._obstacle(need) or above_max(job, self.settings):
-            raise UserError(f"the job could never run: {obstacle}")
+        if why := self._why_never(need) or above_max(job, self.settings):
+            raise UserError(f"the job could never run: {why}")
         return job
 
     def submit(self, drafts: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str] = ()) -> list[QueuedJob]:
-        """A token that is known already stands for its first job."""
+        """Add the drafts, each with its packed StoredJob, if any. A known token gives the job that it first made."""
         known = {job.token: self.store.by_token(job.token) for job, _ in drafts}
-        new = [(job, launch) for job, launch in drafts if not known[job.token]]
+        new = [(job, stored_job) for job, stored_job in drafts if not known[job.token]]
         self.store.add(new, list(payloads))
         for job, _ in new:
             self.jobs[job.number] = job
-            self._announce(job)
+            self._on_change(job)
         return [self.find((known[job.token] or job).number) for job, _ in drafts]
 
     def steer(self, job: QueuedJob, verb: str) -> None:
         if verb == "cancel" and job.state not in FINAL:
             self.stop(job, CANCELLED, "cancelled by mpjctl")
-        elif verb != "cancel" and job.state in _STEPS[verb]:
-            self._enter(job, _STEPS[verb][1])
+        elif verb != "cancel" and job.state in _TRANSITIONS[verb]:
+            self._enter(job, _TRANSITIONS[verb][1])
         else:
             raise WrongState(f"cannot {verb} job {job.number}: it is {job.state}")
         self.flush()
-        if self.trouble:
-            raise UserError(f"the order will take effect once it can be stored, but {self.trouble}", BROKEN)
+        if self.store_error:
+            raise UserError(f"the order will take effect once it can be stored, but {self.store_error}", BROKEN)
 
     def stop(self, job: QueuedJob, status: int, reason: str, requeue: bool = False) -> None:
-        """A job that holds CPUs keeps them until it has ended."""
+        """End a waiting job now. A running one is told to stop, and keeps its CPUs until `finish`."""
         ending = Ending(job.grant.id if job.grant else 0, status, reason, requeue)
         if not job.holds:
             self._conclude(job, ending, _is_cancellation(ending))
@@ -115,14 +121,12 @@ class Queue:
         self._conclude(job, recall if recall and cancelled else Ending(grant, status, cause), cancelled)
 
     def decide(self) -> None:
-        """One pass of the policy."""
+        """Run one scheduling pass, and apply its preemptions and grants."""
         now, settings = time.time(), self.settings
-        waiting = [job for job in self.jobs.values() if job.state == "waiting"]
-        nodes = [node for node in self.nodes.values() if node.state == "up"]
-        self.decision = self._policy.decide(settings, nodes, waiting, list(self.holders.values()), now)
+        self.decision = self._policy.decide(settings, self.nodes_up(), self.waiting(), list(self.holders.values()), now)
         for victim in self.decision.victims:
             self.stop(victim, CANCELLED, f"preempted for {self.decision.starved}", requeue=True)
-        for job, shares in () if self.trouble else self.decision.grants:
+        for job, shares in () if self.store_error else self.decision.grants:
             job.grant = Grant(
                 id=job.preemptions + 1,
                 shares=shares,
@@ -135,27 +139,27 @@ class Queue:
         self.flush()
 
     def flush(self) -> None:
-        """What cannot be stored now is tried again at the next call."""
+        """Store the changed jobs and announce them. If the write fails, the next call tries again."""
         try:
             self.store.save(self._unsaved.values(), self._reports)
         except UserError as error:
-            if not self.trouble:
+            if not self.store_error:
                 log.error("no job starts until this is mended: %s", error.message)
-            self.trouble = error.message
+            self.store_error = error.message
             return
-        saved, self._unsaved, self._reports, self.trouble = self._unsaved, {}, {}, None
+        saved, self._unsaved, self._reports, self.store_error = self._unsaved, {}, {}, None
         for job in saved.values():
             if job.state in FINAL:
                 del self.jobs[job.number]
             log.info("job %d is %s%s", job.number, job.state, f": {why}" if (why := self.reason(job)) else "")
-            self._announce(job)
+            self._on_change(job)
 
     def is_stored(self, job: QueuedJob) -> bool:
         return job.number not in self._unsaved
 
     def reason(self, job: QueuedJob) -> str:
         if job.state == "waiting":
-            return self.trouble or self.decision.reason(job)
+            return self.store_error or self.decision.reason(job)
         if job.state == "held":
             return f"it is held; `mpjctl release {job.number}` lets it go"
         ending = job.recall if job.holds else job.outcome
@@ -170,7 +174,7 @@ class Queue:
             job.state, job.since = state, time.time()
             self._unsaved[job.number] = job
 
-    def _obstacle(self, need: Need) -> str | None:
+    def _why_never(self, need: Need) -> str | None:
         most, nodes = self.settings.max_time, self.nodes.values()
         if min(need.ranks, need.cpus, need.nodes or 1) < 1 or need.gpus < 0 or (need.nodes or 1) > need.ranks:
             return f"{counted(need.ranks, 'rank')} cannot be spread over {counted(need.nodes or 1, 'node')}"
@@ -178,9 +182,9 @@ class Queue:
             return f"its time limit of {need.time_limit:g} s is above the cluster's of {most:g} s"
         if unknown := [host for host in need.prefer if host not in self.nodes]:
             return f"it prefers {unknown[0]}, which is not a node; `mpjctl nodes` lists them"
-        if not all(node.cpus for node in nodes) or Capacity.of(nodes).fits(need):  # one that is unseen may have room
+        if not all(node.cpus for node in nodes) or Capacity.of(nodes).fits(need):  # a node of unknown size may fit it
             return None
-        each = counted(need.cpus, "CPU") + (f" and {counted(need.gpus, 'GPU')}" if need.gpus else "")
+        each = cpus_and_gpus(need.cpus, need.gpus)
         spread = f", evenly over {counted(need.nodes, 'node')}" if need.nodes else ""
         have = counted(sum(node.cpus for node in nodes), "CPU") + f" and {counted(sum(n.gpus for n in nodes), 'GPU')}"
         cluster = f"{have} on {counted(len(nodes), 'node')}, the largest with {max(node.cpus for node in nodes)}"
@@ -188,5 +192,5 @@ class Queue:
 
 
 def _is_cancellation(recall: Ending) -> bool:
-    """Of the queue's own orders to end a job, a preemption is the only other one with this status."""
+    """Tell a cancellation from a preemption, which is the queue's only other recall with this status."""
     return recall.status == CANCELLED and not recall.requeue

@@ -1,4 +1,4 @@
-"""Keeping the settings current: reloading the files when they change, and running the pools' generator."""
+"""Reload the settings when their files change, and run the command that generates the pools file."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ class Config:
         return "; ".join(self._errors.values()) or None
 
     async def load(self) -> None:
-        """Raises UserError, and then changes no setting."""
+        """Read the files. On an error it raises UserError, and the old settings stay."""
         if not self._path:
             return
         self._loaded = self._stamps()
@@ -47,14 +47,14 @@ class Config:
         self.settings = fresh
 
     async def refresh(self) -> bool:
-        """Call it regularly. True if the settings are new. A file is read once it has stopped changing."""
+        """Reload files that have changed and then settled; call it regularly. Returns whether the settings are new."""
         generator = self.settings.generator
         if generator and time.monotonic() > self._generated + generator.every:
-            with self._noting("generator"):
+            with self._recording_errors("generator"):
                 await self._generate(self.settings)
         before, self._noticed = self._noticed, self._stamps()
         if self._noticed == before != self._loaded:
-            with self._noting("file"):
+            with self._recording_errors("file"):
                 await self.load()
                 log.info("reloaded %s", self._path)
                 if not self.settings.generator:
@@ -63,7 +63,7 @@ class Config:
         return False
 
     @contextlib.contextmanager
-    def _noting(self, source: str) -> Iterator[None]:
+    def _recording_errors(self, source: str) -> Iterator[None]:
         try:
             yield
             self._errors.pop(source, None)

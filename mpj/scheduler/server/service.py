@@ -1,4 +1,4 @@
-"""The scheduler's process: its sockets and timers, and when a pass is made."""
+"""The scheduler's main loop: it wires the parts together, listens for clients, and runs passes and periodic checks."""
 
 import asyncio
 import contextlib
@@ -26,13 +26,13 @@ from mpj.scheduler.server.store import Store
 
 log = logging.getLogger("mpjdaemon")
 _TICK = 0.5
-_TIDY_SECONDS = 60
-_REST = 4  # times the length of the last pass, so that a long queue cannot take all of a core
+_CLEAN_UP_SECONDS = 60
+_PAUSE_FACTOR = 4  # times the last pass's CPU time, so that a long queue cannot take a whole core
 
 
 class Scheduler:
     def __init__(self, folder: Folder, config: Config) -> None:
-        """Make it on the event loop, once the config has been loaded."""
+        """Create it inside the event loop, once the config has been loaded."""
         for path in (folder.path, folder.code, folder.jobs):
             path.mkdir(0o700, parents=True, exist_ok=True)
         if try_lock(folder.path / "lock") is None:
@@ -41,27 +41,27 @@ class Scheduler:
         self._config = config
         self._loop = asyncio.get_running_loop()
         self._queue = Queue(Store(folder.path / "queue.db"), config.settings, self._on_change)
-        self._runners = DetachedJobs(folder, self._queue)
-        self._tenants = Leases(self._queue, self._runners)
-        self._probes = NodeMonitor(self._queue, self._ask_for_pass)
+        self._detached_jobs = DetachedJobs(folder, self._queue)
+        self._leases = Leases(self._queue, self._detached_jobs)
+        self._node_monitor = NodeMonitor(self._queue, self._request_pass)
         self._pass: asyncio.TimerHandle | None = None
-        self._rested = 0.0
-        self._tidied = -float("inf")
-        self.desk = Handlers(self._queue, config, folder, self._runners, self._tenants)
+        self._next_pass_at = 0.0
+        self._cleaned = -float("inf")
+        self.handlers = Handlers(self._queue, config, folder, self._detached_jobs, self._leases)
         self.stopping = asyncio.Event()
 
     async def run(self, listener: Listener | None) -> None:
-        """Until TERM or INT. Running jobs go on, and are found again by the next scheduler."""
+        """Serve until TERM or INT. Running jobs go on, and the next scheduler finds them again."""
         for signum in (signal.SIGTERM, signal.SIGINT):
             self._loop.add_signal_handler(signum, self.stopping.set)
-        self._runners.server.start()  # jobs get the original limit
+        self._detached_jobs.server.start()  # first, so that jobs inherit the original limit on open files
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        self._probes.configure()
-        await self._probes.settle(2)
-        server = await asyncio.start_unix_server(self._welcome_local, sock=local.listen(self._folder.socket_name))
-        work = [self._keep_time(), self._follow_config(), self.stopping.wait()]
+        self._node_monitor.configure()
+        await self._node_monitor.settle(2)
+        server = await asyncio.start_unix_server(self._serve_local, sock=local.listen(self._folder.socket_name))
+        work = [self._check_periodically(), self._follow_config(), self.stopping.wait()]
         if listener:
-            work.append(listener.serve(self._welcome, lambda who: log.debug("turned away %s", who)))
+            work.append(listener.serve(self._serve_remote, lambda who: log.debug("turned away %s", who)))
             log.info("scheduler %s is listening on %s", VERSION, addresses.shown(listener.host, listener.port))
         ended, _ = await asyncio.wait(map(asyncio.ensure_future, work), return_when=asyncio.FIRST_COMPLETED)
         server.close()
@@ -69,62 +69,62 @@ class Scheduler:
         self._queue.flush()
         log.info("stopped")
 
-    async def _welcome(self, stream: Stream) -> None:
-        await self.desk.serve(stream.reader, stream.writer)
+    async def _serve_remote(self, stream: Stream) -> None:
+        await self.handlers.serve(stream.reader, stream.writer)
 
-    async def _welcome_local(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_local(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if local.is_ours(writer.get_extra_info("socket")):
-            await self.desk.serve(reader, writer)
+            await self.handlers.serve(reader, writer)
         writer.close()
 
     def _on_change(self, job: QueuedJob) -> None:
         if job.holds or job.state in FINAL or job.preemptions:
-            self._tenants.update(job)
+            self._leases.update(job)
         if job.detached:
-            self._runners.follow(job)
+            self._detached_jobs.job_changed(job)
         if job.state in FINAL:
-            self.desk.job_ended(job)
+            self.handlers.job_ended(job)
         if not job.holds:
-            self._ask_for_pass()
+            self._request_pass()
 
-    def _ask_for_pass(self) -> None:
-        self._pass = self._pass or self._loop.call_at(self._rested, self._make_pass)
+    def _request_pass(self) -> None:
+        self._pass = self._pass or self._loop.call_at(self._next_pass_at, self._make_pass)
 
     def _make_pass(self) -> None:
         began, self._pass = time.process_time(), None
         self._queue.decide()
-        self._tenants.update_waiting()
-        self._rested = self._loop.time() + _REST * (time.process_time() - began)
-        if self._queue.decision.unfinished and not self._queue.trouble:
-            self._ask_for_pass()
+        self._leases.update_waiting()
+        self._next_pass_at = self._loop.time() + _PAUSE_FACTOR * (time.process_time() - began)
+        if self._queue.decision.unfinished and not self._queue.store_error:
+            self._request_pass()
 
-    async def _keep_time(self) -> None:
+    async def _check_periodically(self) -> None:
         while True:
-            with _logged():
-                self._tenants.check()
+            with _errors_logged():
+                self._leases.check()
                 self._queue.flush()
                 if len(self._queue.jobs) > len(self._queue.holders):
-                    self._ask_for_pass()
-                if self._loop.time() > self._tidied + _TIDY_SECONDS:
-                    self._tidied = self._loop.time()
-                    self._runners.tidy()
+                    self._request_pass()
+                if self._loop.time() > self._cleaned + _CLEAN_UP_SECONDS:
+                    self._cleaned = self._loop.time()
+                    self._detached_jobs.clean_up()
             due = self._loop.time() + _TICK
             await asyncio.sleep(_TICK)
-            self._tenants.excuse(self._loop.time() - due)
+            self._leases.extend_all(self._loop.time() - due)
 
     async def _follow_config(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
             if await self._config.refresh():
-                with _logged():
+                with _errors_logged():
                     self._queue.configure(self._config.settings)
-                    self._probes.configure()
-                self._tidied = -float("inf")
-                self._ask_for_pass()
+                    self._node_monitor.configure()
+                self._cleaned = -float("inf")
+                self._request_pass()
 
 
 @contextlib.contextmanager
-def _logged() -> Iterator[None]:
+def _errors_logged() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:

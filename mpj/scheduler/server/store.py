@@ -1,4 +1,4 @@
-"""The queue's SQLite database. Its `user_version` is the format's."""
+"""The queue's SQLite database. `PRAGMA user_version` holds the version of its format."""
 
 import contextlib
 import sqlite3
@@ -35,7 +35,7 @@ COMMIT;
 class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
-        with self._explained("open"):
+        with self._as_user_error("open"):
             self._db = sqlite3.connect(path)
             if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise UserError(f"{path} has format {found}, and this mpjrun knows only {FORMAT}; upgrade it", BROKEN)
@@ -44,16 +44,18 @@ class Store:
                 self._db.executescript(_SCHEMA)
 
     def add(self, jobs: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str]) -> None:
-        """Number the jobs, each given with its launch, and keep all or none."""
-        with self._explained("store the job in"), self._db:
-            for job, launch in jobs:
+        """Insert and number the jobs, each given with its packed StoredJob, if any, in one transaction."""
+        with self._as_user_error("store the job in"), self._db:
+            for job, stored_job in jobs:
                 row = job.token, job.need.session or None, _json(job)
                 job.number = self._db.execute("INSERT INTO jobs VALUES (NULL, ?, ?, NULL, ?, NULL)", row).lastrowid or 0
-                if launch:
-                    self._db.execute("INSERT INTO launches VALUES (?, ?, ?)", (job.number, launch, " ".join(payloads)))
+                if stored_job:
+                    self._db.execute(
+                        "INSERT INTO launches VALUES (?, ?, ?)", (job.number, stored_job, " ".join(payloads))
+                    )
 
     def save(self, jobs: Iterable[QueuedJob], reports: dict[int, Report]) -> None:
-        with self._explained("write"), self._db:
+        with self._as_user_error("write"), self._db:
             for job in jobs:
                 report = _json(reports[job.number]) if job.number in reports else None
                 row = job.since if job.state in FINAL else None, _json(job), report, job.number
@@ -77,13 +79,13 @@ class Store:
         return self._jobs("session = ?", session)
 
     def first_unreaped(self, session: str) -> QueuedJob | None:
-        """One that has ended, if there is any."""
+        """A job of the session that has not been reaped, preferring one that has ended."""
         ended = self._jobs("session = ? AND ended IS NOT NULL ORDER BY ended LIMIT 1", session)
         return next(iter(ended or self._jobs("session = ? LIMIT 1", session)), None)
 
     def reap(self, numbers: Iterable[int]) -> int:
-        """Returns how many had not been reaped before."""
-        with self._explained("write"), self._db:
+        """Take the jobs out of their DRMAA session. Returns how many were still in it."""
+        with self._as_user_error("write"), self._db:
             query = "UPDATE jobs SET session = NULL WHERE number = ? AND session IS NOT NULL"
             return self._db.executemany(query, [(number,) for number in numbers]).rowcount
 
@@ -100,21 +102,21 @@ class Store:
         return msgspec.json.decode(row[0], type=Report) if row and row[0] else None
 
     def forget(self, ended_before: float) -> None:
-        with self._explained("write"), self._db:
+        with self._as_user_error("write"), self._db:
             self._db.execute("DELETE FROM jobs WHERE ended < ?", (ended_before,))
 
     def ended_since(self, when: float) -> set[int]:
         return {number for (number,) in self._db.execute("SELECT number FROM jobs WHERE ended >= ?", (when,))}
 
     def _jobs(self, where: str, *values: object) -> list[QueuedJob]:
-        with self._explained("read"):
+        with self._as_user_error("read"):
             rows = self._db.execute(f"SELECT number, job FROM jobs WHERE {where}", values).fetchall()
         return [
             msgspec.structs.replace(msgspec.json.decode(job, type=QueuedJob), number=number) for number, job in rows
         ]
 
     @contextlib.contextmanager
-    def _explained(self, doing: str) -> Iterator[None]:
+    def _as_user_error(self, doing: str) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:

@@ -1,12 +1,14 @@
-"""The queue as `mpjctl`, the status page and its JSON show it."""
+"""Build the public views of jobs, nodes and pools, which `mpjctl` and the status page show."""
 
 import math
 from collections import defaultdict
 
+from msgspec.structs import asdict
+
 from mpj.scheduler.policy import fair_share
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.protocol import FINAL, Cluster, NodeView, PoolView, QueuedJobView
+from mpj.scheduler.protocol import FINAL, NodeView, PoolView, QueuedJobView
 from mpj.scheduler.server.queue import Queue
 
 
@@ -37,41 +39,31 @@ def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
 
 
 def of_jobs(queue: Queue, ended: int) -> list[QueuedJobView]:
-    """Those that run, those that wait, and the latest that have ended."""
+    """The running jobs, then the waiting ones, then the last `ended` that have ended."""
     active = sorted(queue.jobs.values(), key=lambda job: not job.holds)
     return [of_job(queue, job) for job in active + queue.store.latest_ended(ended)]
 
 
-def of_cluster(queue: Queue, config_error: str | None) -> Cluster:
-    return Cluster(_nodes(queue), _pools(queue), config_error)
-
-
-def _nodes(queue: Queue) -> list[NodeView]:
-    room = Capacity.of(queue.nodes.values(), queue.holders.values())
+def of_nodes(queue: Queue) -> list[NodeView]:
+    capacity = Capacity.of(queue.nodes.values(), queue.holders.values())
     jobs: dict[str, dict[str, int]] = defaultdict(dict)
     for job in queue.holders.values():
         for share in job.shares:
             jobs[share.host][str(job.number)] = share.cpus
     return [
         NodeView(
-            name=name,
-            state=node.state,
-            reason=node.reason,
-            rack=node.rack,
-            cpus=node.cpus,
-            free_cpus=max(room.cpus[name], 0) if node.state == "up" else 0,
-            gpus=node.gpus,
-            free_gpus=len(room.gpus.get(name, ())) if node.state == "up" else 0,
+            **asdict(node),
+            free_cpus=max(capacity.cpus[name], 0) if node.state == "up" else 0,
+            free_gpus=len(capacity.gpus.get(name, ())) if node.state == "up" else 0,
             jobs=jobs[name],
         )
         for name, node in queue.nodes.items()
     ]
 
 
-def _pools(queue: Queue) -> list[PoolView]:
-    cpus = sum(node.cpus for node in queue.nodes.values() if node.state == "up")
-    waiting = [job for job in queue.jobs.values() if job.state == "waiting"]
-    accounts = fair_share.accounts(queue.settings, cpus, waiting, list(queue.holders.values()))
+def of_pools(queue: Queue) -> list[PoolView]:
+    cpus = sum(node.cpus for node in queue.nodes_up())
+    accounts = fair_share.accounts(queue.settings, cpus, queue.waiting(), list(queue.holders.values()))
     views = []
     for name in sorted(accounts, key=lambda name: name.split(".")):
         account = accounts[name]
@@ -87,7 +79,7 @@ def _pools(queue: Queue) -> list[PoolView]:
                 weight=account.weight,
                 mode=pool.mode if pool else None,
                 preemptable=pool.preemptable if pool else None,
-                running=sum(member.running for member in members),
+                running=sum(len(member.running) for member in members),
                 waiting=sum(len(member.waiting) for member in members),
             )
         )
