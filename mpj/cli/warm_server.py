@@ -36,15 +36,13 @@ from mpj.net import frames
 from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
-# For several hosts, the queue and mpjctl. They slow each fork, so the server imports them once a job has needed one.
-_ON_DEMAND = (
-    "mpj.launcher.transport.connect",
-    "mpj.scheduler.client.submission",
-    "mpj.scheduler.client.detached_job",
-    "mpj.cli.mpjctl",
-    "mpj.cli.tables",
-)
-_LOAD_MORE = signal.SIGURG  # that job sends it to the server
+# Each module slows every fork, so the server imports a set only when a job that has needed it sends this signal.
+_FOR_COMMANDS, _FOR_DETACHED = signal.SIGURG, signal.SIGWINCH
+_CONNECT = "mpj.launcher.transport.connect"
+_ON_DEMAND = {
+    _FOR_COMMANDS: (_CONNECT, "mpj.scheduler.client.submission", "mpj.cli.mpjctl", "mpj.cli.tables"),
+    _FOR_DETACHED: (_CONNECT, "mpj.scheduler.client.detached_job"),
+}
 
 
 def _rehearse() -> None:
@@ -58,8 +56,8 @@ def _rehearse() -> None:
         start.unpack()
 
 
-def _load_more(server: Server) -> None:
-    for name in _ON_DEMAND:
+def _load_more(server: Server, names: tuple[str, ...]) -> None:
+    for name in names:
         importlib.import_module(name)
     with contextlib.suppress(UserError):
         importlib.import_module("mpj.net.key").context(server=False)
@@ -70,10 +68,11 @@ def _run(server: int, order: Order) -> None:
     if order.kind == "call":
         _run_call(order)
         return
-    not_loaded = set(_ON_DEMAND) - sys.modules.keys()
+    signum = _FOR_DETACHED if order.kind == "detached" else _FOR_COMMANDS
+    not_loaded = set(_ON_DEMAND[signum]) - sys.modules.keys()
     if order.kind == "detached":
         if not_loaded and os.getppid() == server:
-            os.kill(server, _LOAD_MORE)
+            os.kill(server, signum)
         from mpj.scheduler.client import detached_job
 
         detached_job.coordinate(order.words[0], *order.fds)
@@ -86,7 +85,7 @@ def _run(server: int, order: Order) -> None:
         sys.excepthook(*sys.exc_info())
         status = 1
     if not_loaded & sys.modules.keys() and os.getppid() == server:
-        os.kill(server, _LOAD_MORE)
+        os.kill(server, signum)
     client.exit(status)
 
 
@@ -146,7 +145,8 @@ async def _serve(sock: socket.socket, listens: bool) -> None:
     signal.valid_signals = functools.cache(signal.valid_signals)
     _rehearse()
     server = Server(sock, keeper_connection.spawn, functools.partial(_run, os.getpid()), _rehearse)
-    asyncio.get_running_loop().add_signal_handler(_LOAD_MORE, _load_more, server)
+    for signum, names in _ON_DEMAND.items():
+        asyncio.get_running_loop().add_signal_handler(signum, _load_more, server, names)
     await (server.serve_user() if listens else server.serve_owner())
 
 

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError, printable
-from mpj.drmaa import const, errors
-from mpj.drmaa._template import JobTemplate, timestamp
+from mpj.drmaa import _times, const, errors
+from mpj.drmaa._template import JobTemplate
 from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.request import Request
 from mpj.scheduler.client import submission
@@ -68,7 +68,8 @@ class Entries:
         section = replace(section, argv=[filled(word, wdir) for word in section.argv], wdir=wdir, env=env)
         limit = min(filter(None, [spec.timeout, job.hardWallclockTimeLimit, job.hardRunDurationLimit]), default=None)
         request = replace(self._request, spec=replace(spec, sections=[section], timeout=limit))
-        start, deadline = (timestamp(text, self._now) if text else None for text in (job.startTime, job.deadlineTime))
+        times = job.startTime, job.deadlineTime
+        start, deadline = (_times.moment(text, self._now) if text else None for text in times)
         need = replace(
             self._need,
             time_limit=limit,

@@ -1,18 +1,13 @@
-"""DRMAA job templates, and the formats of their attributes. Each value is validated by itself when it is set."""
+"""DRMAA job templates. Each attribute is validated when it is set, as far as it can be without the others."""
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, Generic, Self, TypeVar
 
-from mpj.drmaa import const, errors
+from mpj.drmaa import _times, const, errors
 
 _T = TypeVar("_T")
-_STAMP = re.compile(
-    r"(?:(?:(?:(\d\d)?(\d\d)/)?(\d\d?)/)?(\d\d?) +)?(\d\d?):(\d\d)(?::(\d\d))?(?: *([-+]\d\d?):?(\d\d))?", re.ASCII
-)
 
 
 def _text(value: Any) -> str:
@@ -48,43 +43,12 @@ def _state(value: Any) -> str:
 
 def _stamp(value: Any) -> str:
     if text := _text(value):
-        timestamp(text, time.time())
+        _times.moment(text, time.time())
     return text
 
 
 def _limit(value: Any) -> int:
-    """The seconds in `[[h:]m:]s`, or in a number."""
-    value = _text(value) if isinstance(value, bytes) else value or 0
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-    if not re.fullmatch(r"(\d{1,9}:){0,2}\d{1,9}", text, re.ASCII):
-        raise errors.InvalidAttributeFormatException(f"{text!r} is not a time limit; write seconds, or [[h:]m:]s")
-    return sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
-
-
-def timestamp(text: str, now: float) -> float:
-    """Parse `[[[[CC]YY/]MM/]DD] hh:mm[:ss] [{-|+}UU:uu]`. Omitted fields give the first match from `now` on."""
-    if not (found := _STAMP.fullmatch(text.strip())):
-        form = "[[[[CC]YY/]MM/]DD] hh:mm[:ss] [+UU:uu]"
-        raise errors.InvalidAttributeFormatException(f"{text!r} is not a time; write {form}")
-    parts: list[Any] = [part and int(part) for part in found.groups()[:7]]
-    century, year, month, day, hour, minute, second = parts
-    try:
-        zone = timezone(timedelta(hours=int(found[8]), minutes=int(found[8][0] + found[9]))) if found[8] else None
-        today = datetime.fromtimestamp(now, UTC).astimezone(zone).replace(tzinfo=zone)
-        clock: dict[str, Any] = {"hour": hour, "minute": minute, "second": min(second or 0, 59), "microsecond": 0}
-        if year is not None:
-            return today.replace((century or today.year // 100) * 100 + year, month, day, **clock).timestamp()
-        for ahead in range(8 * 366):  # as far as the next 29 February
-            when = (today + timedelta(days=ahead)).replace(**clock)
-            if (
-                day in (None, when.day)
-                and month in (None, when.month)
-                and when.timestamp() + (60 if second is None else 1) > now
-            ):
-                return when.timestamp()
-        raise ValueError("no year has that day")
-    except ValueError as error:
-        raise errors.InvalidAttributeValueException(f"{text!r} is not a time: {error}") from None
+    return _times.seconds(_text(value) if isinstance(value, bytes) else value or 0)
 
 
 def _no_transfer(value: Any) -> str:
