@@ -47,6 +47,8 @@ _ON_DEMAND = {
 
 def _rehearse() -> None:
     """Dry-run a job's first steps: in the server to fill caches, and in a spare process to take its page faults."""
+    if _ON_DEMAND[_FOR_DETACHED][-1] in sys.modules:  # a detached job takes other steps, and nobody waits for its start
+        return
     with contextlib.suppress(UserError):
         line = command_line.parse(["-n", "2", "--timeout", "1", "true"])
         start = Nodes(to_request.build(line, to_placement.build(line, None)), [0]).start(0)
