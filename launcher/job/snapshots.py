@@ -77,6 +77,9 @@ class Snapshots:
             if failure := failures.get(rank):
                 traceback = failure.traceback.decode(errors="replace") or None
                 report = replace(report, failure=printable(failure.what), traceback=traceback)
+                if event := failure.event:
+                    raised = event.detail if event.how == "raised" else None
+                    report = replace(report, exception=raised, started=event.how != "unstartable")
             if not (end := job.exits.get(rank)):
                 return report
             return replace(

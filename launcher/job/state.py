@@ -35,6 +35,7 @@ class Failure(Struct, frozen=True):
     rows: Sequence[tuple[str, str]] = ()  # a table to show under it: ranks, and their state
     lasting: bool = False  # a restart would fail in the same way
     echo: bool = False  # an MPI error, which may only be the effect of a peer's death
+    event: m.Failing | None = None  # what the rank itself has reported
 
 
 class JobState:
@@ -96,7 +97,7 @@ class JobState:
         fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)
         echo = event.how == "fatal" or event.detail == "MPI.Exception"
         lasting = event.how == "unstartable"
-        failure = Failure(event.status, what, event.rank, event.traceback, lasting=lasting, echo=echo)
+        failure = Failure(event.status, what, event.rank, event.traceback, lasting=lasting, echo=echo, event=event)
         self._rank_failed(failure, fatal, now)
 
     def rank_exited(self, event: m.Exited, now: float) -> None:

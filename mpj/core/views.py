@@ -41,6 +41,8 @@ class RankReport(Struct, frozen=True, kw_only=True):
     core_dumped: bool = False
     stopped: bool = False  # by mpjrun
     failure: str | None = None
+    exception: str | None = None  # the name of its type
+    started: bool = True  # False if the program could not be started
     traceback: str | None = None
     wall_seconds: float = 0
     cpu_seconds: float = 0

@@ -189,9 +189,7 @@ def _info(job: p.QueuedJobView) -> JobInfo:
     ranks, status = job.report.ranks if job.report else [], job.status or 0
     ran = [rank for rank in ranks if rank.status is not None]
     if job.report and job.report.failed_rank is not None:
-        ran = [
-            rank for rank in [ranks[job.report.failed_rank]] if not (rank.failure or "").startswith("could not start")
-        ]
+        ran = [rank for rank in [ranks[job.report.failed_rank]] if rank.started]
         signalled = [rank for rank in ran if rank.signal and rank.status == status]
     else:
         signalled = [rank for rank in ran if rank.signal]

@@ -4,13 +4,11 @@ A message is a tuple, marshalled behind a 4-byte length. marshal needs no import
 carries text that is not UTF-8. It is not safe for strangers' input, so nothing from the network is read this way.
 """
 
-from __future__ import annotations
-
 import _socket
 import marshal
 import sys
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # and annotations are quoted, since the thin client cannot afford even `__future__`
 if TYPE_CHECKING:
     from typing import Any, Iterator, Sequence
 
@@ -22,7 +20,7 @@ def pack(*message: object) -> bytes:
     return len(body).to_bytes(4, "big") + body
 
 
-def unpack(buffer: bytearray) -> Iterator[Any]:
+def unpack(buffer: bytearray) -> "Iterator[Any]":
     """Remove and yield the whole messages at the front of `buffer`."""
     while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
         with memoryview(buffer) as view, view[4:end] as body:
@@ -31,7 +29,7 @@ def unpack(buffer: bytearray) -> Iterator[Any]:
         yield message
 
 
-def send(sock: _socket.socket, *message: object, fds: Sequence[int] = ()) -> None:
+def send(sock: _socket.socket, *message: object, fds: "Sequence[int]" = ()) -> None:
     """Block until the message is sent. A closed peer raises BrokenPipeError, and never SIGPIPE."""
     data = memoryview(pack(*message))
     rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
@@ -39,7 +37,7 @@ def send(sock: _socket.socket, *message: object, fds: Sequence[int] = ()) -> Non
         sock.sendall(rest, _socket.MSG_NOSIGNAL)
 
 
-def receive(sock: _socket.socket) -> tuple[Any, list[int]]:
+def receive(sock: _socket.socket) -> "tuple[Any, list[int]]":
     """Wait for a message, and the descriptors that come with it. Raises EOFError if the peer has closed."""
     flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
     head, extras, _, _ = sock.recvmsg(4, _socket.CMSG_SPACE(MAX_DESCRIPTORS * 4), flags)

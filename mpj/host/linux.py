@@ -10,7 +10,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO, Collection
+    from typing import Any, BinaryIO, Collection, Iterator
 
 SHARED_MEMORY = "/dev/shm"
 
@@ -274,16 +274,23 @@ def cpu_domain(cpu: int, level: str) -> str:
 
 def usable_cores() -> int:
     """The CPUs that this process may run on, or fewer if a cgroup's quota is worth fewer."""
-    cores = len(allowed_cpus())
+    quotas = _cgroup_limits("cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return max(min([len(allowed_cpus()), *(quota // period for quota, period in quotas)]), 1)
+
+
+def usable_memory() -> int:
+    """The machine's memory, or less if a cgroup limits this process to less."""
+    limits = _cgroup_limits("memory", ["memory.max"], ["memory.limit_in_bytes"])
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+def _cgroup_limits(controller: str, v2_files: list[str], v1_files: list[str]) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's cgroup and each one above it that sets a limit."""
     for line in _read("/proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        parts = group.rstrip("/").split("/")
+        parts = group.rstrip("/").split("/") if not controllers or controller in controllers.split(",") else []
         for depth in range(1, len(parts) + 1):
             folder = f"/sys/fs/cgroup/{controllers}" + "/".join(parts[:depth])
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            quota = " ".join(_read(f"{folder}/{name}") for name in names).split()
-            if len(quota) == 2 and quota[0].isdigit():
-                cores = min(cores, int(quota[0]) // int(quota[1]))
-    return max(cores, 1)
+            words = " ".join(_read(f"{folder}/{name}") for name in (v1_files if controllers else v2_files)).split()
+            if words and all(map(str.isdigit, words)):  # no limit is "max" or -1
+                yield list(map(int, words))

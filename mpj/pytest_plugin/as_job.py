@@ -20,9 +20,9 @@ def run(item: pytest.Item, options: dict[str, Any]) -> None:
         text, failed = error.args[0], [rank for rank in error._ranks if rank["failure"]]
     except (TypeError, ValueError) as error:
         text, failed = f"@pytest.mark.mpj: {error}", []
-    if (kinds := {rank["failure"] for rank in failed}) == {"raised Skipped"}:
+    if (kinds := {rank["exception"] for rank in failed}) == {"Skipped"}:
         pytest.skip(failed[0]["traceback"])
-    if kinds == {"raised XFailed"}:
+    if kinds == {"XFailed"}:
         pytest.xfail(failed[0]["traceback"])
     groups: dict[str, list[int]] = {}
     for rank in failed:

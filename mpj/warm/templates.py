@@ -166,7 +166,7 @@ class Templates:
         return {found: linux.Process(found.pid).memory for found in self.kept}
 
     def _bound_memory(self) -> None:
-        allowed, sizes = _MEMORY_SHARE * _memory_limit(), self._sizes()
+        allowed, sizes = _MEMORY_SHARE * linux.usable_memory(), self._sizes()
         for template, size in sizes.items():
             if size > allowed:  # it must neither push the others out, nor be made again after each run
                 self._too_big.append((template.recipe, template.imports))
@@ -185,18 +185,3 @@ class Templates:
         template.socket.close()
         if template.expiry:
             template.expiry.cancel()
-
-
-def _memory_limit() -> int:
-    """The machine's memory, or the lowest limit of the cgroups that this process is in."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers and "memory" not in controllers.split(","):
-                continue
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in (Path(group), *Path(group).parents):
-                with contextlib.suppress(OSError, ValueError):  # "max"
-                    limits.append(int(Path(f"/sys/fs/cgroup/{controllers}{folder}/{name}").read_text()))
-    return min(limits)
