@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from mpj.launcher.transport.connect import Connector
     from mpj.warm.templates import Templates
 
-Attendant = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
+SideTask = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _EXIT_SECONDS = 2  # for ssh and local shepherds to end by themselves
 
@@ -47,10 +47,10 @@ class Run:
     """Runs a job, with its restarts. One time limit covers all attempts, and each rereads a file on stdin."""
 
     def __init__(
-        self, request: Request, attendants: Sequence[Attendant] = (), templates: "Templates | None" = None
+        self, request: Request, side_tasks: Sequence[SideTask] = (), templates: "Templates | None" = None
     ) -> None:
         self._request = request
-        self._attendants = attendants
+        self._side_tasks = side_tasks
         self._templates = templates
         self._began = time.monotonic()
 
@@ -96,7 +96,7 @@ class Run:
                 if self._request.report:
                     self._write(outcome.report())
                 return outcome
-            start_over(offset)
+            prepare_restart(offset)
             self._request = replace(self._request, attempt=self._request.attempt + 1)
 
     def _write(self, report: Report) -> None:
@@ -168,7 +168,7 @@ class Run:
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, connector.add if connector else None)
         _handle_signals(coordinator, asyncio.get_running_loop())
-        beside = [asyncio.create_task(attend(coordinator)) for attend in self._attendants]
+        beside = [asyncio.create_task(side_task(coordinator)) for side_task in self._side_tasks]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
         try:
@@ -205,7 +205,7 @@ def input_offset() -> int | None:
         return None
 
 
-def start_over(offset: int | None) -> None:
+def prepare_restart(offset: int | None) -> None:
     """Prepare for another attempt: rewind stdin to `offset`, and until it starts let a signal simply end mpjrun."""
     for signum in ENDING:
         if signal.getsignal(signum) is not signal.SIG_IGN:

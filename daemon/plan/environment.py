@@ -4,7 +4,7 @@ import os
 
 from mpj.core.spec import JobSpec, Section
 from mpj.daemon.plan import mpi_variables
-from mpj.rank.protocol import PMIX_NAMES, SITE_FOLDER, TRIPWIRE
+from mpj.rank.protocol import FAIL_WITHOUT_PMIX, PMIX_NAMES, SITE_FOLDER
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _OUR_THREADS = "_MPJ_THREADS"  # equal to OMP_NUM_THREADS while that is our choice and not the user's
@@ -60,7 +60,7 @@ def _without_outer_job(environ: dict[str, str]) -> dict[str, str]:
         for name, value in environ.items()
         if name.startswith("PMIX_MCA_") or not name.startswith(_OUTER_JOB_PREFIXES)
     }
-    for name in [*TRIPWIRE, *environ.get(PMIX_NAMES, "").split(), *mpi_variables.chosen_in(environ)]:
+    for name in [*FAIL_WITHOUT_PMIX, *environ.get(PMIX_NAMES, "").split(), *mpi_variables.chosen_in(environ)]:
         env.pop(name, None)
     if _OUR_THREADS in environ and environ[_OUR_THREADS] == env.get("OMP_NUM_THREADS"):
         del env["OMP_NUM_THREADS"]

@@ -13,7 +13,7 @@ from mpj.core.messages import App, SpawnedWorld, Start
 from mpj.core.spec import JobSpec, Payload, Section, World
 from mpj.daemon.plan import binding, environment, mpi_variables, programs
 from mpj.host import linux
-from mpj.rank.protocol import DEBUG, RANK_FOLDER, TRIPWIRE, Command
+from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, RANK_FOLDER, Command
 
 if TYPE_CHECKING:
     from mpj.daemon.plan.network import Network
@@ -157,7 +157,7 @@ class Plan:
         if self.spawned:
             env["PMI_SPAWNED"] = "1"
         if self.spawned or len(self.world.ranks) > 1:
-            env |= TRIPWIRE
+            env |= FAIL_WITHOUT_PMIX
         return env | {
             "MPJ_SIZE": size,
             "MPJ_LOCAL_SIZE": local_size,

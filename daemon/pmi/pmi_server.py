@@ -19,14 +19,14 @@ class Reply(NamedTuple):
     data: bytes
 
 
-class Asking(NamedTuple):
+class PendingQuery(NamedTuple):
     """A request that the coordinator must answer, and the function that turns its answer into the rank's reply."""
 
     about: NameRequest | Spawn
     then: Callable[[bytes | None], Reply]
 
 
-Action = Reply | Asking | Message
+Action = Reply | PendingQuery | Message
 State = Literal["unused", "initialized", "finalized"]
 
 
@@ -118,13 +118,13 @@ class PmiServer:
             case "publish_name" | "unpublish_name" | "lookup_name":
                 verb = command.removesuffix("_name")
                 about = NameRequest(verb, request["service"], request.get("port", b""))
-                return [Asking(about, lambda port: Reply(rank, _name_reply(verb, port)))]
+                return [PendingQuery(about, lambda port: Reply(rank, _name_reply(verb, port)))]
             case "spawn":
                 self._spawns.setdefault(rank, []).append(request)
                 if request["spawnssofar"] != request["totspawns"]:
                     return []
                 spawn = _spawn(rank, self._spawns.pop(rank))
-                return [Asking(spawn, lambda world: Reply(rank, reply("spawn_result", rc=int(world is None))))]
+                return [PendingQuery(spawn, lambda world: Reply(rank, reply("spawn_result", rc=int(world is None))))]
             case "finalize":
                 self.states[rank] = "finalized"
                 return say("finalize_ack")

@@ -130,7 +130,7 @@ class PmixServer:
         env = dict(os.fsdecode(pair).partition("=")[::2] for pair in p.strings(given))
         env |= pmix_world.variables(plan, index, self._local_index[rank], self._oversubscribed(), self._installation)
         # An MPICH with PMIx refuses to start if it is offered both. After a wrong --mpi, that is what we want.
-        withdrawn = [*protocol.TRIPWIRE, *(() if plan.spec.mpi == "openmpi" else _PMI_1)]
+        withdrawn = [*protocol.FAIL_WITHOUT_PMIX, *(() if plan.spec.mpi == "openmpi" else _PMI_1)]
         return {**dict.fromkeys(withdrawn), **env, protocol.PMIX_NAMES: " ".join(env)}
 
     def handle(self, message: m.Message) -> None:

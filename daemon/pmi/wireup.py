@@ -142,7 +142,7 @@ class Wireup:
         for action in actions:
             if isinstance(action, pmi_server.Reply):
                 self._connections[action.rank].answer(action.data)
-            elif isinstance(action, pmi_server.Asking):
+            elif isinstance(action, pmi_server.PendingQuery):
                 self.ask(action.about, partial(self._reply, action))
             elif isinstance(action, m.Failing):
                 self.failing(action)
@@ -151,7 +151,7 @@ class Wireup:
                 if isinstance(action, m.Joined):
                     self._offer_topology(action.rank)
 
-    def _reply(self, asking: pmi_server.Asking, data: bytes | None) -> None:
+    def _reply(self, asking: pmi_server.PendingQuery, data: bytes | None) -> None:
         self._act([asking.then(data)])
 
     def _offer_topology(self, rank: int) -> None:

@@ -26,7 +26,7 @@ _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
 _ABORT_LINE = rb"Abort\((-?\d+)\) on node \d+"
 # Without its help files, as from a wheel, Open MPI prints only the topic of its complaint.
-_TRIPPED = "|".join([*protocol.TRIPWIRE.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode()
+_TRIPPED = "|".join([*protocol.FAIL_WITHOUT_PMIX.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode()
 _FATAL = rb": Fatal error in |MPI_ERRORS_ARE_FATAL"
 
 

@@ -164,9 +164,9 @@ class Shepherd:
                     self._start_more()
                 case m.Signal(name):
                     self._signal(signal.Signals[name])
-                case m.Look(m.LAST_LOOK):
+                case m.SampleRequest(m.FINAL_SAMPLE):
                     await self._sample(message)
-                case m.Look():
+                case m.SampleRequest():
                     self._sampling.add(task := asyncio.create_task(self._sample(message)))
                     task.add_done_callback(self._sampling.discard)
                 case m.Finish():
@@ -185,7 +185,7 @@ class Shepherd:
 
         return Sampler(self._plan.scratch, self._ranks)
 
-    async def _sample(self, order: m.Look) -> None:
+    async def _sample(self, order: m.SampleRequest) -> None:
         views = await self._sampler.sample(order.with_stacks)
         for first in range(0, len(views) + 1, _VIEWS_AT_ONCE):
             last = first + _VIEWS_AT_ONCE > len(views)

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError
-from mpj.core.views import Order, Reply
+from mpj.core.views import ControlRequest, Reply
 from mpj.launcher.job.state import Failure
 from mpj.net import local, records
 
 if TYPE_CHECKING:
     from mpj.launcher.job.coordinator import Coordinator
 
-CANCELLED = Failure(128 + signal.SIGTERM, "cancelled by mpjctl", lasting=True)
+CANCELLED = Failure(128 + signal.SIGTERM, "cancelled by mpjctl", permanent=True)
 
 
-async def obey(coordinator: "Coordinator", verb: str) -> Reply:
+async def run_command(coordinator: "Coordinator", verb: str) -> Reply:
     """Carry out one command. `glance` describes the job without asking its nodes."""
     ranks = []
     if verb in ("show", "stacks"):
@@ -38,11 +38,13 @@ async def serve(coordinator: "Coordinator", name: str) -> None:
 
     async def serve_client(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(UserError, OSError, asyncio.CancelledError):
-            while local.is_ours(writer.get_extra_info("socket")) and (order := await records.receive(reader, Order)):
+            while local.is_ours(writer.get_extra_info("socket")) and (
+                order := await records.receive(reader, ControlRequest)
+            ):
                 if order.verb == "wait":
                     waiting.append(writer)
                     return
-                writer.write(records.encode(await obey(coordinator, order.verb)))
+                writer.write(records.encode(await run_command(coordinator, order.verb)))
         writer.close()
 
     try:

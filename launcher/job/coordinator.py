@@ -51,7 +51,9 @@ class Coordinator:
         self._job = JobState(request.spec, len(nodes.connections), began)
         self.snapshots = Snapshots(request, nodes, self._job, began)
         self._exchange = Exchange(nodes.of_rank)
-        self._output = OutputRouter(request, nodes, lambda status, what: self.end(Failure(status, what, lasting=True)))
+        self._output = OutputRouter(
+            request, nodes, lambda status, what: self.end(Failure(status, what, permanent=True))
+        )
         self._unready = set(range(len(nodes.connections)))
         self._busy = set(self._unready)
         self._over = asyncio.Event()

@@ -25,8 +25,8 @@ class Snapshots:
         self._nodes = nodes
         self._job = job
         self._began = began
-        self._tickets = itertools.count(m.LAST_LOOK + 1)
-        self._samples: dict[int, dict[int, RankView]] = {m.LAST_LOOK: {}}  # by ticket and rank
+        self._tickets = itertools.count(m.FINAL_SAMPLE + 1)
+        self._samples: dict[int, dict[int, RankView]] = {m.FINAL_SAMPLE: {}}  # by ticket and rank
         self._pending: dict[int, tuple[set[int], asyncio.Event]] = {}  # by ticket: the nodes yet to answer
 
     def handle(self, node: int, event: m.Sample) -> None:
@@ -55,7 +55,7 @@ class Snapshots:
         ticket, missing, complete = next(self._tickets), set(nodes), asyncio.Event()
         self._samples[ticket], self._pending[ticket] = {}, (missing, complete)
         for node in nodes:
-            self._nodes.send(node, m.Look(ticket, with_stacks))
+            self._nodes.send(node, m.SampleRequest(ticket, with_stacks))
         timer = asyncio.get_running_loop().call_later(_TIMEOUT_SECONDS if nodes else 0, complete.set)
         try:
             await complete.wait()
@@ -66,7 +66,7 @@ class Snapshots:
 
     def final_sample(self) -> list[RankView]:
         """The sample that was taken of the running ranks when the time limit was reached."""
-        return [view for _, view in sorted(self._samples[m.LAST_LOOK].items())]
+        return [view for _, view in sorted(self._samples[m.FINAL_SAMPLE].items())]
 
     def report(self) -> Report:
         job = self._job

@@ -33,7 +33,7 @@ class Failure(Struct, frozen=True):
     rank: int | None = None
     traceback: bytes = b""
     rows: Sequence[tuple[str, str]] = ()  # a table to show under it: ranks, and their state
-    lasting: bool = False  # a restart would fail in the same way
+    permanent: bool = False  # a restart would fail in the same way
     echo: bool = False  # an MPI error, which may only be the effect of a peer's death
     event: m.Failing | None = None  # what the rank itself has reported
 
@@ -67,7 +67,7 @@ class JobState:
     def worth_repeating(self) -> bool:
         """Whether another attempt might go better: a rank failed as it ran, or a node was lost."""
         cause = self.failures[0] if self.started and self.failures and not self._interrupted else None
-        return bool(cause and not cause.lasting)
+        return bool(cause and not cause.permanent)
 
     def start(self, env: dict[str, str]) -> None:
         if self.phase is Phase.RUNNING:
@@ -96,8 +96,8 @@ class JobState:
         }[event.how]
         fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)
         echo = event.how == "fatal" or event.detail == "MPI.Exception"
-        lasting = event.how == "unstartable"
-        failure = Failure(event.status, what, event.rank, event.traceback, lasting=lasting, echo=echo, event=event)
+        permanent = event.how == "unstartable"
+        failure = Failure(event.status, what, event.rank, event.traceback, permanent=permanent, echo=echo, event=event)
         self._rank_failed(failure, fatal, now)
 
     def rank_exited(self, event: m.Exited, now: float) -> None:
@@ -158,8 +158,8 @@ class JobState:
         if self.phase is Phase.SETTLING and self._debugging and self.running:
             self.deadline = None
         elif self.phase is Phase.RUNNING:
-            self._orders.append(m.Look(m.LAST_LOOK, with_stacks=True))
-            self.end(Failure(TIME_LIMIT, f"time limit of {self._spec.timeout:g} s reached", lasting=True), now)
+            self._orders.append(m.SampleRequest(m.FINAL_SAMPLE, with_stacks=True))
+            self.end(Failure(TIME_LIMIT, f"time limit of {self._spec.timeout:g} s reached", permanent=True), now)
         elif self.phase is Phase.KILLING:
             self.phase, self.deadline = Phase.ABANDONED, None
         elif self.phase is Phase.SETTLING or (self.phase is Phase.INTERRUPTED and not self.running):

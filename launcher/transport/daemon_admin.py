@@ -88,6 +88,8 @@ class Admin:
         deadline = time.monotonic() + _ANSWER_SECONDS
         while (status := child.wait(0)) is None and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-        problem = child.last_words() or (f"ssh ended with {status}" if status else f"no answer in {_ANSWER_SECONDS} s")
+        problem = child.last_error_line() or (
+            f"ssh ended with {status}" if status else f"no answer in {_ANSWER_SECONDS} s"
+        )
         child.end(0)
         return None if status == 0 else problem

@@ -27,7 +27,7 @@ class NodeConnection(NamedTuple):
     pipes: socket.socket | None = None  # on which a forked shepherd hands over busy output pipes
 
     def explain_loss(self) -> str:
-        if stderr := self.child and self.child.last_words():
+        if stderr := self.child and self.child.last_error_line():
             return stderr
         return "its daemon, shepherd or connection has gone" if self.remote else "the job's shepherd there has gone"
 

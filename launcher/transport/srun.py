@@ -63,10 +63,10 @@ class Srun(connect.Connector):
             deadline = time.monotonic() + self._route.lease
             while missing:
                 if srun.wait(0) is not None:
-                    raise UserError(f"srun could not start the job: {srun.last_words()}", BROKEN)
+                    raise UserError(f"srun could not start the job: {srun.last_error_line()}", BROKEN)
                 if time.monotonic() > deadline:
                     late = f"{', '.join(missing.values())} did not call back within {self._route.lease:g} s (--lease)"
-                    raise UserError(": ".join(filter(None, [late, srun.last_words()])), BROKEN)
+                    raise UserError(": ".join(filter(None, [late, srun.last_error_line()])), BROKEN)
                 await asyncio.sleep(0.005)
         finally:
             serving.cancel()

@@ -70,7 +70,7 @@ class Child:
         except subprocess.TimeoutExpired:
             return None
 
-    def last_words(self) -> str:
+    def last_error_line(self) -> str:
         """The last line of its stderr, with advice if that shows that mpjrun is not installed there."""
         self.wait(0.5)
         size = os.fstat(self._stderr.fileno()).st_size

@@ -8,7 +8,7 @@ import time
 from typing import Any, Literal
 
 from mpj.core.errors import BROKEN, UserError
-from mpj.core.views import JobView, Order, Reply
+from mpj.core.views import ControlRequest, JobView, Reply
 from mpj.host import linux
 from mpj.net import local, records
 from mpj.scheduler import protocol as p
@@ -34,7 +34,7 @@ class LocalJobHandle:
                 if launcher.state == "T" and verb != "wait":
                     raise UserError(f"job {self.name} is stopped, as by Ctrl-Z; use `fg` in its terminal", BROKEN)
                 sock.settimeout(seconds)
-                sock.sendall(records.encode(Order(verb)))
+                sock.sendall(records.encode(ControlRequest(verb)))
                 reply: Reply | None = records.read(replies, Reply)
         except TimeoutError:
             raise UserError(f"job {self.name} does not answer", BROKEN) from None

@@ -63,7 +63,7 @@ def _load_more(server: Server, names: tuple[str, ...]) -> None:
         importlib.import_module(name)
     with contextlib.suppress(UserError):
         importlib.import_module("mpj.net.key").context(server=False)
-    server.note_code()
+    server.record_code_versions()
 
 
 def _run(server: int, order: Order) -> None:

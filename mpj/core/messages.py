@@ -12,7 +12,7 @@ from mpj.core.spec import JobSpec
 from mpj.core.views import RankView
 
 STDOUT, STDERR, VALUE = 1, 2, 3
-LAST_LOOK = 0  # the ticket of the Look at a time limit, which a node completes before it handles the next message
+FINAL_SAMPLE = 0  # the ticket of the sample at a time limit, which a node completes before it reads on
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -114,7 +114,7 @@ class Signal(_Message, frozen=True):
     name: str
 
 
-class Look(_Message, frozen=True):
+class SampleRequest(_Message, frozen=True, tag="Look"):
     """Ask for the state of the running ranks. The answer is one or more Samples."""
 
     ticket: int

@@ -63,7 +63,7 @@ class Report(Struct, frozen=True, kw_only=True):
     ranks: list[RankReport] = []
 
 
-class Order(Struct, frozen=True):
+class ControlRequest(Struct, frozen=True):
     """A command from `mpjctl` to a job's coordinator."""
 
     verb: str

@@ -85,7 +85,7 @@ class Contact:
                 if not self._address.folder or time.monotonic() > deadline:
                     raise
             if self._private and (status := self._private.wait(0) or 0) > 0:
-                raise UserError(f"the private scheduler ended with status {status}: {self._private.last_words()}")
+                raise UserError(f"the private scheduler ended with status {status}: {self._private.last_error_line()}")
             if not self._private or self._private.wait(0) is not None:
                 command = [*subprocesses.own_command("mpj.scheduler.server.private"), str(self._address.folder.path)]
                 self._private = subprocesses.Child(command, subprocess.DEVNULL, subprocess.DEVNULL, outlives_us=True)

@@ -42,13 +42,13 @@ OWN_CODE = (RANK_FOLDER + os.sep, os.path.join(os.path.dirname(RANK_FOLDER), "ho
 NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
 PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that were set for the rank to reach the PMIx server
 # With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.
-TRIPWIRE = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
+FAIL_WITHOUT_PMIX = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value
 # "Passing" variables differ between jobs or ranks. A template lacks them, and an import that reads one is not shared.
-_PASSING = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
-passing_names = {"_", "OLDPWD", "SHLVL", *TRIPWIRE}  # a rank adds those that change as it joins MPI
+_PER_JOB = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
+per_job_names = {"_", "OLDPWD", "SHLVL", *FAIL_WITHOUT_PMIX}  # a rank adds those that change as it joins MPI
 
 
 class Command:
@@ -81,8 +81,8 @@ class Command:
         return command
 
 
-def is_passing(name: str) -> bool:
-    return name.startswith(_PASSING) or name in passing_names
+def is_per_job(name: str) -> bool:
+    return name.startswith(_PER_JOB) or name in per_job_names
 
 
 def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> MutableMapping[str, str]:

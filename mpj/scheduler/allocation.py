@@ -1,6 +1,6 @@
 """The interface between a job and the resource manager that gives it nodes: one request, and numbered offers.
 
-Each offer repeats all that still holds, so the next makes up for a lost one. A `Ledger` hands out each grant once.
+Each offer repeats all that still holds, so the next makes up for a lost one. `OfferTracker` hands out each grant once.
 """
 
 from abc import ABC, abstractmethod
@@ -66,7 +66,7 @@ class Offer(Struct, frozen=True, kw_only=True, tag=True):
     lease: float = 60
 
 
-class Ledger:
+class OfferTracker:
     """The latest offer, and which of its grants have been used."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class Allocator(ABC):
     """Requests a `Need` when it is created. Its nodes are released when this process ends, even if it is killed."""
 
     def __init__(self) -> None:
-        self.ledger = Ledger()
+        self.offers = OfferTracker()
         self.queries: list[tuple[int, str]] = []  # (ticket, verb) of each `mpjctl` query that awaits `answer`
 
     @abstractmethod
@@ -105,7 +105,7 @@ class Allocator(ABC):
 
     @abstractmethod
     def poll(self) -> None:
-        """Record new offers in the ledger, and renew the lease. It blocks only while `fileno` is -1."""
+        """Record new offers, and renew the lease. It blocks only while `fileno` is -1."""
 
     @abstractmethod
     def release(self, grant: int, report: Report) -> None: ...

@@ -98,7 +98,7 @@ class Server:
         self._socket.listen(1024)  # again, so that clients are told our pid and not the first client's
         self._loop.add_signal_handler(signal.SIGTERM, self._over.set)
         self._io_priority = psutil.Process().ionice()
-        self.note_code()
+        self.record_code_versions()
         self._exit_if_idle()
         if admin.are_too_many():
             self._forks.fork(admin.stop_surplus)
@@ -141,7 +141,7 @@ class Server:
         if order := handover.receive(sock, self._forks.templates):
             self._run(order)
 
-    def note_code(self) -> None:
+    def record_code_versions(self) -> None:
         """Record the versions of our loaded files and of one file of each dependency. Call it after any imports."""
         self._kill_spare()
         for name, module in list(sys.modules.items()):

@@ -14,7 +14,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mpj.host import ipc, linux
@@ -45,7 +44,7 @@ class Template:
 
 
 def _recipe(command: protocol.Command) -> dict[str, Any]:
-    env = {name: value for name, value in command.env.items() if not protocol.is_passing(name)}
+    env = {name: value for name, value in command.env.items() if not protocol.is_per_job(name)}
     return vars(command) | {"env": env}
 
 

@@ -49,7 +49,7 @@ def requests(data):
         for action in server.receive(turn % 2, piece):
             if not isinstance(action, pmi_server.Reply):
                 frames.encode(
-                    messages.Question(0, 0, action.about) if isinstance(action, pmi_server.Asking) else action
+                    messages.Question(0, 0, action.about) if isinstance(action, pmi_server.PendingQuery) else action
                 )
 
 

@@ -147,7 +147,7 @@ def test_a_lost_node_ends_the_job_at_once_and_goes_before_the_mpi_errors_that_it
 def test_at_the_time_limit_stacks_are_taken_before_the_ranks_are_signalled():
     job = running_job(timeout=60)
     assert orders_at(job, 59.9) == []
-    assert orders_at(job, 60) == [m.Look(m.LAST_LOOK, with_stacks=True), TERM]
+    assert orders_at(job, 60) == [m.SampleRequest(m.FINAL_SAMPLE, with_stacks=True), TERM]
     assert (job.status, job.worth_repeating) == (TIME_LIMIT, False)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mpj.scheduler.allocation import Ending, Grant, Ledger, Need, Offer
+from mpj.scheduler.allocation import Ending, Grant, Need, Offer, OfferTracker
 from mpj.scheduler.policy.fair_share import Account, divide
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Policy
@@ -239,10 +239,10 @@ def test_jobs_are_packed_into_few_nodes_and_racks_and_spread_evenly(need, hosts)
 
 
 def test_a_repeated_late_or_lost_reply_never_grants_twice():
-    ledger, first = Ledger(), Offer(number=2, granted=[Grant(id=1, shares=[], launcher="")])
+    offers, first = OfferTracker(), Offer(number=2, granted=[Grant(id=1, shares=[], launcher="")])
     second = Offer(number=7, granted=[Grant(id=2, shares=[], launcher="")])
     taken = []
     for offer in [first, first, replace(first, number=3), Offer(number=1), second, first, replace(second, number=9)]:
-        ledger.enter(offer)
-        taken += [grant.id for grant in [ledger.take_grant()] if grant]
+        offers.enter(offer)
+        taken += [grant.id for grant in [offers.take_grant()] if grant]
     assert taken == [1, 2]

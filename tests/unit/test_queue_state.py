@@ -112,15 +112,15 @@ def test_a_large_job_is_taken_while_a_nodes_size_is_unknown(queue):
 def test_a_held_job_is_passed_over_until_it_is_released(queue):
     job = submit(queue, hold=True)
     assert (job.state, "mpjctl release 1" in queue.reason(job)) == ("held", True)
-    queue.steer(job, "release")
+    queue.control(job, "release")
     queue.decide()
     assert job.state == "running"
 
 
 def test_a_suspended_job_keeps_its_cpus(queue):
-    queue.steer(job := submit(queue), "suspend")
+    queue.control(job := submit(queue), "suspend")
     assert (job.state, submit(queue).state) == ("suspended", "waiting")
-    queue.steer(job, "resume")
+    queue.control(job, "resume")
     assert job.state == "running"
 
 
@@ -129,7 +129,7 @@ def test_an_order_that_does_not_fit_the_state_is_refused(queue):
     running, waiting = submit(queue), submit(queue)
     for job, verb in [(running, "hold"), (running, "release"), (waiting, "suspend"), (done, "cancel")]:
         with pytest.raises(WrongState, match=f"cannot {verb} job {job.number}: it is {job.state}"):
-            queue.steer(job, verb)
+            queue.control(job, verb)
 
 
 @pytest.mark.parametrize("number", [0, 1, 2**64])
@@ -139,13 +139,13 @@ def test_an_unknown_number_is_refused(queue, number):
 
 
 def test_a_job_that_has_not_started_is_cancelled_at_once(queue):
-    queue.steer(job := submit(queue, hold=True), "cancel")
+    queue.control(job := submit(queue, hold=True), "cancel")
     assert (job.state, job.outcome.status, queue.jobs) == ("cancelled", CANCELLED, {})
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(137, ("cancelled", CANCELLED)), (0, ("done", 0))])
 def test_a_cancelled_job_keeps_its_cpus_until_it_ends_and_may_still_succeed(queue, status, outcome):
-    queue.steer(job := submit(queue), "cancel")
+    queue.control(job := submit(queue), "cancel")
     after = submit(queue)
     assert (job.state, after.state) == ("running", "waiting")
     finish(queue, job, status)
@@ -178,7 +178,7 @@ def test_while_the_disk_is_full_nothing_is_announced_or_started_and_afterwards_a
     job = submit(queue, hold=True)
     queue.store.full = True
     with pytest.raises(UserError, match="once it can be stored"):
-        queue.steer(job, "release")
+        queue.control(job, "release")
     queue.decide()
     assert (heard, queue.is_stored(job), queue.reason(job)) == ([(1, "held")], False, "the disk is full")
     queue.store.full = False
@@ -189,7 +189,7 @@ def test_while_the_disk_is_full_nothing_is_announced_or_started_and_afterwards_a
 
 def test_a_new_queue_over_the_same_store_has_the_same_jobs_and_holders(queue):
     running, waiting, held = submit(queue), submit(queue), submit(queue, hold=True)
-    queue.steer(running, "cancel")
+    queue.control(running, "cancel")
     again = Queue(queue.store, queue.settings, print)
     assert (list(again.jobs.values()), again.holders) == ([running, waiting, held], {1: running})
 

@@ -4,14 +4,14 @@ import textwrap
 
 import pytest
 
-from mpj.rank.sharing.scan import ASSIGNS, CONFIGURES, PROCESS, Course, summarise
+from mpj.rank.sharing.scan import ASSIGNS, CONFIGURES, PROCESS, ExecutionOrder, summarise
 
 CHANGED = {(ASSIGNS, PROCESS)}
 
 
 def course(main, **modules):
     sources = {"__main__": "import os, sys\n" + textwrap.dedent(main), **modules}
-    return Course({name: summarise(source, "") for name, source in sources.items()}, "__main__")
+    return ExecutionOrder({name: summarise(source, "") for name, source in sources.items()}, "__main__")
 
 
 def before_tool(main, **modules):

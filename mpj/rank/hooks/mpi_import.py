@@ -29,7 +29,7 @@ def before_mpi_import(extension: Any) -> None:
         files = linux.Process(os.getpid()).files()
         libraries = sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
         given = notes.ask("pmix", libraries) or {}
-        protocol.passing_names.update(given)
+        protocol.per_job_names.update(given)
         protocol.merged(os.environ, given)
     elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
         _redirect_mpi_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
@@ -105,7 +105,7 @@ def _isolate_child_processes() -> None:
         segment = f"{linux.SHARED_MEMORY}/mpich_shm_{os.getpid():x}_0"
         if os.path.exists(segment):
             os.unlink(segment)
-    for name in [*protocol.TRIPWIRE, *pmix]:
+    for name in [*protocol.FAIL_WITHOUT_PMIX, *pmix]:
         if not (name.startswith("OMPI_COMM_WORLD_") or name.endswith(("_directory", "_PREFIX"))):
             os.environ.pop(name, None)
     os.putenv(protocol.NOTES, "")

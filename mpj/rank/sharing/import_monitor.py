@@ -123,7 +123,7 @@ class ImportMonitor:
                 unit.may_vary.add(_importing())
             else:
                 unit.variables.add(name)
-                if name in self.rank_variables or protocol.is_passing(name):
+                if name in self.rank_variables or protocol.is_per_job(name):
                     self._read(f"reads {name}")
 
     def _getpid(self, original: Any) -> Any:

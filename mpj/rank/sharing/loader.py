@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _CRASHES = (_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGABRT)
 _SURVIVES_FORK = {"jemalloc_bg_thd"}  # pyarrow's allocator, which does without it in a child
 # With these, MPI_Init fails at once, and does not make a world of one with files of its own.
-_NO_MPI = {"PMI_FD": "1023", "PMI_RANK": "0", "PMI_SIZE": "2", **protocol.TRIPWIRE}
+_NO_MPI = {"PMI_FD": "1023", "PMI_RANK": "0", "PMI_SIZE": "2", **protocol.FAIL_WITHOUT_PMIX}
 _libc = ctypes.CDLL(None)
 
 

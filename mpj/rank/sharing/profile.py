@@ -12,7 +12,7 @@ import sys
 from ...host import linux
 from .. import protocol
 from . import installation
-from .scan import ASSIGNS, PROCESS, Course, summarise
+from .scan import ASSIGNS, PROCESS, ExecutionOrder, summarise
 from .units import INSTALLED, Unit, propagate, renumbered
 
 TYPE_CHECKING = False
@@ -37,7 +37,7 @@ class Profile:
         self.units: list[Unit] = []
         self.refused: dict[str, tuple[str, int | None]] = {}  # why, and for which stamp; None is for any
         self._sources: dict[str, dict[str, Any]] = {}  # the user's modules
-        self._courses: list[tuple[int, Course]] = []
+        self._courses: list[tuple[int, ExecutionOrder]] = []
         self._reasons: dict[int, str] | None = None
 
     def is_current(self) -> bool:
@@ -161,7 +161,7 @@ class Profile:
         self._courses, reached = [], set()
         for name, source in sorted(self._sources.items(), key=lambda item: item[1]["start"]):
             if name not in reached:
-                self._courses.append((source["start"], course := Course(summaries, name)))
+                self._courses.append((source["start"], course := ExecutionOrder(summaries, name)))
                 reached |= course.reached
         return edited
 
@@ -170,7 +170,7 @@ class Profile:
         standard = set(getattr(sys, "stdlib_module_names", ())) - self._sources.keys()
         found = []
         for _, course in self._courses:
-            names = [text for text in course.strings if text.isidentifier() and not protocol.is_passing(text)]
+            names = [text for text in course.strings if text.isidentifier() and not protocol.is_per_job(text)]
             order = [
                 item for item in course.order if not isinstance(item, str) or item.partition(".")[0] not in standard
             ]
@@ -181,7 +181,7 @@ class Profile:
         """Why not even the unit's native libraries can be loaded before the fork, or "" if they can."""
         for course in (course for start, course in self._courses if start <= position):
             for name in course.strings:
-                if name in self._rank_variables or protocol.is_passing(name):
+                if name in self._rank_variables or protocol.is_per_job(name):
                     return f"may come after a setting made from {name}"
             if (ASSIGNS, PROCESS) in course.before.get(self.units[position].asked or "", course.changed):
                 return "may come after a change to the variables, folder or CPUs"

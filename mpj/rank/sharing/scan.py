@@ -192,7 +192,7 @@ def _is_read(environ: Any, parent: Any) -> bool:
     return _word(parent) in _READS or isinstance(parent, (ast.Compare, ast.Dict, ast.comprehension, ast.For))
 
 
-class Course:
+class ExecutionOrder:
     """The events of one module in execution order, with those of the user's functions and modules that it reaches."""
 
     def __init__(self, summaries: dict[str, Summary], root: str) -> None:

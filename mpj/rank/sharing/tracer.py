@@ -42,7 +42,7 @@ def variables() -> dict[bytes, bytes]:
 def differences(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> dict[str, str | None]:
     names = {name for name, _ in old.items() ^ new.items()} if old != new else ()
     changes = {os.fsdecode(name): os.fsdecode(new[name]) if name in new else None for name in sorted(names)}
-    return {name: value for name, value in changes.items() if not protocol.is_passing(name)}
+    return {name: value for name, value in changes.items() if not protocol.is_per_job(name)}
 
 
 class _ActiveUnit:

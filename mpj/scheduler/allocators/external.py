@@ -65,13 +65,13 @@ class _ExternalAllocator(Allocator):
             os.close(child_out)
         os.set_blocking(self._stdout, False)
         self._asked = time.monotonic()
-        self.ledger.enter(Offer(number=1, lease=4))
+        self.offers.enter(Offer(number=1, lease=4))
 
     def fileno(self) -> int:
         return self._stdout
 
     def poll(self) -> None:
-        latest = self.ledger.latest
+        latest = self.offers.latest
         if self._stdout < 0:
             return
         try:
@@ -84,7 +84,7 @@ class _ExternalAllocator(Allocator):
             os.close(self._stdout)
             self._stdout = -1
             what = "has ended the allocation" if latest.granted else "did not grant the nodes"
-            why = f"{self._name} {what}: {self._child.last_words()}".rstrip(": ")
+            why = f"{self._name} {what}: {self._child.last_error_line()}".rstrip(": ")
             self._update_offer(completed=[Ending(1, BROKEN, why)])
         elif self._unread.endswith(b"\n") and not latest.granted:
             grant = msgspec.json.decode(self._unread.splitlines()[-1], type=Grant)
@@ -95,7 +95,7 @@ class _ExternalAllocator(Allocator):
         self._child.end(time.monotonic() + _RELEASE_SECONDS)
 
     def _update_offer(self, **changes: Any) -> None:
-        self.ledger.enter(replace(self.ledger.latest, number=self.ledger.latest.number + 1, **changes))
+        self.offers.enter(replace(self.offers.latest, number=self.offers.latest.number + 1, **changes))
 
     def _fitted(self, grant: Grant) -> Grant:
         """Reduce each node's ranks to what its CPUs allow: a manager's slot may be one CPU, and a rank need more."""

@@ -33,12 +33,12 @@ class LeaseClient(Allocator):
         return self._client.socket.fileno() if self._client else -1
 
     def poll(self) -> None:
-        latest = self.ledger.latest
+        latest = self.offers.latest
         try:
             client = self._client or self._connect()
             while message := client.receive(0):
                 if isinstance(message, Offer):
-                    self.ledger.enter(message)
+                    self.offers.enter(message)
                 elif isinstance(message, p.Relay):
                     self.queries.append((message.ticket, message.verb))
             if self._need and time.monotonic() > self._renewed + latest.lease / 10:
@@ -48,7 +48,7 @@ class LeaseClient(Allocator):
             self._disconnect()
         except Declined as error:
             self._disconnect()
-            self.ledger.enter(Offer(number=latest.number + 1, completed=[Ending(1 << 30, error.status, error.message)]))
+            self.offers.enter(Offer(number=latest.number + 1, completed=[Ending(1 << 30, error.status, error.message)]))
         except UserError:  # the key has been changed, and may be changed back
             self._disconnect()
 
@@ -60,7 +60,7 @@ class LeaseClient(Allocator):
             if self._client is not sent_on:
                 self._try_send(p.Release(grant, report))
                 sent_on = self._client
-            if time.monotonic() > deadline or any(end.grant >= grant for end in self.ledger.latest.completed):
+            if time.monotonic() > deadline or any(end.grant >= grant for end in self.offers.latest.completed):
                 return
             select.select([self] if self._client else [], [], [], 0.2)
             self.poll()
@@ -74,7 +74,7 @@ class LeaseClient(Allocator):
     def _connect(self) -> Client:
         self._client = Client(self._address)
         self._client.send(
-            p.Request(self._token, None if self.ledger.latest.job else self._need, self.ledger.latest.number)
+            p.Request(self._token, None if self.offers.latest.job else self._need, self.offers.latest.number)
         )
         return self._client
 

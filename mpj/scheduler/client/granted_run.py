@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from mpj.core.errors import UserError, printable
 from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, new_job_id
-from mpj.launcher.run import Attendant, Outcome, Run, input_offset, start_over
+from mpj.launcher.run import Outcome, Run, SideTask, input_offset, prepare_restart
 from mpj.scheduler.allocation import Allocator, Grant
 
 if TYPE_CHECKING:
@@ -25,27 +25,27 @@ if TYPE_CHECKING:
 _RETRY_SECONDS = 0.5
 
 
-def run(request: Request, allocator: Allocator, attendants: Sequence[Attendant] = (), caller: int = -1) -> Outcome:
+def run(request: Request, allocator: Allocator, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
     """Run the job to its end, again after each preemption. The wait is given up if `caller` becomes readable."""
     offset = input_offset()
     while True:
         grant = _wait(allocator, request.display.quiet, caller)
-        request = replace(request, number=allocator.ledger.latest.job)
+        request = replace(request, number=allocator.offers.latest.job)
         try:
-            outcome = run_once(request, grant, allocator, attendants)
+            outcome = run_once(request, grant, allocator, side_tasks)
         except UserError as error:
             allocator.release(grant.id, request.bare_report(error.status, error.message))
             raise
-        start_over(None)
+        prepare_restart(None)
         allocator.release(grant.id, outcome.report())
-        if not (outcome.status and (ending := allocator.ledger.ending(grant.id)) and ending.requeue):
+        if not (outcome.status and (ending := allocator.offers.ending(grant.id)) and ending.requeue):
             return outcome
-        start_over(offset)
+        prepare_restart(offset)
 
 
-def run_once(request: Request, grant: Grant, allocator: Allocator, attendants: Sequence[Attendant]) -> Outcome:
+def run_once(request: Request, grant: Grant, allocator: Allocator, side_tasks: Sequence[SideTask]) -> Outcome:
     os.environ.update(grant.environ)
-    return Run(_placed(request, grant), [partial(_follow_allocator, allocator, grant.id), *attendants]).as_launcher()
+    return Run(_placed(request, grant), [partial(_follow_allocator, allocator, grant.id), *side_tasks]).as_launcher()
 
 
 def _placed(request: Request, grant: Grant) -> Request:
@@ -69,16 +69,16 @@ def _placed(request: Request, grant: Grant) -> Request:
 
 
 def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
-    ledger, said = allocator.ledger, ""
+    offers, said = allocator.offers, ""
     while True:
         allocator.poll()
-        if ending := ledger.final_ending():
+        if ending := offers.final_ending():
             raise UserError(ending.reason, ending.status)
-        if grant := ledger.take_grant():
+        if grant := offers.take_grant():
             return grant
-        reason = ledger.latest.reason if allocator.fileno() >= 0 else "the scheduler is out of reach"
+        reason = offers.latest.reason if allocator.fileno() >= 0 else "the scheduler is out of reach"
         if reason not in ("", said) and not quiet:
-            job = f"job {ledger.latest.job}" if ledger.latest.job else "the job"
+            job = f"job {offers.latest.job}" if offers.latest.job else "the job"
             with contextlib.suppress(OSError):
                 os.write(2, f"mpjrun: {job} waits: {printable(said := reason)}\n".encode())
         watched = [fd for fd in (allocator.fileno(), caller) if fd >= 0]
@@ -93,8 +93,8 @@ async def _follow_allocator(allocator: Allocator, grant: int, coordinator: "Coor
     from mpj.launcher.job import control
     from mpj.launcher.job.state import Failure
 
-    async def obey(ticket: int, verb: str) -> None:
-        allocator.answer(ticket, await control.obey(coordinator, verb))
+    async def run_command(ticket: int, verb: str) -> None:
+        allocator.answer(ticket, await control.run_command(coordinator, verb))
 
     loop, suspended, ended = asyncio.get_running_loop(), False, False
     coordinator.before_stop = allocator.pause
@@ -109,12 +109,12 @@ async def _follow_allocator(allocator: Allocator, grant: int, coordinator: "Coor
             else:
                 allocator.poll()
             while allocator.queries:
-                queries.create_task(obey(*allocator.queries.pop()))
-            if allocator.ledger.latest.suspended != suspended:
+                queries.create_task(run_command(*allocator.queries.pop()))
+            if allocator.offers.latest.suspended != suspended:
                 coordinator.suspend(suspended := not suspended)
-            if not ended and (ending := allocator.ledger.ending(grant)):
+            if not ended and (ending := allocator.offers.ending(grant)):
                 ended = True
-                coordinator.cancel(Failure(ending.status, ending.reason, lasting=True))
+                coordinator.cancel(Failure(ending.status, ending.reason, permanent=True))
             if (fd := allocator.fileno()) >= 0:
                 loop.add_reader(fd, (readable := asyncio.Event()).set)
                 timer = loop.call_later(_interval(allocator), readable.set)
@@ -126,4 +126,4 @@ async def _follow_allocator(allocator: Allocator, grant: int, coordinator: "Coor
 
 
 def _interval(allocator: Allocator) -> float:
-    return allocator.ledger.latest.lease / 8 if allocator.fileno() >= 0 else _RETRY_SECONDS
+    return allocator.offers.latest.lease / 8 if allocator.fileno() >= 0 else _RETRY_SECONDS

@@ -9,7 +9,7 @@ from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError, printable
 from mpj.launcher.options import values
 from mpj.launcher.request import Request
-from mpj.launcher.run import Attendant, Outcome
+from mpj.launcher.run import Outcome, SideTask
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
@@ -18,8 +18,8 @@ from mpj.scheduler.connection import Address, with_retries
 from mpj.scheduler.stored_job import StoredJob
 
 
-def run(flags: SimpleNamespace, request: Request, attendants: Sequence[Attendant] = (), caller: int = -1) -> Outcome:
-    return granted_run.run(request, _allocator(flags.scheduler, need(flags, request)), attendants, caller)
+def run(flags: SimpleNamespace, request: Request, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
+    return granted_run.run(request, _allocator(flags.scheduler, need(flags, request)), side_tasks, caller)
 
 
 def detach(flags: SimpleNamespace, request: Request) -> str:

@@ -90,7 +90,7 @@ class Handlers:
             case p.Show(number, verb):
                 return p.Jobs([await self.show(number, verb)])
             case p.Control(number, action):
-                queue.steer(job := queue.find(number), action)
+                queue.control(job := queue.find(number), action)
                 return p.Jobs([views.of_job(queue, job)])
             case p.Wait():
                 try:

@@ -85,7 +85,7 @@ class Queue:
             self._on_change(job)
         return [self.find((known[job.token] or job).number) for job, _ in drafts]
 
-    def steer(self, job: QueuedJob, verb: str) -> None:
+    def control(self, job: QueuedJob, verb: str) -> None:
         if verb == "cancel" and job.state not in FINAL:
             self.stop(job, CANCELLED, "cancelled by mpjctl")
         elif verb != "cancel" and job.state in _TRANSITIONS[verb]:
