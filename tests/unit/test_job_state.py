@@ -86,7 +86,8 @@ def test_a_rank_that_reports_its_failure_and_lingers_is_blamed_once_and_not_coun
     job.rank_exited(exited(1, 1), 0)
     job.rank_failing(m.Failing(2, "exited", 4), 0)
     job.tick(SETTLE)
-    assert job.failures == [Failure(1, "raised KeyError", 1, b"trace"), Failure(4, "exited with status 4", 2)]
+    found = [(failure.status, failure.what, failure.rank, failure.traceback) for failure in job.failures]
+    assert found == [(1, "raised KeyError", 1, b"trace"), (4, "exited with status 4", 2, b"")]
     assert job.stopped == {0}
 
 
