@@ -12,6 +12,7 @@ import shlex
 import signal
 import sys
 import time
+from collections import deque
 from dataclasses import dataclass, field
 
 import psutil
@@ -25,7 +26,7 @@ from mpj.core.ranges import fold
 from mpj.core.version import VERSION
 from mpj.daemon import matching, shepherd_start
 from mpj.daemon.shepherd import keeper_connection
-from mpj.daemon.staging.cache import Cache
+from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
 from mpj.net import addresses
 from mpj.net.stream import READ_SIZE, Stream
@@ -35,6 +36,9 @@ from mpj.warm.forking import ForkingServer
 log = logging.getLogger("mpjdaemon")
 LOG_FORMAT = "%(asctime)s %(message)s"
 _ENDING_SECONDS = 15
+_MEASURE_SECONDS = 1
+_MAX_REVOKED = 10_000
+_DRAINING = "the daemon is draining, and takes no new job"
 
 
 @dataclass
@@ -47,19 +51,24 @@ class _Job:
 
 
 class Daemon:
-    """Serves until it is halted or drained. It must start no thread, because it forks."""
+    """Serves until it is halted or drained. It must start no thread, because it forks.
+
+    Every job's heartbeats pass through its event loop, so whatever may block is left to a forked process.
+    """
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._identity = os.urandom(16).hex()
         self._began = time.monotonic()
         self._jobs: dict[int, _Job] = {}  # by the shepherd's pid
+        self._revoked: deque[str] = deque(maxlen=_MAX_REVOKED)  # the ids of jobs that must not start
         self._draining = asyncio.Event()
         self._last_rejection = -60.0
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         self._forks = ForkingServer(keeper_connection.spawn, self._job_ended)
+        self._cache = CacheHelper(self._forks)
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_signal, signum)
         serving = asyncio.create_task(self._listener.serve(self._serve_peer, self._rejected))
@@ -69,6 +78,7 @@ class Daemon:
             await next(iter(self._jobs.values())).over.wait()
         serving.cancel()
         self._forks.templates.clear()
+        self._cache.stop()
         log.info("stopped")
 
     def _where(self) -> str:
@@ -87,12 +97,12 @@ class Daemon:
             os.kill(pid, signal.SIGCONT)
 
     def _job_ended(self, pid: int, status: int) -> None:
-        job = self._jobs.pop(pid)
+        if not (job := self._jobs.pop(pid, None)):  # a helper
+            return
         log.info("job %s ended%s", job.id, "; its shepherd died" if status else "")
         job.over.set()
         if status:
-            with contextlib.suppress(OSError):
-                Cache().trim()
+            self._cache.start("tidy")
 
     def _rejected(self, who: str) -> None:
         if time.monotonic() > self._last_rejection + 1:  # unauthenticated peers must not fill the log
@@ -106,10 +116,14 @@ class Daemon:
                 while isinstance(message := await stream.receive(), m.Survey):
                     stream.send(self._claim(message, peer, stream.address))
             if isinstance(message, m.AdminRequest):
-                await self._answer(message.verb, stream)
+                await self._answer(message, stream)
             elif isinstance(message, m.Watch):
                 await self._serve_watch(message.lease, stream)
-            elif isinstance(message, m.Start) and not self._draining.is_set():
+            elif isinstance(message, m.Start) and message.job_id in self._revoked:
+                await _refuse("the queue has given this job's CPUs to others", stream)
+            elif isinstance(message, m.Start) and self._draining.is_set():
+                await _refuse(_DRAINING, stream)
+            elif isinstance(message, m.Start):
                 await self._run_job(message, stream, peer)
         except (UserError, OSError) as error:
             log.warning("dropped %s: %s", peer, printable(str(error)) or "it sent no job")
@@ -119,22 +133,29 @@ class Daemon:
 
     def _claim(self, survey: m.Survey, peer: str, address: str) -> m.Message:
         if self._draining.is_set():
-            return m.Refused("the daemon is draining, and takes no new job", BROKEN)
+            return m.Refused(_DRAINING, BROKEN)
         hosts = matching.own_hosts(survey.hosts, self._listener.only_address, addresses.is_mine(peer))
         return m.Claim(self._identity, hosts, address)
 
-    async def _answer(self, verb: str, stream: Stream) -> None:
-        jobs = list(self._jobs.values())
+    async def _answer(self, request: m.AdminRequest, stream: Stream) -> None:
+        verb, jobs = request.verb, list(self._jobs.values())
         summaries = [m.JobSummary(job.id, job.ranks, job.program, time.monotonic() - job.began) for job in jobs]
-        if verb != "status":
+        if verb == "status":
+            self._revoked.extend(set(request.revoke).difference(self._revoked, (job.id for job in jobs)))
+        else:
             log.info("asked to %s", verb)
             self._end_jobs()
             async with asyncio.timeout(_ENDING_SECONDS):
                 for job in jobs:
                     await job.over.wait()
             self._forks.templates.clear()
-        freed = Cache().trim(0) if verb == "clean" else 0
-        stream.send(self._report(summaries, freed))
+        freed = await self._cache.start("empty") if verb == "clean" else 0
+        if request.measure_cache and verb != "clean":
+            await asyncio.wait([self._cache.start("measure")], timeout=_MEASURE_SECONDS)
+        if isinstance(freed, str):
+            stream.send(m.Refused(printable(f"its jobs were ended, but its cache was not emptied: {freed}"), BROKEN))
+        else:
+            stream.send(self._report(summaries, freed))
         if verb == "halt":
             self._draining.set()
         await stream.receive()  # after `halt`, the asker knows that we have gone when this connection ends
@@ -163,7 +184,7 @@ class Daemon:
             memory=psutil.virtual_memory().total,
             uptime=time.monotonic() - self._began,
             draining=self._draining.is_set(),
-            cache=Cache().size(),
+            cache=self._cache.size,
             jobs=summaries,
             freed=freed,
             gpus=linux.gpu_count(),
@@ -194,6 +215,15 @@ def serve(listener: Listener) -> None:
     """Run a daemon until it is halted, logging to stderr."""
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
+
+
+async def _refuse(why: str, stream: Stream) -> None:
+    """Answer a Start as a shepherd that cannot go on would. Hanging up first could lose the answer."""
+    stream.send(m.Refused(why, BROKEN))
+    stream.send(m.Done())
+    async with asyncio.timeout(_ENDING_SECONDS):
+        while (message := await stream.receive()) and not isinstance(message, m.Verdict):
+            pass
 
 
 async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

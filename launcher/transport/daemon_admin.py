@@ -49,7 +49,7 @@ class Admin:
 
     async def _ask(self, verb: Literal["status", "halt", "clean"], host: str) -> m.DaemonReport:
         stream = await tls.dial(host, await addresses.resolve(host), self._port, self._tls, _DIAL_SECONDS)
-        stream.send(m.AdminRequest(verb))
+        stream.send(m.AdminRequest(verb, measure_cache=True))
         try:
             async with asyncio.timeout(_ANSWER_SECONDS if verb != "status" else tls.HANDSHAKE_SECONDS):
                 report = await stream.receive()
@@ -60,7 +60,7 @@ class Admin:
         finally:
             stream.abort()
         if not isinstance(report, m.DaemonReport):
-            raise UserError("the daemon did not answer")
+            raise UserError(report.message if isinstance(report, m.Refused) else "the daemon did not answer")
         return report
 
     async def _boot(self, host: Host) -> Outcome:

@@ -29,9 +29,11 @@ class Survey(_Message, frozen=True):
 
 
 class AdminRequest(_Message, frozen=True, tag="Ask"):
-    """To a daemon, from `mpjdaemon`. The answer is a DaemonReport."""
+    """To a daemon, from `mpjdaemon` or the scheduler. The answer is a DaemonReport, or Refused."""
 
     verb: Literal["status", "halt", "clean"]
+    revoke: list[str] = []  # with `status`: job ids. Those that do not run there now may never start there.
+    measure_cache: bool = False  # which takes a fork; otherwise the report has the size that was last found
 
 
 class Watch(_Message, frozen=True):
