@@ -14,7 +14,7 @@ WHERE = {"app.py": "def main(): print(__file__)\ndef other(): print('other')"}
 
 
 def cached(sandbox):
-    return list(sandbox.home.glob(".cache/mpj/*/*"))
+    return list(sandbox.home.glob(".cache/mpj/code-*/*"))
 
 
 def test_the_example_project_runs_from_its_wheel(here):
