@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-openmpi test-rig test-real conformance soak fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-openmpi test-rig test-real conformance soak fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -14,10 +14,13 @@ demo: $(VENV)/installed
 test: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pytest -n 3 $(TESTS)
 
+test-slow: $(VENV)/installed $(VENV)/tools
+	$(BIN)/pytest -n 3 -m 'slow and not rig and not real' $(TESTS)
+
 # The tests whose outcome depends on the MPI library.
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
 test-openmpi:
-	$(MAKE) test MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
+	$(MAKE) test test-slow MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
 
 # mpi4py's own tests, under mpjrun and under the library's launcher. two_hosts needs what test-rig does.
 PARTS ?= threads one_host two_hosts

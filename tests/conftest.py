@@ -33,7 +33,9 @@ def here(tmp_path):
         sandbox.close()
 
 
-@pytest.fixture(params=["local", "daemon", "ssh", pytest.param("sshd", marks=pytest.mark.rig)])
+@pytest.fixture(
+    params=["local", "daemon", pytest.param("ssh", marks=pytest.mark.slow), pytest.param("sshd", marks=pytest.mark.rig)]
+)
 def anywhere(request, here):
     """Jobs that must behave alike however their nodes are reached. Apart from `local`, they have two nodes."""
     if request.param == "daemon":

@@ -171,11 +171,15 @@ def test_keep_going_lets_the_others_finish(anywhere):
     assert (result.status, result.out) == (4, "finished\n")
 
 
-@pytest.mark.parametrize(("flags", "env"), [(["--timeout", "1.5"], {}), ([], {"MPIEXEC_TIMEOUT": "1.5"})])
-def test_a_time_limit_ends_the_job(anywhere, flags, env):
-    result = anywhere.run(*flags, "-n", 2, "sleep", 600, env=env)
+def test_a_time_limit_ends_the_job(anywhere):
+    result = anywhere.run("--timeout", 1.5, "-n", 2, "sleep", 600)
     assert result.status == 124
     assert result.err.startswith("mpjrun: time limit of 1.5 s reached")
+
+
+def test_a_time_limit_may_come_from_mpiexecs_variable(here):
+    result = here.run("-n", 1, "sleep", 600, env={"MPIEXEC_TIMEOUT": "0.5"})
+    assert (result.status, result.err.startswith("mpjrun: time limit of 0.5 s reached")) == (124, True)
 
 
 def test_quiet_leaves_only_the_status(here):

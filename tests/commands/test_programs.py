@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from support.loopback import HOSTS, use_stand_in_ssh
 from support.sandbox import BIN, ROOT
 
 SUM = """
@@ -41,6 +42,13 @@ def test_each_form_runs_one_world_and_keeps_its_arguments(here, program):
     here.write("tool", "#!/usr/bin/env python3" + SUM, executable=True)
     here.write("bin/hidden", f"#!{sys.executable} -u" + SUM, executable=True)
     assert here.run("-n", 2, *program, "-n", "a b").lines == ["0 2 -n a b", "1 2 -n a b"]
+
+
+def test_a_job_runs_over_ssh(here):
+    """The other tests that go over ssh are marked as slow."""
+    use_stand_in_ssh(here)
+    assert here.python(3, "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(1))").lines == ["3"] * 3
+    assert sorted((here.home / "ssh.log").read_text().split()) == HOSTS
 
 
 def test_a_c_program_runs(anywhere, c_program):

@@ -44,7 +44,7 @@ def outcomes(result):
     return dict(re.findall(r"(?m)^test_it.py::(.*?) ([A-Z]{4,})", result.out))
 
 
-@pytest.mark.parametrize("mode", ["process", "thread"])
+@pytest.mark.parametrize("mode", ["process", pytest.param("thread", marks=pytest.mark.slow)])
 def test_a_suite_with_every_outcome(here, mode):
     here.write("conftest.py", CONFTEST)
     here.write("test_it.py", SUITE)

@@ -66,6 +66,7 @@ def test_binary_passes_both_ways_byte_for_byte(anywhere):
     assert hashlib.sha256(result.stdout).digest() == hashlib.sha256(data).digest()
 
 
+@pytest.mark.slow
 def test_huge_lines_pass_whole_in_flat_memory_behind_a_slow_reader(anywhere):
     script = "head -c 100000000 /dev/zero | tr '\\0' $MPJ_RANK; echo; touch done$MPJ_RANK; test $MPJ_RANK = 1 || cat"
     job = anywhere.start("-n", 2, "sh", "-c", script, stdin=subprocess.PIPE)

@@ -70,6 +70,7 @@ def test_changed_code_packages_and_variables_are_seen(node, daemons):
         ("import os; SEEN = [os.environ[name] for name in os.environ if name.startswith('SWEEP_')]", False),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_over_a_variable_stays_warm_unless_an_import_may_read_it(node, daemons, package, stays_warm):
     node.env["PYTHONPATH"] = "site"
     node.write("site/numpy/__init__.py", package)
@@ -82,6 +83,7 @@ def test_a_sweep_over_a_variable_stays_warm_unless_an_import_may_read_it(node, d
     assert (len(templates(daemons)) == 1) == stays_warm
 
 
+@pytest.mark.slow
 def test_templates_are_few_and_go_when_cleaned(node, daemons):
     node.write("site/numpy/__init__.py", "")
     for number in range(14):

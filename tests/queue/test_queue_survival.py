@@ -11,6 +11,7 @@ from support.scheduling import Scheduler
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_kills_under_load_lose_no_job_and_run_none_twice(here, shared_daemons, seed):
     shared_daemons.attach(here)
     source = """

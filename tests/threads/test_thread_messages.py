@@ -10,7 +10,9 @@ RANDOM_CALLS = Path(__file__).with_name("random_calls.py")
 THREADS = ["--mode", "thread"]
 
 
-@pytest.mark.parametrize("layout", ["00011", "01001", "0111", "10"])
+@pytest.mark.parametrize(
+    "layout", ["01001", *(pytest.param(each, marks=pytest.mark.slow) for each in ("00011", "0111", "10"))]
+)
 def test_random_programs_agree_with_processes(here, shared_daemons, layout):
     program = ["-n", len(layout), RANDOM_CALLS, int(layout, 2) * 100, 8]
     expected = here.run(*program).lines

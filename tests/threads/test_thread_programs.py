@@ -136,6 +136,7 @@ def test_sections_keep_their_programs_and_arguments(here):
     ],
     ids=lambda source: source.split()[1].strip(","),
 )
+@pytest.mark.slow
 def test_everyday_idioms_work_as_with_processes(here, source):
     assert same_in_both_modes(here, "-n", 3, here.write("app.py", START + source), input=b"typed")
 
