@@ -16,6 +16,7 @@ from mpj.launcher.options.flags import BY_SPELLING, FLAGS, Flag
 from mpj.launcher.staging.sources import read_text
 
 _Given = list[tuple[Flag, object]]
+_QUOTED = r"""'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\."""
 
 
 class Part(NamedTuple):
@@ -108,7 +109,7 @@ def _read_sections(path: str, job: _Given, shared: _Given) -> list[tuple[_Given,
         try:
             found: _Given = []
             cut = list(_cut(_words(text), found, shared))
-            if _settings(found).config_file is not None:
+            if any(flag.name == "config_file" for flag, _ in found):
                 raise UserError("a file of sections cannot name another")
             for flags, argv in cut:
                 if argv:
@@ -136,8 +137,18 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _words(line: str) -> list[str]:
-    """Split as a shell does, where `#` starts a comment only at the start of a word."""
-    import shlex
+    """Split as a shell does, where `#` starts a comment only at the start of a word. shlex takes quadratic time."""
+    words = []
+    for word in re.finditer(rf"#.*|((?:[^ \t'\"\\]++|{_QUOTED})++)|([^ \t])", line):
+        if word[2]:
+            raise ValueError("No escaped character" if word[2] == "\\" else "No closing quotation")
+        if word[1]:
+            words.append(re.sub(_QUOTED, _unquoted, word[1]))
+    return words
 
-    code = re.match(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?<=\S)#|[^#])*+""", line)
-    return shlex.split(code[0] if code else line)
+
+def _unquoted(found: re.Match[str]) -> str:
+    text = found[0]
+    if text[0] == '"':
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+    return text[1:-1] if text[0] == "'" else text[1]

@@ -68,14 +68,17 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     mapping = flags.mapping or Mapping()
     per_host = _agreed("-ppn", flags.per_host, mapping.per_host)
     cpus = _agreed("-nt", flags.cpus_per_rank, mapping.cpus_per_rank)
-    named = [_named_hosts(part.flags) for part in line.parts]
+    # Many sections may name the same long list of hosts, so each list is read and gone through only once.
+    sources = [(part.flags.host_file, *part.flags.hosts) for part in line.parts]
+    sources = [sources[0] if source == (None,) else source for source in sources]
+    named = {source: _named_hosts(*source) for source in dict.fromkeys(sources)}
     sizes = [part.flags.size for part in line.parts]
     if flags.queue or flags.detach:
-        return _for_queue(flags, any(named), sizes, per_host, cpus)
+        return _for_queue(flags, any(named.values()), sizes, per_host, cpus)
     if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False)]:
         raise UserError(f"{stray[0]} needs --queue or --detach")
     if flags.conf is not None:
-        if any(named) or per_host or flags.nodes or mapping.by == "node":
+        if any(named.values()) or per_host or flags.nodes or mapping.by == "node":
             raise UserError("--conf places every rank, so it cannot go with hosts, -nn, -ppn or --map-by node")
         return _from_conf(flags.conf, sizes, cpus)
 
@@ -84,20 +87,20 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
             return per_host * (len(hosts) or 1)
         return sum(host.slots or 1 for host in hosts) or max(linux.usable_cores() // (cpus or 1), 1)
 
-    if within and not named[0]:
-        named[0] = _fitted(within, sum(size or 1 for size in sizes), cpus)
-    named = [_first(flags.nodes, hosts or named[0]) for hosts in named]
-    sizes = [size or (slots(hosts) if len(sizes) == 1 else 1) for size, hosts in zip(sizes, named, strict=True)]
+    if within and not named[sources[0]]:
+        named[sources[0]] = _fitted(within, sum(size or 1 for size in sizes), cpus)
+    named = {source: _first(flags.nodes, hosts) for source, hosts in named.items()}
+    sizes = [size or (slots(named[sources[0]]) if len(sizes) == 1 else 1) for size in sizes]
     if sum(sizes) > MAX_RANKS:
         raise UserError(f"{sum(sizes):,} ranks is past the limit of {MAX_RANKS:,}")
-    shared = all(hosts == named[0] for hosts in named)
+    shared = all(hosts == named[sources[0]] for hosts in named.values())
     here = [Host(os.uname().nodename)]
-    pieces = [
-        place(hosts or here, size, per_host, mapping.by == "node")
-        for hosts, size in ([(named[0], sum(sizes))] if shared else zip(named, sizes, strict=True))
-    ]
-    placement = Placement.of((piece.host(rank), 0) for piece in pieces for rank in range(len(piece)))
-    everyone = list({host.name.lower(): host for hosts in named for host in hosts}.values())
+    wanted = [(sources[0], sum(sizes))] if shared else list(zip(sources, sizes, strict=True))
+    pieces = {
+        key: place(named[key[0]] or here, key[1], per_host, mapping.by == "node") for key in dict.fromkeys(wanted)
+    }
+    placement = Placement.of((pieces[key].host(rank), 0) for key in wanted for rank in range(key[1]))
+    everyone = list({host.name.lower(): host for hosts in named.values() for host in hosts}.values())
     return Layout(placement, sizes, slots(everyone), cpus, everyone)
 
 
@@ -128,12 +131,12 @@ def _agreed(flag: str, value: int | None, from_mapping: int | None) -> int | Non
     return value or from_mapping
 
 
-def _named_hosts(flags: SimpleNamespace) -> list[Host]:
-    if flags.host_file is not None and flags.hosts:
+def _named_hosts(file: str | None, *lists: str) -> list[Host]:
+    if file is not None and lists:
         raise UserError("give the hosts in a file or in a list, not both")
-    if flags.host_file is not None:
-        return host_files.parse_file(read_text(flags.host_file), flags.host_file)
-    return host_files.parse_list(",".join(flags.hosts), "-hosts") if flags.hosts else []
+    if file is not None:
+        return host_files.parse_file(read_text(file), file)
+    return host_files.parse_list(",".join(lists), "-hosts") if lists else []
 
 
 def _first(count: int | None, hosts: list[Host]) -> list[Host]:

@@ -1,15 +1,20 @@
 """Parse MPJ Express's mpjdev.conf, which has a `host@port@rank` line for each rank."""
 
+import io
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mpj.core.errors import UserError
-from mpj.core.hosts import host_name, lines_of, number, quoted
+from mpj.core.hosts import host_name, number, quoted
 from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Placement
 from mpj.core.ranges import counted, named
 
 _MAX_PORT = 65535
 _HEADER = ("the rank count", "the protocol switch limit")
+_ONE_LINE_START = "#temp line;"
+_NUMBER_OR_ENTRY = r"[0-9]+$|[^\s@]+\s*@\s*[0-9]"
 
 
 class Conf(NamedTuple):
@@ -21,8 +26,7 @@ def parse(text: str, where: str) -> Conf:
     header: list[tuple[int, int]] = []
     places: dict[int, tuple[str, int, int]] = {}
     names: dict[str, str] = {}
-    entries = ((line, entry) for line, row in lines_of(text) for entry in map(str.strip, row.split(";")) if entry)
-    for line, entry in entries:
+    for line, entry in _entries(text):
         try:
             if not places and len(header) < 2 and entry.isdigit():
                 header.append((line, number(entry, _HEADER[len(header)], 0, 10**18 if header else MAX_RANKS)))
@@ -42,13 +46,35 @@ def parse(text: str, where: str) -> Conf:
         line, count = header[0]
         raise UserError(f"{where}:{line}: the count says {counted(count, 'rank')}, but the file has {size:,}")
     if (last := max(places)) >= size:
-        missing = [rank for rank in range(size) if rank not in places][:20]
+        missing = [rank for rank in range(size) if rank not in places]
+        more = f" or {len(missing) - 20:,} more" * (len(missing) > 20)
         raise UserError(
-            f"{where}:{places[last][2]}: rank {last} is past the end, and no line has {named('rank', missing)};"
-            f" ranks must be 0..{size - 1}, each once"
+            f"{where}:{places[last][2]}: rank {last} is past the end, and no line has {named('rank', missing[:20])}"
+            f"{more}; ranks must be 0..{size - 1}, each once"
         )
     ordered = [places[rank] for rank in range(size)]
     return Conf(Placement.of((host, port) for host, port, _ in ordered), [line for _, _, line in ordered])
+
+
+def _entries(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each bare number and entry, with its line.
+
+    MPJ Express also writes the whole file on one line, comments included, with `;` for each newline. Only in such
+    a line does a comment end before the line does, since elsewhere `#` may have been put before old entries.
+    """
+    rows = io.StringIO(text.replace("\ufeff", ""), newline=None).readlines()
+    only_one = sum("@" in row for row in rows) == 1
+    for line, row in enumerate(rows, 1):
+        whole_file = (only_one and "@" in row) or row.lstrip().startswith(_ONE_LINE_START)
+        in_comment = False
+        for piece in map(str.strip, row.split(";")):
+            if in_comment and not re.match(_NUMBER_OR_ENTRY, piece):
+                continue
+            entry, mark, _ = piece.partition("#")
+            if entry:
+                yield line, entry.rstrip()
+            if (in_comment := bool(mark)) and (entry or not whole_file):
+                break
 
 
 def _fields(entry: str) -> tuple[str, int, int]:

@@ -19,6 +19,7 @@ Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _T = TypeVar("_T")
+_DEEP_KEY = r"""(?m)(?:^|[{,])[ \t]*+\[{0,2}(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){32}"""
 
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True):
@@ -132,12 +133,15 @@ def with_pools(settings: Settings, text: str, where: str) -> Settings:
 
 
 def parse(text: str, where: str, kind: type[_T]) -> _T:
+    if deep := re.search(_DEEP_KEY, text):  # tomllib's time and memory grow with the square of a key's parts
+        line = text.count("\n", 0, deep.end()) + 1
+        raise UserError(f"{where}:{line}: no setting has a name of more than 32 parts")
     try:
         text.encode()
         return msgspec.convert(tomllib.loads(text), kind)
     except UnicodeError:
         raise UserError(f"{where} is not UTF-8 text; save it as that") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise UserError(f"{where}: {str(error).replace('$.', '').replace('Object c', 'c')}") from None
 
 
