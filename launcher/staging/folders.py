@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from pathspec import GitIgnoreSpec
 
+from mpj.core import disk
 from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_CODE
 from mpj.core.spec import Payload
@@ -32,7 +33,7 @@ def pack(folder: str) -> tuple[Payload, BinaryIO]:
             if (size := size + status.st_size * stat.S_ISREG(status.st_mode)) > MAX_CODE:
                 advice = "list what the job does not need in .gitignore"
                 raise UserError(f"{folder} is past the limit of {MAX_CODE >> 30} GiB for shipped code; {advice}")
-        with tarfile.open(fileobj=file, mode="w") as archive:
+        with disk.writing_temporary(tempfile.gettempdir()), tarfile.open(fileobj=file, mode="w") as archive:
             for path, status in members:
                 member = tarfile.TarInfo(str(path.relative_to(root)))
                 member.mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
@@ -43,6 +44,8 @@ def pack(folder: str) -> tuple[Payload, BinaryIO]:
                 member.size = status.st_size
                 with path.open("rb") as content:
                     archive.addfile(member, content)
+            archive.close()
+            file.flush()
     except OSError as error:
         raise UserError(f"cannot ship {error.filename or folder}: {reason(error)}") from None
     file.seek(0)

@@ -4,6 +4,7 @@ import os
 import stat
 from typing import BinaryIO
 
+from mpj.core import disk
 from mpj.core.errors import NOT_FOUND, USAGE, UserError, reason
 from mpj.core.limits import MAX_CODE, MAX_FILE
 from mpj.core.spec import Payload
@@ -82,11 +83,12 @@ def _download(url: str, limit: int) -> BinaryIO:
 def _spool(where: str, source: BinaryIO, limit: int) -> BinaryIO:
     import tempfile
 
-    file = tempfile.TemporaryFile()  # noqa: SIM115  (it has no name, so it cannot be left behind)
-    while data := source.read(1 << 20):
-        file.write(data)
-        _check_size(where, file.tell(), limit)
-    file.seek(0)
+    with disk.writing_temporary(tempfile.gettempdir()):
+        file = tempfile.TemporaryFile()  # noqa: SIM115  (it has no name, so it cannot be left behind)
+        while data := source.read(1 << 20):
+            file.write(data)
+            _check_size(where, file.tell(), limit)
+        file.seek(0)
     return file
 
 

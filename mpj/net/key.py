@@ -8,6 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
+from mpj.core import disk
 from mpj.core.errors import UserError, reason
 from mpj.host import linux
 
@@ -41,7 +42,7 @@ def install(content: bytes, replace: bool) -> bool:
     import tempfile
 
     path().parent.mkdir(0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path().parent) as folder:
+    with disk.writing(path()), tempfile.TemporaryDirectory(dir=path().parent) as folder:
         draft = Path(folder, "key")
         draft.touch(0o600)
         draft.write_bytes(content)
