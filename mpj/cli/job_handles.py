@@ -5,17 +5,20 @@ A local job is reached at its coordinator's Unix socket, and a queued job throug
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import ControlRequest, JobView, Reply
-from mpj.host import linux
 from mpj.net import local, records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.connection import Address, Client, with_retries
 
 _GLANCE_SECONDS = 2
 _ANSWER_SECONDS = 15
+_RELAY_SECONDS = 5  # an answer that has no ranks after this long means that the scheduler gave up on the job
+_AT_ONCE = 100  # local jobs that are asked together, so that those that do not answer share one wait
+SCHEDULER_SECONDS = 10
 
 
 class JobEnded(UserError):
@@ -29,9 +32,8 @@ class LocalJobHandle:
     def ask(self, verb: str) -> Reply:
         seconds = {"glance": _GLANCE_SECONDS, "wait": None}.get(verb, _ANSWER_SECONDS)
         try:
-            with local.connect(self.name, _ANSWER_SECONDS) as sock, sock.makefile("rb") as replies:
-                launcher = linux.Process(linux.peer(sock)[0])
-                if launcher.state == "T" and verb != "wait":
+            with local.connect(self.name, _GLANCE_SECONDS) as sock, sock.makefile("rb") as replies:
+                if verb != "wait" and local.is_stopped(sock):
                     raise UserError(f"job {self.name} is stopped, as by Ctrl-Z; use `fg` in its terminal", BROKEN)
                 sock.settimeout(seconds)
                 sock.sendall(records.encode(ControlRequest(verb)))
@@ -68,13 +70,16 @@ class QueuedJobHandle:
         self._number = number
 
     def record(self, verb: Literal["glance", "show", "stacks"] = "show") -> p.QueuedJobView:
-        with Client(self._address) as client:
+        with Client(self._address, SCHEDULER_SECONDS) as client:
             return client.ask(p.Show(self._number, verb), p.Jobs).jobs[0]
 
     def view(self, with_stacks: bool = False) -> JobView:
+        asked = time.monotonic()
         job = self.record("stacks" if with_stacks else "show")
         if job.state not in ("running", "suspended"):
             raise JobEnded(f"job {job.id} is not running: it is {job.state}", BROKEN)
+        if not job.ranks and time.monotonic() > asked + _RELAY_SECONDS:
+            raise UserError(f"job {job.id} does not answer", BROKEN)
         return JobView(
             id=job.id,
             state=job.state,
@@ -87,7 +92,7 @@ class QueuedJobHandle:
         )
 
     def control(self, verb: Any) -> None:
-        with Client(self._address) as client:
+        with Client(self._address, SCHEDULER_SECONDS) as client:
             client.ask(p.Control(self._number, verb), p.Jobs)
 
     def wait(self) -> int:
@@ -106,18 +111,29 @@ class QueuedJobHandle:
                 sys.stdout.flush()
                 offset += len(data)
 
-        with_retries(self._address, copy)
+        if follow:
+            with_retries(self._address, copy)
+        else:
+            with Client(self._address, SCHEDULER_SECONDS) as client:
+                copy(client)
 
 
 def local_jobs() -> dict[str, JobView]:
     """The user's jobs on this machine, by socket name, oldest first."""
-    views = {}
-    for name in local.names():
-        try:
-            view = LocalJobHandle(name).ask("glance").job
-        except JobEnded:
-            continue
-        except UserError:
-            view = None
-        views[name] = view or JobView(id=name, state="stopped", command="", size=0, hosts=[], seconds=0, pid=None)
+    names = local.names()
+    with threads() as pool:
+        views = {name: view for name, view in zip(names, pool.map(_glance, names), strict=True) if view}
     return dict(sorted(views.items(), key=lambda item: -item[1].seconds))
+
+
+def threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_AT_ONCE)
+
+
+def _glance(name: str) -> JobView | None:
+    try:
+        return LocalJobHandle(name).ask("glance").job
+    except JobEnded:
+        return None
+    except UserError:
+        return JobView(id=name, state="stopped", command="", size=0, hosts=[], seconds=0, pid=None)

@@ -1,6 +1,5 @@
 """The `mpjctl` command: list, inspect and control jobs, both this machine's and the queue's."""
 
-import contextlib
 import json
 import os
 import signal
@@ -19,10 +18,11 @@ from mpj.launcher.options import values
 from mpj.net import local
 from mpj.scheduler import protocol as p
 from mpj.scheduler.client import submission
-from mpj.scheduler.connection import Address, Client
+from mpj.scheduler.connection import Address, Client, Declined, Silent, Unreachable
 from mpj.warm import admin
 
-_HISTORY = 10_000
+_WHOLE_HISTORY = 2**62
+_LIST_SECONDS, _HISTORY_SECONDS = 5, 60
 
 
 def main(words: list[str]) -> int:
@@ -36,12 +36,15 @@ def _scheduler() -> Address:
 def _queued(ended: int = 0) -> list[p.QueuedJobView]:
     """The queue's jobs. If no scheduler was named and none runs here, that is an empty list and no error."""
     named = click.get_current_context().meta.get("scheduler") or os.environ.get("MPJ_SCHEDULER")
-    with (
-        contextlib.suppress(*() if named and not submission.external_manager(named) else (UserError,)),
-        Client(_scheduler()) as client,
-    ):
-        return client.ask(p.List(ended), p.Jobs).jobs
-    return []
+    try:
+        with Client(_scheduler(), _HISTORY_SECONDS if ended else _LIST_SECONDS) as client:
+            return client.ask(p.List(ended), p.Jobs).jobs
+    except UserError as error:
+        if named and not submission.external_manager(named):
+            raise
+        if isinstance(error, Silent | Declined):
+            click.echo(f"mpjctl: the queue's jobs are left out: {error.message}", err=True)
+        return []
 
 
 def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
@@ -53,7 +56,8 @@ def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
         own = [job for job in _queued() if job.user == submission.user()]
         names += [job.id for job in own if job.nodes] or ([] if names else [job.id for job in own])
     if len(names) > 1:
-        raise UserError(f"say which job: {', '.join(names[:10])}; `mpjctl jobs` lists them")
+        more = f" and {len(names) - 10:,} more" * (len(names) > 10)
+        raise UserError(f"say which job: {', '.join(names[:10])}{more}; `mpjctl jobs` lists them")
     if not names:
         raise UserError(
             f"there is no running job {wanted}; `mpjctl jobs` lists them" if wanted else "no job is running"
@@ -97,7 +101,7 @@ def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[...
 @click.option("--all", "-a", "everything", is_flag=True, help="Add the queue's jobs that have ended.")
 def jobs(as_json: bool, everything: bool) -> None:
     """List your jobs on this machine, and the queue's."""
-    own, queued = list(job_handles.local_jobs().values()), _queued(_HISTORY * everything)
+    own, queued = list(job_handles.local_jobs().values()), _queued(_WHOLE_HISTORY * everything)
     if as_json:
         click_support.print_json([*own, *queued])
     else:
@@ -190,20 +194,33 @@ def warm(as_json: bool, stop: bool) -> None:
 
 def _control(jobs: tuple[str, ...]) -> int:
     """Apply the current command to each job. A failure for one does not stop the others."""
+    verb = click.get_current_context().info_name or ""
+    errors: list[BaseException | None] = []
+    with job_handles.threads() as pool:
+        orders = []
+        for job in jobs or [None]:
+            try:
+                if isinstance(found := _find(job), LocalJobHandle):
+                    orders.append(pool.submit(found.control, verb))
+                elif not any(
+                    isinstance(error, Unreachable) for error in errors
+                ):  # one wait for the scheduler is enough
+                    found.control(verb)
+            except UserError as error:
+                errors.append(error)
     status = 0
-    for job in jobs or [None]:
-        try:
-            _find(job).control(click.get_current_context().info_name or "")
-        except UserError as error:
-            click.echo(f"mpjctl: {error.message}", err=True)
-            status = error.status
+    for failure in filter(None, errors + [order.exception() for order in orders]):
+        if not isinstance(failure, UserError):
+            raise failure
+        click.echo(f"mpjctl: {failure.message}", err=True)
+        status = failure.status
     return status
 
 
 def _nodes_or_pools(as_json: bool) -> None:
     from mpj.cli import tables
 
-    with Client(_scheduler()) as client:
+    with Client(_scheduler(), job_handles.SCHEDULER_SECONDS) as client:
         cluster = client.ask(p.Survey(), p.Cluster)
     part = click.get_current_context().info_name or ""
     if as_json:

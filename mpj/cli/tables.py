@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -19,9 +20,11 @@ from mpj.core.views import JobView
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import cpus_and_gpus
 
+_MAX_FITTED = 500  # rows that are fitted to a terminal; rich takes about a millisecond for each
+
 
 def console() -> Console:
-    return Console(width=None if sys.stdout.isatty() else 10_000)
+    return Console()
 
 
 def table(heads: str, rows: Iterable[Sequence[object]]) -> Table:
@@ -32,15 +35,25 @@ def table(heads: str, rows: Iterable[Sequence[object]]) -> Table:
         made.add_column(head, no_wrap=True)
     made.add_column(last, overflow="fold")
     for row in rows:
-        made.add_row(*(Text(printable("-" if cell is None else str(cell))) for cell in row))
+        made.add_row(*(Text(_text(cell)) for cell in row))
     return made
 
 
-def show(heads: str, rows: Iterable[Sequence[object]]) -> None:
-    screen = console()
-    with screen.capture() as captured:
-        screen.print(table(heads, rows))
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+def show(heads: str, rows: Sequence[Sequence[object]]) -> None:
+    if sys.stdout.isatty() and len(rows) <= _MAX_FITTED:
+        screen = console()
+        with screen.capture() as captured:
+            screen.print(table(heads, rows))
+        lines = captured.get().splitlines()
+    else:
+        cells = [heads.split(), *([_text(cell) for cell in row] for row in rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "".join(cell + " " * (width + 2 - cell_len(cell)) for cell, width in zip(row[:-1], widths, strict=False))
+            + row[-1]
+            for row in cells
+        ]
+    print("\n".join(line.rstrip() for line in lines))
 
 
 def jobs(local: list[JobView], queued: list[p.QueuedJobView]) -> None:
@@ -51,13 +64,13 @@ def jobs(local: list[JobView], queued: list[p.QueuedJobView]) -> None:
         show("JOB STATE RANKS HOSTS TIME COMMAND", rows)
         return
     rows = [
-        [job.id, job.command[:24], None, None, job.state, job.size, units.duration(job.seconds), _hosts(job.hosts)]
+        [job.id, _short(job.command), None, None, job.state, job.size, units.duration(job.seconds), _hosts(job.hosts)]
         for job in local
     ]
     for job in queued:
         seconds = (job.ended - (job.started or job.ended)) if job.ended else time.time() - (job.started or job.since)
         note = job.reason or _hosts([share.host for share in job.nodes])
-        rows.append([job.id, job.name[:24], job.user, job.pool, job.state, job.size, units.duration(seconds), note])
+        rows.append([job.id, _short(job.name), job.user, job.pool, job.state, job.size, units.duration(seconds), note])
     show("JOB NAME USER POOL STATE RANKS TIME WHERE/WHY", rows)
 
 
@@ -131,6 +144,14 @@ def _server_summary(server: dict[str, Any]) -> str:
     idle = f"idle for {units.duration(server['idle_seconds'])}"
     state = f"{counted(server['jobs'], 'job')} running" if server["jobs"] else idle
     return f"server {server['pid']} on {server['python']}: {units.size(server['memory'])}, {state}"
+
+
+def _text(cell: object) -> str:
+    return printable("-" if cell is None else str(cell))
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 24 else name[:21] + "..."
 
 
 def _hosts(hosts: list[str]) -> str:

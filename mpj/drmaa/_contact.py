@@ -39,6 +39,8 @@ class Contact:
             raise errors.InvalidContactStringException(f"{text or where!r}: {error.message}") from None
         self.text = f"{self.session}@{'private' if self._address.folder else self._address}"
         try:
+            if self._address.may_return():
+                with_retries(self._address, lambda _: None)
             self._keep_alive = self._connect()  # a private scheduler runs while any client is connected
         except UserError as error:
             kind = errors.DrmsInitException if self._address.folder else errors.DrmCommunicationException

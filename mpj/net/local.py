@@ -6,6 +6,7 @@ name has no permissions, so each end checks that the other is the same user.
 
 import os
 import socket
+import struct
 import zlib
 
 from mpj.host import linux
@@ -39,17 +40,25 @@ def _full(name: str) -> str:
 
 
 def connect(name: str, seconds: float) -> socket.socket:
+    """Raises TimeoutError if the backlog stays full, as a stopped listener's does after enough calls."""
     sock = socket.socket(socket.AF_UNIX)
     try:
-        sock.setblocking(True)  # so that it waits for room in the backlog
+        sock.setblocking(True)  # with Python's own timeout, it would not wait for room at all
+        limit = struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
         sock.connect(_full(name))
         sock.settimeout(seconds)
         if not is_ours(sock):
             raise ConnectionRefusedError
-    except OSError:
+    except OSError as error:
         sock.close()
-        raise
+        raise TimeoutError("timed out") if isinstance(error, BlockingIOError) else error from None
     return sock
+
+
+def is_stopped(sock: socket.socket) -> bool:
+    """Whether the process at the other end has been stopped, by a signal or a debugger."""
+    return linux.Process(linux.peer(sock)[0]).state in ("T", "t")
 
 
 def is_ours(sock: socket.socket) -> bool:

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
@@ -25,6 +26,10 @@ class Unreachable(UserError):
     """The connection could not be made, or was lost."""
 
 
+class Silent(Unreachable):
+    """Something listens at the address, but does not answer in time."""
+
+
 class Declined(UserError):
     """The scheduler answered with a `Problem` of this `kind`."""
 
@@ -32,16 +37,26 @@ class Declined(UserError):
 
 
 class Address(NamedTuple):
-    """A host and port or, with no host, the Unix socket of the scheduler that uses `folder`."""
+    """A host and port, or the Unix socket of the scheduler that uses `folder`. Given both, the socket goes first."""
 
     host: str | None = None
     port: int = p.PORT
     folder: Folder | None = None
+    expected: bool = False  # a scheduler belongs here, so one that is missing is taken to be restarting
 
     @classmethod
     def default(cls) -> "Address":
         folder = Folder()
-        return cls(folder=folder) if local.is_listening(folder.socket_name) else cls("127.0.0.1")
+        host = None if local.is_listening(folder.socket_name) else "127.0.0.1"
+        return cls(host, folder=folder, expected=os.path.exists(folder.path / "lock"))
+
+    @property
+    def mark(self) -> Path:
+        """An empty file that is made once a scheduler has answered at this host and port."""
+        return Folder().path.with_name("schedulers") / str(self)
+
+    def may_return(self) -> bool:
+        return self.expected or bool(self.host and os.path.exists(self.mark))
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in (self.host or "") else self.host
@@ -49,24 +64,33 @@ class Address(NamedTuple):
 
 
 class Client(contextlib.closing["Client"]):
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, seconds: float | None = None) -> None:
+        """`seconds` is for a user who waits at a prompt: it limits each answer, and a stopped scheduler is refused."""
         super().__init__(self)
         self._address = address
+        self._seconds = seconds or _ANSWER_SECONDS
         self._buffer = bytearray()
         self._would_block: type[OSError] = BlockingIOError
         try:
             self.socket = self._dial(address)
+        except TimeoutError:
+            raise self._silent(_DIAL_SECONDS) from None
         except OSError as error:
             advice = "start one with `mpjdaemon schedule`, or name it with --scheduler"
             raise Unreachable(f"no scheduler answers at {address} ({reason(error)}); {advice}", BROKEN) from None
+        if seconds and self.socket.family == socket.AF_UNIX and local.is_stopped(self.socket):
+            self.close()
+            raise Silent(f"the scheduler at {address} is stopped; continue it with `fg` or `kill -CONT`", BROKEN)
 
     def close(self) -> None:
         self.socket.close()
 
     def send(self, message: p.Question | bytes) -> None:
-        self.socket.settimeout(_ANSWER_SECONDS)
+        self.socket.settimeout(self._seconds)
         try:
             self.socket.sendall(message if isinstance(message, bytes) else records.encode(message))
+        except TimeoutError:
+            raise self._silent(self._seconds) from None
         except OSError as error:
             raise self._lost(reason(error)) from None
 
@@ -98,13 +122,16 @@ class Client(contextlib.closing["Client"]):
         return answer
 
     def expect(self, kind: type[_T], no_timeout: bool = False) -> _T:
-        if not isinstance(answer := self.receive(None if no_timeout else _ANSWER_SECONDS), kind):
+        if (answer := self.receive(None if no_timeout else self._seconds)) is None:
+            raise self._silent(self._seconds)
+        if not isinstance(answer, kind):
             raise self._lost("it does not answer as a scheduler")
         return answer
 
     def ask(self, question: p.Question, kind: type[_T]) -> _T:
         self.send(question)
-        return self.expect(kind, no_timeout=isinstance(question, p.Wait | p.Read))
+        endless = isinstance(question, p.Wait) or (isinstance(question, p.Read) and question.follow)
+        return self.expect(kind, no_timeout=endless)
 
     def submit(self, entries: list[p.Entry], payloads: dict[str, BinaryIO]) -> list[p.QueuedJobView]:
         sizes = {digest: os.fstat(file.fileno()).st_size for digest, file in payloads.items()}
@@ -115,7 +142,7 @@ class Client(contextlib.closing["Client"]):
         return self.expect(p.Jobs).jobs
 
     def _dial(self, address: Address) -> socket.socket:
-        if address.folder:
+        if address.folder and (not address.host or local.is_listening(address.folder.socket_name)):
             return local.connect(address.folder.socket_name, _DIAL_SECONDS)
         import ssl  # slow to import, and not needed on the scheduler's machine
 
@@ -124,9 +151,17 @@ class Client(contextlib.closing["Client"]):
         self._would_block = ssl.SSLWantReadError
         with socket.create_connection((address.host, address.port), _DIAL_SECONDS) as sock:
             try:
-                return key.context(server=False).wrap_socket(tuned(sock))
+                secured = key.context(server=False).wrap_socket(tuned(sock))
             except ssl.SSLCertVerificationError:
                 raise UserError(f"{address} has a different cluster key; give both machines the same", BROKEN) from None
+        with contextlib.suppress(OSError):
+            address.mark.parent.mkdir(0o700, parents=True, exist_ok=True)
+            address.mark.touch()
+        return secured
+
+    def _silent(self, seconds: float) -> Silent:
+        advice = "it may be stopped, or out of reach"
+        return Silent(f"no scheduler answers at {self._address} within {seconds:g} s; {advice}", BROKEN)
 
     def _lost(self, why: str) -> Unreachable:
         return Unreachable(f"lost the scheduler at {self._address}: {why}", BROKEN)
@@ -134,18 +169,23 @@ class Client(contextlib.closing["Client"]):
 
 def with_retries(address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None) -> _T:
     """Run the idempotent `work`. If the scheduler is lost, or `revive` can restart it, retry until it is back."""
-    deadline = time.monotonic() + (_RESTART_SECONDS if revive else 0)
+    deadline = time.monotonic() + (_RESTART_SECONDS if revive or address.may_return() else 0)
+    told = bool(revive) or not os.isatty(2)
     while True:
         try:
             with Client(address) as client:
                 try:
                     return work(client)
-                except Unreachable:
-                    deadline = time.monotonic() + _RESTART_SECONDS
+                except Unreachable as error:
+                    if not isinstance(error, Silent):  # which has had its minute
+                        deadline = time.monotonic() + _RESTART_SECONDS
                     raise
         except Unreachable:
             if time.monotonic() >= deadline:
                 raise
+        if not told:
+            told = True
+            os.write(2, f"waiting up to {_RESTART_SECONDS} s for the scheduler at {address} to return\n".encode())
         time.sleep(0.2)
         if revive:
             revive()

@@ -14,7 +14,7 @@ from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
-from mpj.scheduler.connection import Address, with_retries
+from mpj.scheduler.connection import Address, Unreachable, with_retries
 from mpj.scheduler.stored_job import StoredJob
 
 
@@ -36,7 +36,7 @@ def address(given: str | None) -> Address:
         host, port = values.address(text) if text else (None, None)
     except ValueError as error:
         raise UserError(f"{'--scheduler' if given else 'MPJ_SCHEDULER'}: {error}") from None
-    return Address(host, port or p.PORT) if host else Address.default()
+    return Address(host, port or p.PORT, expected=not given) if host else Address.default()
 
 
 def need(flags: SimpleNamespace, request: Request) -> Need:
@@ -81,7 +81,11 @@ def external_manager(text: str) -> tuple[str, str] | None:
 
 def _allocator(given: str | None, need: Need) -> Allocator:
     if not (other := external_manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
-        return LeaseClient(address(given), need)
+        where = address(given)
+        try:
+            return LeaseClient(where, need)
+        except Unreachable:
+            return with_retries(where, lambda _: LeaseClient(where, need))
     from mpj.scheduler.allocators import external
 
     return external.request(*other, need)
