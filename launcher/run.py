@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     status: int
     again: bool  # another attempt is to follow
     report: Callable[[], Report]
+    refused_by: str | None = None  # the node whose failure has kept every rank from starting
 
 
 class Run:
@@ -85,17 +86,19 @@ class Run:
         return self._with_restarts(lambda: asyncio.new_event_loop().run_until_complete(attempt()))
 
     def _with_restarts(self, attempt: Callable[[], Outcome]) -> Outcome:
-        offset = input_offset()
+        offset, first = input_offset(), self._request.attempt
         while True:
             try:
                 outcome = attempt()
             except UserError as error:
                 self._write(self._request.bare_report(error.status, error.message))
+                if self._request.attempt > first:  # ranks have run, so this is no longer a node's refusal
+                    raise UserError(error.message, error.status) from None
                 raise
             if not outcome.again:
                 if self._request.report:
                     self._write(outcome.report())
-                return outcome
+                return outcome if self._request.attempt == first else outcome._replace(refused_by=None)
             prepare_restart(offset)
             self._request = replace(self._request, attempt=self._request.attempt + 1)
 
@@ -150,7 +153,9 @@ class Run:
             try:
                 nodes, connections = await asyncio.wait_for(connector.connect(), limit)
             except TimeoutError:
-                raise UserError(f"time limit of {limit:g} s reached before every host was", TIME_LIMIT) from None
+                raise UserError(
+                    f"time limit of {limit:g} s reached while connecting to the hosts", TIME_LIMIT
+                ) from None
             nodes.start_all(connections)
             grace = _EXIT_SECONDS
             return await self._coordinate(nodes, connector)
@@ -172,7 +177,8 @@ class Run:
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
         try:
-            return Outcome(await coordinator.run(), coordinator.again, coordinator.snapshots.report)
+            status = await coordinator.run()
+            return Outcome(status, coordinator.again, coordinator.snapshots.report, coordinator.refused_by)
         finally:
             for task in beside:
                 task.cancel()

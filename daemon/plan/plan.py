@@ -38,7 +38,9 @@ class Plan:
         # MPICH names shared memory after the KVS, so the name must be new each time. Open MPI tells worlds apart
         # by a 16-bit hash of it, and the number after an @.
         self.kvs_name = f"mpj_{start.job_id}_{start.attempt}@{self.number + 1}"
-        self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}")
+        # A node that was silent may still be ending an earlier attempt when the next one arrives.
+        attempt = f"-{start.attempt}" if start.attempt else ""
+        self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}{attempt}")
         self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if spawned else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
         self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)

@@ -193,7 +193,8 @@ class Shepherd:
 
     def _signal(self, signum: signal.Signals) -> None:
         if signum not in (signal.SIGUSR1, signal.SIGUSR2):
-            self._suspended = self._stream.peer_suspended = signum is signal.SIGSTOP  # the launcher may be stopping too
+            self._suspended = signum is signal.SIGSTOP
+            self._stream.expect_silence(self._suspended)  # the launcher may be stopping too
         if signum in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
             if not self._ranks:
                 self._end()

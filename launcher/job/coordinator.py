@@ -93,6 +93,10 @@ class Coordinator:
         self._output.close()
         return self._job.status
 
+    @property
+    def refused_by(self) -> str | None:
+        return self._job.refused_by
+
     def interrupt(self, signum: signal.Signals) -> None:
         self._hurry.set()
         self._job.interrupt(signum, self._loop.time())
@@ -100,6 +104,8 @@ class Coordinator:
 
     def forward(self, signum: signal.Signals) -> None:
         self._broadcast(m.Signal(signum.name))
+        for conn in self._nodes.connections if signum is signal.SIGCONT else ():
+            conn.stream.excuse_pause()
 
     def cancel(self, why: Failure) -> None:
         """End the job as failed, unless its last rank has already ended."""
@@ -134,9 +140,11 @@ class Coordinator:
         except UserError as error:
             problem = error.message
         self._busy.remove(node)
-        if problem and self._job.running:
-            self.end(Failure(BROKEN, f"lost {self._nodes.names[node]}: {problem}"), gone=self._nodes.ranks[node])
-        self._job.ranks_gone(self._nodes.ranks[node], self._loop.time())
+        name, ranks, now = self._nodes.names[node], self._nodes.ranks[node], self._loop.time()
+        if problem:
+            self._job.node_lost(name, ranks, problem, conn.stream.own_pause(), now)
+        else:
+            self._job.ranks_gone(ranks, now)
         self._advance()
 
     def _handle(self, node: int, message: m.Message) -> None:
@@ -161,7 +169,7 @@ class Coordinator:
                 self._env |= env
                 self._on_ready(node, how)
             case m.Refused(text, status) if job.started or not job.failures:
-                self.end(Failure(status, self._locate(node, text)))
+                self.end(Failure(status, self._locate(node, text), host=self._nodes.names[node]))
             case m.InputTaken():
                 self._stdin = self._stdin or StdinRelay(lambda data: self._nodes.send(node, m.Input(data)))
                 self._stdin.ask()
@@ -251,8 +259,7 @@ class Coordinator:
             for event in filter(self._exchange.awaits, ended):
                 self._job.rank_missed_barrier(event.rank, self._loop.time())
 
-    def end(self, failure: Failure, gone: Iterable[int] = ()) -> None:
-        self._job.ranks_gone(gone, self._loop.time())
+    def end(self, failure: Failure) -> None:
         self._job.end(failure, self._loop.time())
         self._advance()
 

@@ -15,6 +15,7 @@ from mpj.core.spec import JobSpec
 
 SETTLE = 1.0  # after a failure, for the other ranks to end by themselves
 LINGER = 0.25  # after the last rank, for what the ranks started to end by itself
+CATCH_UP = 0.5  # after a pause of our own, for reading what the nodes have sent meanwhile
 GIVE_UP = 10.0  # after KILL, for the nodes to say that they are done
 
 
@@ -36,6 +37,7 @@ class Failure(Struct, frozen=True):
     permanent: bool = False  # a restart would fail in the same way
     echo: bool = False  # an MPI error, which may only be the effect of a peer's death
     event: m.Failing | None = None  # what the rank itself has reported
+    host: str | None = None  # the node at fault, if it is a node's failure
 
 
 class JobState:
@@ -50,6 +52,7 @@ class JobState:
         self.failures: list[Failure] = []
         self._interrupted = False
         self._debugging = False
+        self._catching_up = -1.0
         self.suspended = False
         self.stopped: set[int] = set()
         self._failed: set[int] = set()
@@ -58,6 +61,11 @@ class JobState:
     @property
     def status(self) -> int:
         return self.failures[0].status if self.failures else 0
+
+    @property
+    def refused_by(self) -> str | None:
+        """The node whose failure has kept every rank from starting. The job might run on another."""
+        return self.failures[0].host if self.failures and not (self.started or self._interrupted) else None
 
     def take_orders(self) -> list[m.Message]:
         orders, self._orders = self._orders, []
@@ -132,6 +140,17 @@ class JobState:
             if self.phase < Phase.TERMINATING:
                 self.phase, self.deadline = max(self.phase, Phase.SETTLING), now + LINGER
 
+    def node_lost(self, host: str, ranks: Iterable[int], why: str, own_pause: float, now: float) -> None:
+        """`own_pause` is how long the coordinator has just stood still, if the node's lease ran out meanwhile."""
+        was_running = bool(self.running)
+        self.ranks_gone(ranks, now)
+        if was_running and own_pause and not self.suspended:
+            what = f"mpjrun was stopped or asleep for {own_pause:.0f} s, past its --lease, so the nodes ended the job"
+            if not any(failure.status == BROKEN for failure in self.failures):
+                self.end(Failure(BROKEN, what), now)
+        elif was_running:
+            self.end(Failure(BROKEN, f"lost {host}: {why}", host=host), now)
+
     def end(self, failure: Failure, now: float) -> None:
         """End the job now, for a reason that is no rank's fault."""
         self.failures.append(failure)
@@ -155,7 +174,9 @@ class JobState:
     def tick(self, now: float) -> None:
         if self.deadline is None or now < self.deadline:
             return
-        if self.phase is Phase.SETTLING and self._debugging and self.running:
+        if now > self.deadline + 2 * CATCH_UP and self._catching_up < self.deadline:
+            self.deadline = self._catching_up = now + CATCH_UP  # the job may have ended in time
+        elif self.phase is Phase.SETTLING and self._debugging and self.running:
             self.deadline = None
         elif self.phase is Phase.RUNNING:
             self._orders.append(m.SampleRequest(m.FINAL_SAMPLE, with_stacks=True))

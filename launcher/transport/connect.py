@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterable
 from typing import NamedTuple, TypeVar
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, UserError
+from mpj.core.errors import BROKEN, HostError, UserError
 from mpj.daemon.matching import is_own_name
 from mpj.launcher.request import Request
 from mpj.launcher.transport import subprocesses
@@ -107,8 +107,10 @@ class Connector:
         except tls.NoAnswer as no_answer:
             if required:
                 advice = "start one with `mpjboot machines`, or name its port with -dport"
-                raise UserError(f"{no_answer.message}; {advice}", BROKEN) from None
+                raise HostError(host, f"{no_answer.message}; {advice}") from None
             return False
+        except UserError as error:
+            raise HostError(host, error.message) from None
         conn = self._keep(NodeConnection(stream, remote=True))
         claim = await ask(conn, host, survey, self._route.lease)
         owner = Owner(conn._replace(address=claim.address), host, set())
@@ -154,7 +156,7 @@ async def ask(conn: NodeConnection, host: str, survey: m.Survey, lease: float) -
     if isinstance(answer, m.Claim):
         return answer
     why = answer.message if isinstance(answer, m.Refused) else conn.explain_loss()
-    raise UserError(f"cannot start on {host}{' over ssh' if conn.child else ''}: {why}", BROKEN)
+    raise HostError(host, f"cannot start on {host}{' over ssh' if conn.child else ''}: {why}")
 
 
 def assign_nodes(request: Request, owners: Iterable[Owner]) -> tuple[Nodes, list[NodeConnection]]:

@@ -107,7 +107,7 @@ class Rendezvous(connect.Connector):
                                 signum, up.send, m.Refused(f"interrupted by {signum.name}", 128 + signum)
                             )
                     elif isinstance(message, m.Signal):
-                        up.peer_suspended = message.name == "SIGSTOP"
+                        up.expect_silence(message.name == "SIGSTOP")
                     down.send(message)
         except TimeoutError:
             message = m.Verdict(BROKEN, f"{leader}, which coordinates, never started the job")

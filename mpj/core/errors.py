@@ -16,6 +16,14 @@ class UserError(Exception):
         super().__init__(self.message)
 
 
+class HostError(UserError):
+    """A host cannot be reached, or takes no job."""
+
+    def __init__(self, host: str, message: str) -> None:
+        super().__init__(message, BROKEN)
+        self.host = host
+
+
 def printable(text: str) -> str:
     """Escape what would break a line or steer a terminal, and the bytes that were not UTF-8."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

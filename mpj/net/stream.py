@@ -4,13 +4,19 @@ import asyncio
 import os
 import socket
 import stat
+import time
 
 from mpj.core.errors import BROKEN, UserError
+from mpj.core.lease import Lease
 from mpj.core.messages import Heartbeat, Message
 from mpj.net.frames import GREETING, Decoder, encode
 
 READ_SIZE = 1 << 20
-_HEARTBEATS = 10  # in each lease
+
+
+def _now() -> float:
+    """Unlike the monotonic clock, this one runs on while a laptop sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Stream:
@@ -23,8 +29,7 @@ class Stream:
         self.reader = reader
         self.writer = writer
         self.decoder = decoder or Decoder()
-        self.peer_suspended = False  # so its lease does not lapse
-        self._missed = 0
+        self.lease: Lease | None = None
         if not decoder:
             writer.write(GREETING)
 
@@ -64,22 +69,42 @@ class Stream:
                     return None
                 if not data:
                     return None
-                self._missed = 0
+                if self.lease:
+                    self.lease.heard()
                 self.decoder.feed(data)
             if not isinstance(message, Heartbeat):
                 return message
 
     def keep_lease(self, seconds: float) -> None:
-        """Send heartbeats, and fail if the peer's stop. Misses are counted, not timed, so our own pause costs one."""
-        if self.writer.is_closing():
-            return
-        self._missed = 0 if self.peer_suspended else self._missed + 1
-        if self._missed < _HEARTBEATS - 1:
-            self.send(Heartbeat())
-            asyncio.get_running_loop().call_later(seconds / _HEARTBEATS, self.keep_lease, seconds)
-        else:
-            self.reader.set_exception(UserError(f"nothing was heard from it within the lease of {seconds:g} s", BROKEN))
-            self.abort()
+        """Send heartbeats from now on, and make `receive` fail if the peer's stop."""
+
+        def tick() -> None:
+            if self.writer.is_closing():
+                return
+            if lease.tick(_now()):
+                self.send(Heartbeat())
+                asyncio.get_running_loop().call_later(lease.interval, tick)
+            else:
+                self.reader.set_exception(
+                    UserError(f"nothing was heard from it within the lease of {seconds:g} s", BROKEN)
+                )
+                self.abort()
+
+        lease = self.lease = Lease(seconds, _now())
+        tick()
+
+    def expect_silence(self, expected: bool) -> None:
+        """While the peer is stopped with Ctrl-Z, its lease does not lapse."""
+        if self.lease:
+            self.lease.peer_suspended = expected
+
+    def excuse_pause(self) -> None:
+        if self.lease:
+            self.lease.excuse_pause(_now())
+
+    def own_pause(self) -> float:
+        """The seconds for which this process has just stood still, if that has cost it the lease. Else 0."""
+        return self.lease.own_pause(_now()) if self.lease else 0
 
     def abort(self) -> None:
         """Hang up at once. What the system has already taken is still delivered."""

@@ -23,6 +23,7 @@ class Need(Struct, frozen=True, kw_only=True):
     grace: float = 3
     pool: str | None = None
     prefer: list[str] = []
+    exclude: tuple[str, ...] = ()  # nodes on which it could not start
     priority: int = 0
     deadline: float | None = None  # these two are times since the epoch
     not_before: float | None = None
@@ -42,6 +43,9 @@ class Grant(Struct, frozen=True, kw_only=True):
     port: int | None = None
     time_limit: float | None = None
     environ: dict[str, str] = {}  # variables that the launcher needs, such as SLURM_JOB_ID
+    job_id: str = ""  # by which the nodes are to know the job, so that they can be asked about it
+    lease: float | None = None  # the most that the job may have with its nodes
+    attempt: int | None = None  # how often the job has run before; one less than `id` if not given
 
 
 class Ending(Struct, frozen=True):
@@ -108,7 +112,8 @@ class Allocator(ABC):
         """Record new offers, and renew the lease. It blocks only while `fileno` is -1."""
 
     @abstractmethod
-    def release(self, grant: int, report: Report) -> None: ...
+    def release(self, grant: int, report: Report, refused_by: str | None) -> None:
+        """`refused_by` is the node whose failure has kept every rank from starting, if there is one."""
 
     def answer(self, ticket: int, reply: Reply) -> None:  # noqa: B027
         pass

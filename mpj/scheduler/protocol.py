@@ -1,11 +1,13 @@
 """The messages between clients and the scheduler, as JSON lines. An older peer ignores fields that it does not know."""
 
+import os
 from typing import Literal
 
 from msgspec import Struct, field
 
 from mpj.core.spec import Share
 from mpj.core.views import RankView, Reply, Report
+from mpj.host import linux
 from mpj.scheduler.allocation import Need, Offer
 
 PORT, PAGE_PORT = 10056, 10057
@@ -77,6 +79,21 @@ class Request(_Message, frozen=True):
     token: str  # repeating a request finds the same job
     need: Need | None = None
     seen: int = 0  # the last offer's number
+    process: str = ""  # from `this_process`
+
+
+def this_process() -> str:
+    place = f"{linux.machine_identity()} {os.readlink('/proc/self/ns/pid')}"
+    return f"{place}/{os.getpid()}/{linux.Process(os.getpid()).started}"
+
+
+def is_alive(process: str) -> bool | None:
+    """Whether the process that `this_process` described still exists. None if it cannot be seen from here."""
+    place, *numbers = process.rsplit("/", 2)
+    if place != this_process().rsplit("/", 2)[0] or not all(map(str.isdecimal, numbers)):
+        return None
+    found = linux.Process(int(numbers[0]))
+    return found.started == int(numbers[-1]) and found.state not in "ZX"
 
 
 class Renew(_Message, frozen=True):
@@ -86,6 +103,7 @@ class Renew(_Message, frozen=True):
 class Release(_Message, frozen=True):
     grant: int
     report: Report
+    refused_by: str | None = None  # the node whose failure has kept every rank from starting
 
 
 class Relayed(_Message, frozen=True):

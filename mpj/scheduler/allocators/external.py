@@ -90,7 +90,7 @@ class _ExternalAllocator(Allocator):
             grant = msgspec.json.decode(self._unread.splitlines()[-1], type=Grant)
             self._update_offer(granted=[self._fitted(grant)], lease=60)
 
-    def release(self, grant: int, report: Report) -> None:
+    def release(self, grant: int, report: Report, refused_by: str | None) -> None:
         os.close(self._stdin)
         self._child.end(time.monotonic() + _RELEASE_SECONDS)
 

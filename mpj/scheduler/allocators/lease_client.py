@@ -52,13 +52,13 @@ class LeaseClient(Allocator):
         except UserError:  # the key has been changed, and may be changed back
             self._disconnect()
 
-    def release(self, grant: int, report: Report) -> None:
+    def release(self, grant: int, report: Report, refused_by: str | None) -> None:
         """Wait until the scheduler has stored the report. A detached job's is on disk already, so it tries once."""
         deadline = time.monotonic() + (_RELEASE_SECONDS if self._need else 0)
         sent_on = None
         while True:
             if self._client is not sent_on:
-                self._try_send(p.Release(grant, report))
+                self._try_send(p.Release(grant, report, refused_by))
                 sent_on = self._client
             if time.monotonic() > deadline or any(end.grant >= grant for end in self.offers.latest.completed):
                 return
@@ -73,9 +73,8 @@ class LeaseClient(Allocator):
 
     def _connect(self) -> Client:
         self._client = Client(self._address)
-        self._client.send(
-            p.Request(self._token, None if self.offers.latest.job else self._need, self.offers.latest.number)
-        )
+        latest = self.offers.latest
+        self._client.send(p.Request(self._token, None if latest.job else self._need, latest.number, p.this_process()))
         return self._client
 
     def _try_send(self, message: p.Question) -> None:

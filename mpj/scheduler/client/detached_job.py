@@ -14,9 +14,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, TIME_LIMIT, UserError, printable, reason
+from mpj.core.errors import BROKEN, TIME_LIMIT, HostError, UserError, printable, reason
 from mpj.core.views import Report
 from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.run import Outcome
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address
@@ -39,19 +40,23 @@ def coordinate(path: str, order_file: int) -> None:
         return
     lease = LeaseClient(Address(folder=folder), None, order.token)
     try:
-        report = _run(StoredJob.unpack(order.stored_job), folder, order, lease)
+        outcome = _run(StoredJob.unpack(order.stored_job), folder, order, lease)
+        report, refused_by = outcome.report(), outcome.refused_by
     except (UserError, OSError) as error:
         what = error.message if isinstance(error, UserError) else printable(f"{error.filename}: {reason(error)}")
         with contextlib.suppress(OSError):
             os.write(2, f"mpjrun: {what}\n".encode())
         report = Report(job_id=str(order.number), command="", status=getattr(error, "status", BROKEN), cause=what)
+        refused_by = error.host if isinstance(error, HostError) else None
     with contextlib.suppress(OSError):  # on a full disk, the scheduler may still hear of it
+        if refused_by:
+            (own / f"refused-{order.grant.id}").write_text(refused_by)
         (own / "report").write_bytes(msgspec.json.encode(report))
         (own / "report").replace(own / f"report-{order.grant.id}")
-    lease.release(order.grant.id, report)
+    lease.release(order.grant.id, report, refused_by)
 
 
-def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) -> Report:
+def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) -> Outcome:
     async def warn(coordinator: Coordinator) -> None:
         if job.warn_after is not None:
             await asyncio.sleep(job.warn_after)
@@ -73,7 +78,7 @@ def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) 
     request = replace(job.request(folder.code), number=order.number)
     if 0 not in job.streams:
         request = replace(request, spec=replace(request.spec, stdin_rank=None))
-    return granted_run.run_once(request, grant, lease, [warn]).report()
+    return granted_run.run_once(request, grant, lease, [warn])
 
 
 def _redirect(path: Path, flags: int, *fds: int) -> None:

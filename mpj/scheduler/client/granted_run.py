@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from mpj.core.errors import UserError, printable
+from mpj.core.errors import HostError, UserError, printable
 from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, new_job_id
 from mpj.launcher.run import Outcome, Run, SideTask, input_offset, prepare_restart
@@ -26,7 +26,7 @@ _RETRY_SECONDS = 0.5
 
 
 def run(request: Request, allocator: Allocator, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
-    """Run the job to its end, again after each preemption. The wait is given up if `caller` becomes readable."""
+    """Run the job, and again each time that it is requeued. The wait is given up if `caller` becomes readable."""
     offset = input_offset()
     while True:
         grant = _wait(allocator, request.display.quiet, caller)
@@ -34,13 +34,20 @@ def run(request: Request, allocator: Allocator, side_tasks: Sequence[SideTask] =
         try:
             outcome = run_once(request, grant, allocator, side_tasks)
         except UserError as error:
-            allocator.release(grant.id, request.bare_report(error.status, error.message))
-            raise
-        prepare_restart(None)
-        allocator.release(grant.id, outcome.report())
-        if not (outcome.status and (ending := allocator.offers.ending(grant.id)) and ending.requeue):
-            return outcome
+            refused_by = error.host if isinstance(error, HostError) else None
+            allocator.release(grant.id, request.bare_report(error.status, error.message), refused_by)
+            if not (refused_by and _is_requeued(allocator, grant)):
+                raise
+        else:
+            prepare_restart(None)
+            allocator.release(grant.id, outcome.report(), outcome.refused_by)
+            if not (outcome.status and _is_requeued(allocator, grant)):
+                return outcome
         prepare_restart(offset)
+
+
+def _is_requeued(allocator: Allocator, grant: Grant) -> bool:
+    return bool((ending := allocator.offers.ending(grant.id)) and ending.requeue)
 
 
 def run_once(request: Request, grant: Grant, allocator: Allocator, side_tasks: Sequence[SideTask]) -> Outcome:
@@ -55,16 +62,18 @@ def _placed(request: Request, grant: Grant) -> Request:
         timeout=grant.time_limit or request.spec.timeout,
         environ=request.spec.environ | grant.environ,
     )
+    attempt = grant.id - 1 if grant.attempt is None else grant.attempt
+    lease = min(request.route.lease, grant.lease or request.route.lease)
     places = [(share.host, 0) for share in grant.shares for _ in range(share.ranks)]
     return replace(
         request,
         spec=spec,
         placement=Placement.of(places[: spec.size]),
         hosts=[Host(share.host, share.ranks) for share in grant.shares],
-        route=replace(request.route, launcher=grant.launcher, port=grant.port or request.route.port),
-        job_id=new_job_id(),
-        attempt=grant.id - 1,
-        restarts=request.restarts + grant.id - 1,
+        route=replace(request.route, launcher=grant.launcher, port=grant.port or request.route.port, lease=lease),
+        job_id=grant.job_id or new_job_id(),
+        attempt=attempt,
+        restarts=request.restarts + attempt,
     )
 
 

@@ -54,6 +54,8 @@ class Capacity:
         each, free = need.cpus, self.cpus
         pairs = free.items() if names is None else [(name, free[name]) for name in names if name in free]
         slots = {name: count // each for name, count in pairs if count >= each}
+        for name in need.exclude:
+            slots.pop(name, None)
         if not need.gpus:
             return slots
         most = {name: len(self.gpus.get(name, ())) // need.gpus for name in slots}

@@ -22,6 +22,7 @@ class QueuedJob(Struct, kw_only=True):
     recall: Ending | None = None  # set once the job has been told to stop
     outcome: Ending | None = None  # of the latest grant or, in the end, of the job
     preemptions: int = 0
+    process: str = ""  # an attached job's mpjrun, as `protocol.this_process` describes it
 
     @property
     def cpus(self) -> int:
@@ -34,6 +35,10 @@ class QueuedJob(Struct, kw_only=True):
     @property
     def shares(self) -> list[Share]:
         return self.grant.shares if self.grant else []
+
+    @property
+    def hosts(self) -> list[str]:
+        return [share.host for share in self.shares]
 
 
 class Node(Struct, kw_only=True):

@@ -118,7 +118,9 @@ class _Pass:
         unfit: dict[tuple[object, ...], str] = {}
         for job in waiting:
             need = job.need
-            if (why_not := known.get(key := (need.ranks, need.nodes, need.cpus, need.gpus, job.pool))) is None:
+            if (
+                why_not := known.get(key := (need.ranks, need.nodes, need.cpus, need.gpus, need.exclude, job.pool))
+            ) is None:
                 if (shape := key[:-1]) not in unfit:
                     unfit[shape] = "" if cluster.fits(need) else "too few nodes are up for it"
                 why_not = known[key] = above_max(job, self.settings) or unfit[shape]
@@ -214,7 +216,7 @@ class _Pass:
     def _try(self, job: QueuedJob, behind_head: bool) -> bool:
         need = job.need
         capacity = self.capacity if self._end_of(job, self.now) <= self._start < math.inf else self._spare
-        shape = (need.ranks, need.nodes, need.cpus, need.gpus, capacity is self.capacity)
+        shape = (need.ranks, need.nodes, need.cpus, need.gpus, need.exclude, capacity is self.capacity)
         for hosts, awaited in self._locality_levels(job) if need.prefer else _ANYWHERE:
             if shape not in self._too_big and (placed := capacity.place(need, hosts)):
                 self._grant(job, placed, capacity)

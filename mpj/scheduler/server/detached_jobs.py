@@ -57,7 +57,8 @@ class DetachedJobs:
             lock = None
         try:
             report = msgspec.json.decode((own / f"report-{grant}").read_bytes(), type=Report)
-            self._queue.finish(job, grant, report.status, report.cause or "", report)
+            refused_by = path.read_text() if (path := own / f"refused-{grant}").exists() else None
+            self._queue.finish(job, grant, report.status, report.cause or "", report, refused_by)
         except (OSError, msgspec.DecodeError):
             # After a reboot, a missing `started` file does not prove that the job never ran.
             if (own / f"started-{grant}").exists() or job.boot != linux.machine_identity():

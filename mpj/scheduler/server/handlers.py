@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError
+from mpj.core.views import Reply
 from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
@@ -19,6 +22,7 @@ from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
 
+_ANSWER_SECONDS = 6  # for a job's coordinator
 _LOG_SECONDS = 0.1  # between reads of a log that a client follows
 
 
@@ -33,6 +37,8 @@ class Handlers:
         self._folder = folder
         self._detached_jobs = detached_jobs
         self._leases = leases
+        self._tickets = itertools.count()
+        self._replies: dict[int, asyncio.Future[Reply]] = {}  # by ticket
         self._waiters: dict[int | str, set[asyncio.Event]] = defaultdict(set)  # by job, and by session
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -56,7 +62,7 @@ class Handlers:
 
     async def show(self, number: int, verb: str) -> p.QueuedJobView:
         job = self.queue.find(number)
-        live = (await self._leases.ask(job, verb)).job if verb != "glance" else None
+        live = (await self._ask_holder(job, verb)).job if verb != "glance" else None
         report = self.queue.store.report(number) if job.state in p.FINAL else None
         return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=report)
 
@@ -66,7 +72,7 @@ class Handlers:
         question = None
         try:
             if isinstance(question := await records.receive(reader, p.Question), p.Request):
-                await self._leases.serve(question, reader, writer)
+                await self._serve_holder(question, reader, writer)
             elif isinstance(question, p.Submit):
                 answer = await self._submit(question, reader, writer)
             elif isinstance(question, p.Wait | p.Read):
@@ -79,6 +85,30 @@ class Handlers:
         if answer:
             writer.write(records.encode(answer))
         return bool(question and answer)
+
+    async def _serve_holder(
+        self, request: p.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        def send(answer: p.Answer) -> None:
+            if not writer.is_closing():
+                writer.write(records.encode(answer))
+
+        holder = self._leases.connect(request, send, time.monotonic())
+        with contextlib.suppress(UserError):  # a message that makes no sense ends the connection
+            while message := await records.receive(reader, p.Question):
+                self._leases.receive(holder, message, time.monotonic())
+                if isinstance(message, p.Relayed) and (reply := self._replies.pop(message.ticket, None)):
+                    reply.set_result(message.reply)
+        self._leases.disconnect(holder)
+
+    async def _ask_holder(self, job: QueuedJob, verb: str) -> Reply:
+        if not (job.holds and (holder := self._leases.holders.get(job.number))):
+            return Reply()
+        reply = self._replies[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
+        holder.send(p.Relay(ticket, verb))
+        await asyncio.wait([reply], timeout=_ANSWER_SECONDS)
+        self._replies.pop(ticket, None)
+        return reply.result() if reply.done() else Reply()
 
     async def _answer(self, question: p.Question) -> p.Answer:
         queue = self.queue

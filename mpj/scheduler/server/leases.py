@@ -1,76 +1,85 @@
-"""The scheduler's side of `allocation.py`: send offers to each job's lease holder, and fail jobs whose lease expires.
+"""The scheduler's side of `allocation.py`, with no I/O: offers for each job's holder, and what its silence means.
 
-The holder is an attached mpjrun, or a detached job's coordinator. Its side is in `allocators/lease_client.py`.
+The holder is an attached mpjrun, or a detached job's coordinator; its side is in `allocators/lease_client.py`. Silence
+does not prove that a holder is dead, or that its ranks are gone. So a running job whose holder is silent is only a
+*suspect*. It keeps its CPUs until its process is seen to be dead, or one of its nodes says that it does not run there.
 """
 
-import asyncio
-import itertools
 import math
-import time
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN
-from mpj.core.views import Reply
-from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Offer
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.queue import Queue, UnknownJob
 
-_ANSWER_SECONDS = 6
+_GONE = "its mpjrun has gone"
+_LONGEST_TICK = 2  # seconds between checks, beyond which the scheduler itself has stood still
 
 
-@dataclass
-class _Holder:
+@dataclass(eq=False)
+class Holder:
+    """One connection of a job's holder."""
+
     job: QueuedJob
-    writer: asyncio.StreamWriter
-    number: int
+    send: Callable[[p.Answer], None]
+    number: int  # of the last offer
     last_offer: Offer | None = None
 
 
 class Leases:
-    def __init__(self, queue: Queue, detached_jobs: DetachedJobs) -> None:
+    def __init__(self, queue: Queue, is_alive: Callable[[str], bool | None]) -> None:
+        """`is_alive` is given a job's `process`, and returns None if that is on another machine."""
+        self.holders: dict[int, Holder] = {}  # by job
         self._queue = queue
-        self._detached_jobs = detached_jobs
-        self._holders: dict[int, _Holder] = {}
+        self._is_alive = is_alive
         self._renewed: dict[int, float] = {}  # the time of the last message, by attached job
-        self._tickets = itertools.count()
-        self._replies: dict[int, asyncio.Future[Reply]] = {}
+        self._suspects: dict[int, str] = {}  # what has happened to the holder, by job
+        self._checked: float | None = None
 
-    async def serve(self, request: p.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def connect(self, request: p.Request, send: Callable[[p.Answer], None], now: float) -> Holder:
         queue = self._queue
         if known := queue.store.by_token(request.token):
             job = queue.find(known.number)
         elif request.need:
-            (job,) = queue.submit([(queue.draft(request.token, request.need, detached=False), None)])
+            draft = replace(queue.draft(request.token, request.need, detached=False), process=request.process)
+            (job,) = queue.submit([(draft, None)])
         else:
             raise UnknownJob("the scheduler does not know this job", BROKEN)
-        holder = self._holders[job.number] = _Holder(job, writer, request.seen)
-        self._renewed[job.number] = time.monotonic()
+        holder = self.holders[job.number] = Holder(job, send, request.seen)
+        self._heard(job, now)
         if known:  # a new job gets its first offer after the pass that it has triggered
             self.update(job)
-        try:
-            while message := await records.receive(reader, p.Question):
-                self._renewed[job.number] = math.inf if message == p.Renew(pause=True) else time.monotonic()
-                if isinstance(message, p.Release):
-                    queue.finish(job, message.grant, message.report.status, message.report.cause or "", message.report)
-                    queue.flush()
-                elif isinstance(message, p.Relayed) and (reply := self._replies.pop(message.ticket, None)):
-                    reply.set_result(message.reply)
-        finally:
-            if current := self._holders.get(job.number) is holder:
-                del self._holders[job.number], self._renewed[job.number]
-        if current and job.state not in p.FINAL:
-            self._lose(job, "its mpjrun has gone")
-            queue.flush()
+        return holder
+
+    def receive(self, holder: Holder, message: p.Question, now: float) -> None:
+        self._heard(holder.job, math.inf if message == p.Renew(pause=True) else now)
+        if isinstance(message, p.Release):
+            report = message.report
+            self._queue.finish(holder.job, message.grant, report.status, report.cause or "", report, message.refused_by)
+            self._queue.flush()
+
+    def disconnect(self, holder: Holder) -> None:
+        if self.holders.get((job := holder.job).number) is not holder:  # it has connected again
+            return
+        del self.holders[job.number]
+        self._renewed.pop(job.number, None)
+        if job.detached or job.state in p.FINAL:
+            return
+        # A connection from another machine also ends when the network fails.
+        if job.process and self._is_alive(job.process) is None and self._runs_on_nodes(job):
+            self._suspects[job.number] = _GONE
+        else:
+            self._lose(job, _GONE)
 
     def update(self, job: QueuedJob) -> None:
         """Send the job's holder an offer, if anything has changed."""
-        if not (holder := self._holders.get(job.number)) or not self._queue.is_stored(job):
+        if not (holder := self.holders.get(job.number)) or not self._queue.is_stored(job):
             return
         offer = Offer(
             number=0,
@@ -82,47 +91,69 @@ class Leases:
             suspended=job.state == "suspended",
             lease=self._queue.settings.lease,
         )
-        if offer != holder.last_offer and not holder.writer.is_closing():
+        if offer != holder.last_offer:
             holder.last_offer, holder.number = offer, holder.number + 1
             capacity = Capacity.of(self._queue.nodes_up(), self._queue.holders.values())
             free = {"free_cpus": capacity.total, "free_gpus": sum(map(len, capacity.gpus.values()))}
-            holder.writer.write(records.encode(replace(offer, number=holder.number, **free)))
+            holder.send(replace(offer, number=holder.number, **free))
 
     def update_waiting(self) -> None:
-        for holder in self._holders.values():
+        for holder in self.holders.values():
             if not holder.job.holds:
                 self.update(holder.job)
 
-    def check(self) -> None:
-        """Expire leases; call it regularly. A detached job has a file lock in place of a lease."""
-        now, lease = time.monotonic(), self._queue.settings.lease
-        for job in list(self._queue.jobs.values()):
-            if job.detached:
-                if job.holds and job.number not in self._holders and self._queue.is_stored(job):
-                    self._detached_jobs.check(job)
-            elif job.state not in p.FINAL and now > self._renewed.setdefault(job.number, now) + lease:
-                self._lose(job, f"its mpjrun was silent for the lease of {lease:g} s")
-                if job.number not in self._holders:
-                    del self._renewed[job.number]
+    def check(self, now: float) -> None:
+        """Look for attached jobs whose holders are silent. Call it about twice a second."""
+        queue, lease = self._queue, self._queue.settings.lease
+        stalled = now - (now if self._checked is None else self._checked)
+        excused, self._checked = stalled if stalled > min(_LONGEST_TICK, max(lease / 2, 0.75)) else 0, now
+        attached = [job for job in queue.jobs.values() if not job.detached and job.state not in p.FINAL]
+        self._renewed = {job.number: self._renewed.get(job.number, now - excused) + excused for job in attached}
+        self._suspects = {job.number: why for job in attached if job.holds and (why := self._suspects.get(job.number))}
+        for job in attached:
+            if now > self._renewed[job.number] + lease:
+                self._on_silence(job, f"its mpjrun was silent for the lease of {lease:g} s")
 
-    def extend_all(self, seconds: float) -> None:
-        """Extend every lease by the time for which the scheduler itself was stalled."""
-        self._renewed = {number: when + seconds for number, when in self._renewed.items()}
+    def suspects_on(self, host: str) -> list[str]:
+        """The ids under which that node would know the suspects."""
+        return [job.grant.job_id for job in self._suspect_jobs() if job.grant and host in job.hosts]
 
-    async def ask(self, job: QueuedJob, verb: str) -> Reply:
-        if not (job.holds and (holder := self._holders.get(job.number))):
-            return Reply()
-        reply = self._replies[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
-        holder.writer.write(records.encode(p.Relay(ticket, verb)))
-        await asyncio.wait([reply], timeout=_ANSWER_SECONDS)
-        self._replies.pop(ticket, None)
-        return reply.result() if reply.done() else Reply()
+    def not_running(self, job_ids: Collection[str]) -> None:
+        """A node has said that it does not run these jobs, and will refuse to start them."""
+        for job in self._suspect_jobs():
+            if job.grant and job.grant.job_id in job_ids:
+                self._lose(job, self._suspects[job.number])
+
+    def _suspect_jobs(self) -> list[QueuedJob]:
+        return [job for job in map(self._queue.holders.get, self._suspects) if job]
+
+    def _heard(self, job: QueuedJob, when: float) -> None:
+        self._renewed[job.number] = when
+        self._suspects.pop(job.number, None)
+        self._queue.absent.discard(job.number)
+
+    def _on_silence(self, job: QueuedJob, why: str) -> None:
+        connected = job.number in self.holders
+        alive = connected or self._is_alive(job.process)
+        cancelled = job.recall and not job.recall.requeue
+        if self._runs_on_nodes(job):
+            if alive is False or cancelled:
+                self._lose(job, why)
+            else:
+                self._suspects.setdefault(job.number, why)
+        elif alive:  # a waiting job keeps its place, and one that runs beside its mpjrun keeps its CPUs
+            self._queue.absent.add(job.number)
+        else:
+            self._lose(job, why)
+
+    def _runs_on_nodes(self, job: QueuedJob) -> bool:
+        return bool(job.holds and job.grant and job.grant.launcher == "daemon")
 
     def _lose(self, job: QueuedJob, why: str) -> None:
-        if job.detached:
-            return  # the next check reads the outcome from the job's folder
+        self._suspects.pop(job.number, None)
         if job.holds and job.grant:
             job.recall = None if job.recall and job.recall.requeue else job.recall
             self._queue.finish(job, job.grant.id, BROKEN, why)
         else:
             self._queue.stop(job, BROKEN, why)
+        self._queue.flush()

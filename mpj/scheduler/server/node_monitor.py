@@ -1,28 +1,31 @@
-"""Track which nodes are up, by keeping a leased connection to each node's daemon. Jobs on a lost node are stopped."""
+"""Keep a leased connection to each node's daemon, and ask the questions that `node_states.py` has for it."""
 
 import asyncio
-import logging
 import os
 import ssl
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, UserError
+from mpj.core.errors import UserError
 from mpj.host import linux
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
 from mpj.scheduler.policy.model import Node
+from mpj.scheduler.server.node_states import NodeStates
 from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.settings import NodeSet
 
-log = logging.getLogger("mpjdaemon")
 _DIAL_SECONDS = 5
 _RETRY_SECONDS = 1
 
 
 class NodeMonitor:
-    def __init__(self, queue: Queue, changed: Callable[[], None]) -> None:
+    def __init__(self, queue: Queue, states: NodeStates) -> None:
         self._queue = queue
-        self._changed = changed
+        self._states = states
+        self._questions: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # set while a node is to be asked
+        self._table: dict[str, NodeSet] = {}
         self._tasks: dict[tuple[str, int], asyncio.Task[None]] = {}  # by host and port
         self._reports: dict[str, m.DaemonReport] = {}
 
@@ -38,7 +41,7 @@ class NodeMonitor:
             self._update_resources(name)
         if new := wanted - self._tasks.keys():
             context = key.context(server=False)
-            self._tasks |= {place: asyncio.create_task(self._watch(*place, context)) for place in new}
+            self._tasks |= {place: asyncio.create_task(self._monitor(*place, context)) for place in new}
         if not self._table:
             name = os.uname().nodename.lower()
             self._queue.nodes[name] = Node(name=name, cpus=linux.usable_cores(), gpus=linux.gpu_count(), state="up")
@@ -56,34 +59,62 @@ class NodeMonitor:
         node.gpus = entry.gpus if entry.gpus is not None else report.gpus if report else 0
         node.rack = entry.rack
 
-    async def _watch(self, name: str, port: int, context: ssl.SSLContext) -> None:
+    async def _monitor(self, name: str, port: int, context: ssl.SSLContext) -> None:
+        async def dial() -> Stream:
+            return await tls.dial(name, await addresses.resolve(name), port, context, _DIAL_SECONDS)
+
+        await asyncio.gather(self._watch(name, dial), self._question(name, dial))
+
+    async def _watch(self, name: str, dial: Callable[[], Awaitable[Stream]]) -> None:
         while True:
+            stream, why = None, "its daemon has gone"
             try:
-                stream = await tls.dial(name, await addresses.resolve(name), port, context, _DIAL_SECONDS)
-                await self._listen(name, stream)
-                why = "its daemon has gone"
+                (stream := await dial()).send(m.Watch(lease := self._queue.settings.lease))
+                stream.keep_lease(lease)
+                while isinstance(report := await stream.receive(), m.DaemonReport):
+                    self._reports[name] = report
+                    self._update_resources(name)
+                    self._states.reported(name, report.draining)
+                    self._wake(name)
             except UserError as error:
                 why = error.message
-            self._set_state(name, "down", why)
-            await asyncio.sleep(_RETRY_SECONDS)
+            finally:
+                if stream:
+                    stream.abort()
+            if not (stream and stream.own_pause()):  # or else it has only given up on us, and we call again at once
+                self._states.lost(name, why)
+                await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _listen(self, name: str, stream: Stream) -> None:
+    def ask_nodes(self) -> None:
+        """Have the nodes asked for which there is a question now."""
+        for name in self._table:
+            self._wake(name)
+
+    def _wake(self, name: str) -> None:
+        if self._states.to_ask(name) is not None:
+            self._questions[name].set()
+
+    async def _question(self, name: str, dial: Callable[[], Awaitable[Stream]]) -> None:
+        """It has a connection of its own, because an older daemon answers nothing on the one that watches it."""
+        while await self._questions[name].wait():
+            delay = 0.02
+            while (asked := self._states.to_ask(name)) is not None:
+                if (running := await _running_jobs(dial, asked)) is not None:
+                    self._states.answered(name, asked, running)
+                if self._states.to_ask(name) is not None:
+                    await asyncio.sleep(delay := min(delay * 2, _RETRY_SECONDS))
+            self._questions[name].clear()
+
+
+async def _running_jobs(dial: Callable[[], Awaitable[Stream]], revoke: list[str]) -> list[str] | None:
+    """The ids of the jobs that a daemon runs, or None if it does not say."""
+    try:
+        stream = await dial()
         try:
-            stream.send(m.Watch(lease := self._queue.settings.lease))
-            stream.keep_lease(lease)
-            while isinstance(report := await stream.receive(), m.DaemonReport):
-                self._reports[name] = report
-                self._update_resources(name)
-                self._set_state(name, "draining" if report.draining else "up", "")
+            stream.send(m.AdminRequest("status", revoke))
+            report = await asyncio.wait_for(stream.receive(), _DIAL_SECONDS)
         finally:
             stream.abort()
-
-    def _set_state(self, name: str, state: str, reason: str) -> None:
-        node = self._queue.nodes[name]
-        if state != node.state:
-            log.info("node %s is %s%s", name, state, reason and f": {reason}")
-            for job in list(self._queue.holders.values()) if state == "down" and node.state != "draining" else ():
-                if any(share.host == name for share in job.shares):
-                    self._queue.stop(job, BROKEN, f"lost {name}: {reason}")
-            node.state, node.reason = state, reason
-            self._changed()
+    except (UserError, TimeoutError) as error:  # a daemon's jobs end with it
+        return [] if isinstance(error, tls.NoAnswer) and error.refused else None
+    return [job.id for job in report.jobs] if isinstance(report, m.DaemonReport) else None

@@ -2,7 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.ranges import counted
@@ -13,11 +16,13 @@ from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Decision, Policy, above_max
 from mpj.scheduler.protocol import FINAL, State
+from mpj.scheduler.server.refusals import Refusals
 from mpj.scheduler.server.store import Store
 from mpj.scheduler.settings import Settings
 
 log = logging.getLogger("mpjdaemon")
 CANCELLED = 143
+_MOST_REFUSALS = 8  # nodes, after which a job that could not start is tried on no further one
 _TRANSITIONS: dict[str, tuple[State, State]] = {
     "hold": ("waiting", "held"),
     "release": ("held", "waiting"),
@@ -35,8 +40,20 @@ class WrongState(UserError):
 
 
 class Queue:
-    def __init__(self, store: Store, settings: Settings, on_change: Callable[[QueuedJob], None]) -> None:
-        """`on_change` is called with each changed job, once the change is stored."""
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        on_change: Callable[[QueuedJob], None],
+        name: str = "",
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """`on_change` gets each changed job, once the change is stored. `name` marks this queue's jobs on the nodes."""
+        self.absent: set[int] = set()  # jobs whose mpjrun is silent, which are passed over until it is heard again
+        self.refusals = Refusals()
+        self._lingering: dict[str, QueuedJob] = {}  # by id, failed runs with the shares on which ranks may be left
+        self._id_prefix = f"q{name}-"
+        self._clock = clock
         self.store = store
         self.jobs = {job.number: job for job in store.active()}  # in order of number
         self.holders = {number: job for number, job in self.jobs.items() if job.holds}
@@ -68,7 +85,7 @@ class Queue:
 
     def draft(self, token: str, need: Need, detached: bool) -> QueuedJob:
         """Make a job for `submit`. Raises UserError if it could never run."""
-        now, pool = time.time(), self.settings.pool_for(need.pool, need.user)
+        now, pool = self._clock(), self.settings.pool_for(need.pool, need.user)
         state: State = "held" if need.hold else "waiting"
         job = QueuedJob(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
         if why := self._why_never(need) or above_max(job, self.settings):
@@ -105,34 +122,93 @@ class Queue:
             job.recall = ending
             self._unsaved[job.number] = job
 
-    def finish(self, job: QueuedJob, grant: int, status: int, cause: str, report: Report | None = None) -> None:
+    def finish(
+        self,
+        job: QueuedJob,
+        grant: int,
+        status: int,
+        cause: str,
+        report: Report | None = None,
+        refused_by: str | None = None,
+    ) -> None:
+        """End one run of a job. It waits again if it was preempted, or if a node refused it and another might not."""
         if not (job.holds and job.grant and job.grant.id == grant):
             return
         del self.holders[job.number]
         recall, job.recall = job.recall, None
+        if status and job.grant.launcher == "daemon":
+            self._lingering[job.grant.job_id] = replace(job, recall=Ending(grant, status, cause))
+        for host in job.hosts if report and report.ranks and not refused_by else ():
+            self.refusals.started(host, job.started or 0)
         if recall and recall.requeue and status:
-            job.outcome, job.started = recall, None
             job.preemptions += 1
-            self._enter(job, "waiting")
+            self._requeue(job, recall)
+            return
+        if refused_by and not recall and self._may_try_elsewhere(job, refused_by.lower(), cause):
+            self._requeue(job, Ending(grant, status, cause, requeue=True))
             return
         if report:
             self._reports[job.number] = report
         cancelled = bool(recall and _is_cancellation(recall) and status)
         self._conclude(job, recall if recall and cancelled else Ending(grant, status, cause), cancelled)
 
+    def _requeue(self, job: QueuedJob, ending: Ending) -> None:
+        job.outcome, job.started = ending, None
+        self._enter(job, "waiting")
+
+    def _may_try_elsewhere(self, job: QueuedJob, host: str, cause: str) -> bool:
+        job.need = need = replace(job.need, exclude=(*job.need.exclude, host))
+        usable = [node for node in self.nodes.values() if node.state == "up" or self.set_aside(node.name)]
+        has_hope = host in job.hosts and len(need.exclude) < _MOST_REFUSALS and Capacity.of(usable).fits(need)
+        self.refusals.retract(job.number)
+        if has_hope and len(need.exclude) == 1:
+            self.refusals.add(host, job.number, cause, self._clock())
+        return has_hope
+
+    def set_aside(self, host: str) -> str:
+        """Why a node that keeps refusing jobs gets none for now, or an empty string."""
+        return self.refusals.set_aside(host, self._clock())
+
+    def lingering_on(self, host: str) -> list[str]:
+        """The ids of failed runs that keep their CPUs on this node, until it says that their ranks have gone."""
+        return [job_id for job_id, job in self._lingering.items() if host in job.hosts]
+
+    def cleared(self, host: str, job_ids: Collection[str]) -> bool:
+        """The node runs none of these jobs. True if that frees any CPUs."""
+        freed = [job_id for job_id in self.lingering_on(host) if job_id in job_ids]
+        for job in map(self._lingering.pop, freed):
+            if job.grant and (rest := [share for share in job.shares if share.host != host]):
+                self._lingering[job.grant.job_id] = replace(job, grant=replace(job.grant, shares=rest))
+        return bool(freed)
+
+    def without_grant(self, job_ids: Iterable[str]) -> list[str]:
+        """Those of a node's jobs that this queue has started, and for which it keeps no CPUs."""
+        known = {job.grant.job_id for job in self.holders.values() if job.grant} | self._lingering.keys()
+        return [job_id for job_id in job_ids if job_id.startswith(self._id_prefix) and job_id not in known]
+
     def decide(self) -> None:
         """Run one scheduling pass, and apply its preemptions and grants."""
-        now, settings = time.time(), self.settings
-        self.decision = self._policy.decide(settings, self.nodes_up(), self.waiting(), list(self.holders.values()), now)
+        now, settings = self._clock(), self.settings
+        self._lingering = {key: job for key, job in self._lingering.items() if self.nodes.keys() & job.hosts}
+        up = {node.name: node for node in self.nodes_up()}
+        lingering = [job for job in self._lingering.values() if up.keys() & job.hosts]
+        waiting = [job for job in self.waiting() if job.number not in self.absent]
+        self.decision = self._policy.decide(
+            settings, [*up.values()], waiting, [*self.holders.values(), *lingering], now
+        )
         for victim in self.decision.victims:
             self.stop(victim, CANCELLED, f"preempted for {self.decision.starved}", requeue=True)
         for job, shares in () if self.store_error else self.decision.grants:
+            number = job.grant.id + 1 if job.grant else 1
             job.grant = Grant(
-                id=job.preemptions + 1,
+                id=number,
                 shares=shares,
                 launcher="daemon" if settings.nodes else "here",
                 port=settings.daemon_port,
                 time_limit=job.need.time_limit or settings.max_time,
+                job_id=f"{self._id_prefix}{job.number}-{number}-{zlib.crc32(job.token.encode()):08x}",
+                lease=settings.lease,
+                attempt=job.preemptions,
             )
             job.started, job.boot, self.holders[job.number] = now, self._boot, job
             self._enter(job, "running")
@@ -159,7 +235,8 @@ class Queue:
 
     def reason(self, job: QueuedJob) -> str:
         if job.state == "waiting":
-            return self.store_error or self.decision.reason(job)
+            absent = job.number in self.absent and "its mpjrun is stopped or out of reach"
+            return self.store_error or absent or self.decision.reason(job)
         if job.state == "held":
             return f"it is held; `mpjctl release {job.number}` lets it go"
         ending = job.recall if job.holds else job.outcome
@@ -167,11 +244,12 @@ class Queue:
 
     def _conclude(self, job: QueuedJob, ending: Ending, cancelled: bool) -> None:
         job.outcome = ending
+        self.absent.discard(job.number)
         self._enter(job, "cancelled" if cancelled else "failed" if ending.status else "done")
 
     def _enter(self, job: QueuedJob, state: State) -> None:
         if state != job.state:
-            job.state, job.since = state, time.time()
+            job.state, job.since = state, self._clock()
             self._unsaved[job.number] = job
 
     def _why_never(self, need: Need) -> str | None:

@@ -15,11 +15,12 @@ from mpj.net.stream import Stream
 from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.protocol import FINAL
+from mpj.scheduler.protocol import FINAL, is_alive
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.handlers import Handlers
 from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.node_monitor import NodeMonitor
+from mpj.scheduler.server.node_states import NodeStates
 from mpj.scheduler.server.queue import Queue
 from mpj.scheduler.server.reload import Config
 from mpj.scheduler.server.store import Store
@@ -40,10 +41,11 @@ class Scheduler:
         self._folder = folder
         self._config = config
         self._loop = asyncio.get_running_loop()
-        self._queue = Queue(Store(folder.path / "queue.db"), config.settings, self._on_change)
+        self._queue = Queue(Store(folder.path / "queue.db"), config.settings, self._on_change, folder.socket_name[1:5])
         self._detached_jobs = DetachedJobs(folder, self._queue)
-        self._leases = Leases(self._queue, self._detached_jobs)
-        self._node_monitor = NodeMonitor(self._queue, self._request_pass)
+        self._leases = Leases(self._queue, is_alive)
+        self._node_states = NodeStates(self._queue, self._leases, self._request_pass)
+        self._node_monitor = NodeMonitor(self._queue, self._node_states)
         self._pass: asyncio.TimerHandle | None = None
         self._next_pass_at = 0.0
         self._cleaned = -float("inf")
@@ -78,7 +80,7 @@ class Scheduler:
         writer.close()
 
     def _on_change(self, job: QueuedJob) -> None:
-        if job.holds or job.state in FINAL or job.preemptions:
+        if job.holds or job.state in FINAL or job.outcome:
             self._leases.update(job)
         if job.detached:
             self._detached_jobs.job_changed(job)
@@ -92,7 +94,9 @@ class Scheduler:
 
     def _make_pass(self) -> None:
         began, self._pass = time.process_time(), None
+        self._node_states.refresh()
         self._queue.decide()
+        self._node_monitor.ask_nodes()
         self._leases.update_waiting()
         self._next_pass_at = self._loop.time() + _PAUSE_FACTOR * (time.process_time() - began)
         if self._queue.decision.unfinished and not self._queue.store_error:
@@ -101,16 +105,19 @@ class Scheduler:
     async def _check_periodically(self) -> None:
         while True:
             with _errors_logged():
-                self._leases.check()
+                self._leases.check(time.monotonic())
+                for job in list(self._queue.holders.values()):  # a detached job has a file lock in place of a lease
+                    if job.detached and job.number not in self._leases.holders and self._queue.is_stored(job):
+                        self._detached_jobs.check(job)
+                self._node_states.refresh()
+                self._node_monitor.ask_nodes()
                 self._queue.flush()
                 if len(self._queue.jobs) > len(self._queue.holders):
                     self._request_pass()
                 if self._loop.time() > self._cleaned + _CLEAN_UP_SECONDS:
                     self._cleaned = self._loop.time()
                     self._detached_jobs.clean_up()
-            due = self._loop.time() + _TICK
             await asyncio.sleep(_TICK)
-            self._leases.extend_all(self._loop.time() - due)
 
     async def _follow_config(self) -> None:
         while True:
