@@ -1,0 +1,356 @@
+"""The processes of a simulated cluster. Every decision is made by the product's own classes.
+
+What is written here stands in for the thin layers that do I/O around them, and for the ranks.
+"""
+
+import signal
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, UserError
+from mpj.core.lease import Lease
+from mpj.core.spec import JobSpec, Section
+from mpj.core.views import RankReport, Report
+from mpj.launcher.job.exchange import Exchange
+from mpj.launcher.job.state import Failure, JobState, Phase
+from mpj.scheduler import protocol as p
+from mpj.scheduler.allocation import Offer, OfferTracker
+from mpj.scheduler.policy.model import Node
+from mpj.scheduler.server.leases import Leases
+from mpj.scheduler.server.node_states import NodeStates
+from mpj.scheduler.server.queue import Queue
+from support.virtual import Process
+
+LEASE = 5
+CPUS = 3  # of each node
+HEARTBEAT = m.Heartbeat()
+
+
+class Leased:
+    """What net.stream.Stream does with a Lease. `on_lost` gets the reason, if the peer was silent."""
+
+    def __init__(self, process, on_message, on_lost):
+        self.process, self.on_message, self.on_lost = process, on_message, on_lost
+        self.lease = Lease(LEASE, process.world.now)
+
+    def begin(self, end):
+        self.end = end
+        self.tick()
+        return self
+
+    def tick(self):
+        if self.end.open and self.lease.tick(self.process.world.now):
+            self.end.send(HEARTBEAT)
+            self.process.later(self.lease.interval, self.tick)
+        elif self.end.open:
+            self.end.close()
+            self.on_lost("nothing was heard from it")
+
+    def receive(self, message):
+        self.lease.heard()
+        if message is None:
+            self.on_lost("it has gone")
+        elif message is not HEARTBEAT:
+            self.on_message(message)
+
+    def own_pause(self):
+        return self.lease.own_pause(self.process.world.now)
+
+
+class Scheduler(Process):
+    def __init__(self, world):
+        super().__init__(world, "head")
+        self.queue = Queue(world.store, world.settings, self.on_change, "sim", lambda: world.now)
+        self.queue.nodes = {name: Node(name=name, cpus=CPUS) for name in world.daemons}
+        self.leases = Leases(self.queue, self.is_alive)
+        self.states = NodeStates(self.queue, self.leases, self.request_pass)
+        self.pass_is_due, self.asking = False, set()
+        for name in world.daemons:
+            self.watch(name)
+        self.check()
+
+    def is_alive(self, process):
+        launcher = self.world.launchers.get(process)
+        return launcher.alive if launcher and launcher.machine == self.machine else None
+
+    def on_change(self, job):
+        self.leases.update(job)
+        if not job.holds:
+            self.request_pass()
+
+    def request_pass(self):
+        if not self.pass_is_due:
+            self.pass_is_due = True
+            self.later(0, self.make_pass)
+
+    def make_pass(self):
+        self.pass_is_due = False
+        self.states.refresh()
+        self.queue.decide()
+        self.leases.update_waiting()
+        for name in self.world.daemons:
+            self.ask(name)
+
+    def check(self):
+        self.leases.check(self.world.now)
+        self.request_pass()
+        self.later(0.5, self.check)
+
+    def accept(self, end):
+        holders = []
+
+        def receive(message):
+            if isinstance(message, p.Request):
+                try:
+                    holders.append(self.leases.connect(message, end.send, self.world.now))
+                except UserError as error:
+                    raise AssertionError(f"the scheduler has refused a job: {error}") from None
+            elif holders and message:
+                self.leases.receive(holders[0], message, self.world.now)
+            elif holders:
+                self.leases.disconnect(holders[0])
+
+        return receive
+
+    def watch(self, name):
+        def lost(why):
+            if stream.own_pause():
+                self.watch(name)
+            else:
+                self.states.lost(name, why)
+                self.later(1, self.watch, name)
+
+        stream = Leased(self, lambda _: self.states.reported(name, False) or self.ask(name), lost)
+        if end := self.dial(self.world.daemons[name], stream.receive):
+            end.send(m.Watch(LEASE))
+            stream.begin(end)
+        else:
+            lost("nothing listens")
+
+    def ask(self, name):
+        def answer(running):
+            if name in self.asking and (not end or end.open or running is None):
+                self.asking.remove(name)
+                if end:
+                    end.close()
+                if running is not None:
+                    self.states.answered(name, asked, running)
+
+        if name not in self.asking and (asked := self.states.to_ask(name)) is not None:
+            self.asking.add(name)
+            if end := self.dial(daemon := self.world.daemons[name], answer):
+                end.send(m.AdminRequest("status", asked))
+                self.later(5, lambda: end.open and answer(None))
+            else:
+                answer(None if self.world.cut_for(self, daemon) else [])
+
+
+class Daemon(Process):
+    """With its shepherds and ranks, which pause and die with it. An `old` one does not know how to revoke a job."""
+
+    def __init__(self, world, name, old):
+        super().__init__(world, name)
+        self.old = old
+        self.shepherds = []
+        self.revoked = set()
+
+    def accept(self, end):
+        def receive(message):
+            if isinstance(message, m.Watch):
+                end.on_message = Leased(self, None, lambda _: None).begin(end).receive
+                end.send("report")
+            elif isinstance(message, m.AdminRequest):
+                running = [shepherd.job_id for shepherd in self.shepherds]
+                self.world.revoked_on(self, gone := set(message.revoke) - set(running))
+                self.revoked |= set() if self.old else gone
+                end.send(running)
+            elif message and message[0] in self.revoked:
+                end.send(m.Refused("the queue has given this job's CPUs to others", BROKEN))
+                end.close()
+            elif message:
+                Shepherd(self, end, *message)
+
+        return receive
+
+
+class Shepherd:
+    def __init__(self, daemon, end, job_id, job, ranks):
+        self.daemon, self.world, self.end = daemon, daemon.world, end
+        self.job_id, self.job, self.ranks = job_id, job, ranks
+        self.running, self.ending = set(), False
+        daemon.shepherds.append(self)
+        end.on_message = Leased(daemon, self.receive, self.lost).begin(end).receive
+        if job.is_missing or daemon.machine in self.world.broken:
+            end.send(m.Refused("cannot run it", 127))
+            self.finish()
+        else:
+            daemon.later(self.world.chance.random() / 5, end.send, m.Ready(""))
+
+    def receive(self, message):
+        if isinstance(message, m.Go) and not self.ending:
+            self.running = set(self.ranks)
+            self.world.ranks_started(self)
+            self.end.send(m.BarrierIn("init", None, True))
+        elif isinstance(message, m.BarrierOut):
+            for rank in self.ranks:
+                self.daemon.later(self.job.seconds, self.exit, rank, self.job.status if rank == 0 else 0)
+        elif isinstance(message, m.Signal) and self.running:
+            for rank in self.running:
+                self.daemon.later(self.world.chance.random() / 2, self.exit, rank, -signal.Signals[message.name])
+        elif isinstance(message, m.Signal | m.Finish):
+            self.finish()
+
+    def exit(self, rank, code):
+        if rank in self.running and not self.ending:
+            self.running.remove(rank)
+            self.end.send(m.Exited(rank, code, "finalized", 0, False))
+
+    def lost(self, _):
+        """Ranks that ignore TERM take a second to end."""
+        self.ending = True
+        self.daemon.later(self.world.chance.random(), self.finish)
+
+    def finish(self):
+        self.running.clear()
+        self.ending = True
+        self.end.send(m.Done())
+        self.end.close()
+        if self in self.daemon.shepherds:
+            self.daemon.shepherds.remove(self)
+
+
+class Launcher(Process):
+    """An attached `mpjrun --queue`. An `old` one does not name its process, use the grant's id or report a refusal."""
+
+    def __init__(self, world, job, machine, old):
+        super().__init__(world, machine)
+        self.job, self.old = job, old
+        self.offers = OfferTracker()
+        self.ended_running = False  # a recall has stopped ranks that had started
+        self.to_scheduler = self.attempt = self.release = None
+        self.renew()
+
+    def renew(self):
+        if self.to_scheduler and self.to_scheduler.open:
+            self.to_scheduler.send(p.Renew())
+        elif end := self.dial(self.world.scheduler, self.on_offer):
+            self.to_scheduler, latest = end, self.offers.latest
+            process = "" if self.old else self.job.token
+            end.send(p.Request(self.job.token, None if latest.job else self.job.need, latest.number, process))
+            if self.release:
+                end.send(self.release)
+        self.later(LEASE / 8, self.renew)
+
+    def on_offer(self, offer):
+        if isinstance(offer, Offer):
+            self.offers.enter(offer)
+        if self.attempt:
+            if (ending := self.offers.ending(self.attempt.grant.id)) and not self.attempt.is_recalled:
+                self.attempt.recall(ending)
+        elif self.release and not any(end.grant >= self.release.grant for end in self.offers.latest.completed):
+            return
+        elif self.release and not self.offers.ending(self.release.grant).requeue:
+            self.exit(self.release.report.status, self.release.report.cause)
+        elif ending := self.offers.final_ending():
+            self.exit(ending.status, ending.reason)
+        else:
+            self.release = None
+            if grant := self.offers.take_grant():
+                self.attempt = Attempt(self, grant)
+                self.attempt.begin()
+
+    def attempt_ended(self, report, refused_by):
+        self.release = release = p.Release(self.attempt.grant.id, report, None if self.old else refused_by)
+        self.attempt = None
+        self.to_scheduler.send(release)
+        self.later(10, lambda: self.release is release and self.exit(report.status, report.cause))
+        self.on_offer(None)
+
+    def exit(self, status, cause):
+        self.job.result = status, cause or ""
+        self.kill()
+
+
+class Attempt:
+    """The coordinator of one grant."""
+
+    def __init__(self, launcher, grant):
+        self.launcher, self.world, self.grant = launcher, launcher.world, grant
+        self.hosts = [share.host for share in grant.shares]
+        self.node_of_rank = [node for node, share in enumerate(grant.shares) for _ in range(share.ranks)]
+        section = Section(size=len(self.node_of_rank), argv=["app"], wdir="/")
+        spec = JobSpec(sections=[section], environ={}, cwd="/", python="", umask=0, timeout=grant.time_limit)
+        self.state = JobState(spec, len(self.hosts), self.world.now)
+        self.exchange = Exchange(self.node_of_rank)
+        self.streams, self.unready, self.is_recalled, self.timer = {}, set(range(len(self.hosts))), False, None
+
+    def ranks_of(self, node):
+        return [rank for rank, place in enumerate(self.node_of_rank) if place == node]
+
+    def begin(self):
+        launcher, job = self.launcher, self.launcher.job
+        job_id = f"{job.token}-{self.grant.id}" if launcher.old else self.grant.job_id
+        if dead := [host for host in self.hosts if not self.world.daemons[host].alive]:
+            cause = f"no daemon answers at {dead[0]}"
+            launcher.attempt_ended(Report(job_id="", command="", status=BROKEN, cause=cause), dead[0])
+            return
+        for node, host in enumerate(self.hosts):
+            stream = Leased(
+                launcher, lambda message, n=node: self.receive(n, message), lambda why, n=node: self.lost(n, why)
+            )
+            end = launcher.dial(self.world.daemons[host], stream.receive)
+            end.send((job_id, job, self.ranks_of(node)))
+            self.streams[node] = stream.begin(end)
+        self.advance()
+
+    def recall(self, ending):
+        self.is_recalled = True
+        if self.state.running:
+            self.launcher.ended_running = self.state.started and not self.state.failures
+            self.state.end(Failure(ending.status, ending.reason, permanent=True), self.world.now)
+            self.advance()
+
+    def lost(self, node, why):
+        if stream := self.streams.pop(node, None):
+            self.state.node_lost(self.hosts[node], self.ranks_of(node), why, stream.own_pause(), self.world.now)
+            self.advance()
+
+    def receive(self, node, message):
+        state, now = self.state, self.world.now
+        if isinstance(message, m.Ready):
+            self.unready.remove(node)
+            if not self.unready and not state.failures:
+                self.launcher.job.runs += 1
+                state.start({})
+        elif isinstance(message, m.Refused) and (state.started or not state.failures):
+            host = self.hosts[node]
+            state.end(Failure(message.status, f"on {host}: {message.message}", host=host), now)
+        elif isinstance(message, m.BarrierIn):
+            for member, reply in self.exchange.enter(node, message):
+                if member in self.streams:
+                    self.streams[member].end.send(reply)
+        elif isinstance(message, m.Exited):
+            state.rank_exited(message, now)
+        elif isinstance(message, m.Done):
+            self.streams.pop(node).end.close()
+            state.ranks_gone(self.ranks_of(node), now)
+        self.advance()
+
+    def advance(self):
+        state, now = self.state, self.world.now
+        if self.launcher.attempt is not self:
+            return
+        state.tick(now)
+        for order in state.take_orders():
+            for stream in self.streams.values():
+                stream.end.send(order)
+        if self.streams and state.phase is not Phase.ABANDONED:
+            if state.deadline not in (None, self.timer):
+                self.timer = state.deadline
+                self.launcher.later(state.deadline - now + 1e-9, self.advance)
+            return
+        for node, stream in self.streams.items():
+            stream.end.close()
+            state.failures.append(Failure(BROKEN, f"{self.hosts[node]} did not confirm that the job has ended there"))
+        cause = state.failures[0].what if state.failures else None
+        report = Report(job_id="", command="", status=state.status, cause=cause, ranks=[RankReport(rank=0, host="")])
+        self.launcher.attempt_ended(report, state.refused_by)

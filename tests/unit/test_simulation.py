@@ -1,0 +1,45 @@
+"""A slice of the simulation, and proof that it finds the faults that it is there for."""
+
+import pytest
+from support.simulation import simulate
+
+from mpj.core.errors import BROKEN
+from mpj.core.lease import Lease
+from mpj.scheduler.server.leases import Leases
+from mpj.scheduler.server.node_states import NodeStates
+from mpj.scheduler.server.queue import Queue
+
+
+def test_simulated_jobs_keep_the_rules_under_random_faults():
+    for seed in range(25):
+        simulate(seed)
+
+
+def end_jobs_on_a_lost_node(states, name, why, lost=NodeStates.lost):
+    for job in [job for job in states._queue.holders.values() if name in job.hosts]:
+        states._queue.stop(job, BROKEN, f"lost {name}: {why}")
+    lost(states, name, why)
+
+
+def forget_lingering_ranks(queue, decide=Queue.decide):
+    queue._lingering.clear()
+    decide(queue)
+
+
+# What to replace and with what, a phrase of the rule that it breaks, and a seed near which that shows.
+FAULTS = {
+    "a scheduler ends jobs on a node it cannot see": (NodeStates, "lost", end_jobs_on_a_lost_node, "lost node", 71),
+    "a silent launcher loses its CPUs at once": (Leases, "_on_silence", Leases._lose, "was healthy", 0),
+    "a paused launcher blames its nodes": (Lease, "own_pause", lambda *_: 0, "lost node", 95),
+    "CPUs are granted while a failed job's ranks end": (Queue, "decide", forget_lingering_ranks, "ranks run on", 10),
+    "a job fails when one node refuses it": (Queue, "_may_try_elsewhere", lambda *_: False, "cannot run it", 127),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_simulation_finds_a_fault_when_its_fix_is_taken_out(monkeypatch, fault):
+    owner, name, faulty, phrase, first = FAULTS[fault]
+    monkeypatch.setattr(owner, name, faulty)
+    with pytest.raises(AssertionError, match=rf"seed \d+: .*{phrase}"):
+        for seed in range(first, first + 500):
+            simulate(seed)
