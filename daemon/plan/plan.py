@@ -12,7 +12,7 @@ from mpj.core.errors import UserError
 from mpj.core.messages import App, SpawnedWorld, Start
 from mpj.core.spec import JobSpec, Payload, Section, World
 from mpj.daemon.plan import binding, environment, mpi_variables, programs
-from mpj.host import linux
+from mpj.host import limits, linux
 from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, RANK_FOLDER, Command
 
 if TYPE_CHECKING:
@@ -236,7 +236,7 @@ class Plan:
         """
         keeper = None
         commands = {}
-        for number, (executable, argv, python) in self.programs.items():
+        for number, (executable, argv, python, wrapped) in self.programs.items():
             env, wdir = self.env(number), self.spec.sections[number].wdir
             if python and (watch_python or python.kind in ("function", "console", "call")):
                 boot = [executable, *python.options, _BOOT]
@@ -245,18 +245,23 @@ class Plan:
                     keeper = Command(executable, boot, env, wdir)
                 fork = keeper is not None and (boot, env, wdir) == (keeper.argv, keeper.env, keeper.wdir)
                 command = Command(executable, boot + program, env, wdir, program, fork)
+            elif wrapped:
+                wrapper, python = wrapped
+                boot = [*wrapper, python.interpreter, *python.options, _BOOT]
+                command = Command(executable, [*boot, python.kind, python.target, *python.args], env, wdir)
             else:
                 command = Command(executable, argv, environment.with_failure_hook(env), wdir)
             command.arg_count = len(python.args if python else argv[1:])
             commands[number] = command
         if self.spec.threads:
             self._check_one_process(commands, watch_python)
-        own = [sys.executable, "-I", "-S", _BOOT]
-        return keeper or Command(sys.executable, own, dict(os.environ), "/"), commands
+        keeper = keeper or Command(sys.executable, [sys.executable, "-I", "-S", _BOOT], dict(os.environ), "/")
+        keeper.limits, keeper.niceness = limits.capped(self.spec.limits), self.spec.niceness
+        return keeper, commands
 
     def _check_one_process(self, commands: dict[int, Command], watch_python: bool) -> None:
         settings = []
-        for number, (_, argv, python) in self.programs.items():
+        for number, (_, argv, python, _) in self.programs.items():
             if not (python and watch_python):
                 what = f"{argv[0]} does not start as Python 3.8 or later" if python else f"{argv[0]} is not one"
                 raise UserError(f"--mode thread runs Python programs, and {what}; use --mode process")

@@ -1,11 +1,14 @@
 """Resolve a section's PROGRAM on this node: a script, module, function, console script or executable."""
 
+import contextlib
 import os
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mpj.core.errors import NOT_FOUND, NOT_RUNNABLE, UserError
 from mpj.core.spec import JobSpec, Section
-from mpj.daemon.plan import python_command
+from mpj.daemon.plan import python_command, wrappers
 from mpj.daemon.plan.python_command import PythonCommand
 
 
@@ -15,6 +18,7 @@ class Program(NamedTuple):
     executable: str
     argv: list[str]
     python: PythonCommand | None = None
+    wrapped: tuple[list[str], PythonCommand] | None = None  # the words of `nice` or the like, and its Python
 
 
 def resolve(spec: JobSpec, section: Section, entry_point: str | None) -> Program:
@@ -33,7 +37,26 @@ def resolve(spec: JobSpec, section: Section, entry_point: str | None) -> Program
         return _python(search, PythonCommand(chosen, [], "function", word, args))
     if word.endswith((".py", ".pyz", ".pyc")):
         return _python(search, PythonCommand(chosen, [], "script", search.script(word), args))
+    program = _command(search, section)
+    return program if program.python else program._replace(wrapped=_wrapped(spec, section))
 
+
+def _wrapped(spec: JobSpec, section: Section) -> tuple[list[str], PythonCommand] | None:
+    """Look behind known wrappers. Whatever is wrong with their program is left for them to say."""
+    wrapper, argv = wrappers.split(section.argv)
+    if wrapper and argv and "PATH" not in wrapper:
+        paths = dict(word.split("=", 1) for word in wrapper if word.startswith("PATH="))
+        inner = replace(section, argv=argv, python=None, search_path=[], env=section.env | paths)
+        with contextlib.suppress(UserError):
+            python = _command(_Search(spec, inner), inner).python
+            if python and "=" not in python.interpreter:  # which `env` would take for a variable
+                return wrapper, python
+    return None
+
+
+def _command(search: "_Search", section: Section) -> Program:
+    """Resolve a command line as a shell would run it: an interpreter, a script with a shebang, or a binary."""
+    word, *args = section.argv
     if python_command.is_interpreter(word):
         argv = [section.python or word, *args]
     else:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mpj.core.errors import NOT_RUNNABLE, UserError, reason
 from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
-from mpj.host import ipc
+from mpj.host import ipc, limits
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
@@ -20,7 +20,26 @@ _EXIT_SECONDS = 10
 
 
 def spawn(command: protocol.Command, role: str, sock: socket.socket, output: int) -> int:
-    """Start boot.py under the user's interpreter. This changes our own working folder."""
+    """Start boot.py under the user's interpreter, with the job's limits. This changes our own working folder.
+
+    The stack's limit shapes a process's memory at exec, so the child must inherit it. The others could harm us, and are
+    set from outside while the child waits for its first message.
+    """
+    ours = limits.current()
+    others = {name: soft for name, soft in command.limits.items() if soft != ours[name]}
+    limits.apply({"STACK": others.pop("STACK", ours["STACK"])})
+    try:
+        pid = _spawn(command, role, sock, output)
+    finally:
+        limits.apply({"STACK": ours["STACK"]})
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # it has failed already, or is setuid
+        limits.apply(others, pid)
+        if command.niceness is not None and command.niceness > os.getpriority(os.PRIO_PROCESS, 0):
+            os.setpriority(os.PRIO_PROCESS, pid, command.niceness)
+    return pid
+
+
+def _spawn(command: protocol.Command, role: str, sock: socket.socket, output: int) -> int:
     sock.set_inheritable(True)
     os.chdir(command.wdir)
     return os.posix_spawn(

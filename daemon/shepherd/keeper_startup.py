@@ -1,6 +1,7 @@
 """Start the job's keeper and dispatch its messages. A warm template is tried first, then a fresh interpreter."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.shepherd.keeper_connection import KeeperConnection
+from mpj.host import limits
 from mpj.net.pipes import Reader
 from mpj.rank import protocol
 
@@ -26,7 +28,7 @@ class KeeperStartup:
         # Modules that the user names may be the user's own, which are always read afresh.
         self._templates = None if plan.spec.preload else templates
         self._finishing = False
-        self.printed = b""  # what the keeper has printed
+        self.printed = b""  # what the keeper has printed, and any notice about its limits
 
     async def start(self, on_event: Callable[[Any], None]) -> str:
         """Wait until a keeper is ready, and return how it starts ranks, for -v. Later messages go to `on_event`."""
@@ -39,6 +41,9 @@ class KeeperStartup:
             loop.add_reader(keeper.socket, self._handle, keeper)
             if ready := await self._ready:
                 break
+        if short := ", ".join(limits.shortfalls(self._plan.spec.limits)):
+            notice = f"ranks on {self._plan.start.name} get {short}; raise the hard limit there, or lower yours"
+            self.printed += os.fsencode(f"mpjrun: {notice}\n")
         if not keeper.is_users_python:
             self._request_template(keeper, {"packages": [], "order": None})
         first, *more = ready[1].split("\n")

@@ -9,6 +9,7 @@ from mpj.core.errors import UserError, printable
 from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec, Payload, Section
+from mpj.host import limits
 from mpj.launcher.options import to_placement, values
 from mpj.launcher.options.command_line import CommandLine, Part
 from mpj.launcher.request import Display, Request, Route
@@ -39,6 +40,8 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         cwd=cwd,
         python=sys.executable,
         umask=umask,
+        limits=limits.current(),
+        niceness=os.getpriority(os.PRIO_PROCESS, 0),
         wheels=[sources.open_wheel(path, False, files) for path in flags.wheels],
         shipped=_shipped(flags.ship, files) if flags.ship else None,
         shipped_from=os.path.abspath(flags.ship or cwd),

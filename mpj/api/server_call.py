@@ -13,7 +13,7 @@ from collections import defaultdict
 from typing import Any, BinaryIO
 
 from mpj.host import ipc, linux
-from mpj.warm import choice, client
+from mpj.warm import choice, client, identity
 from mpj.warm.private import PrivateServer
 
 _private_server = PrivateServer()
@@ -26,7 +26,7 @@ def _reach_server(words: list[str]) -> socket.socket:
             sock = socket.socket(fileno=client.reach_server()[0].detach())
             sock.setblocking(True)
             return sock
-    sock = _private_server.connect()
+    sock = _private_server.connect(identity.server_name())
     with contextlib.suppress(ConnectionError):  # the caller sees this as a missing report
         client.ask_for_process(sock)
     return sock

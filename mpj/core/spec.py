@@ -44,6 +44,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     cwd: str
     python: str  # the launcher's interpreter, for programs that name none
     umask: int
+    limits: dict[str, int] = {}  # the caller's soft resource limits, by the name after RLIMIT_
+    niceness: int | None = None
     wheels: list[Payload] = []
     shipped: Payload | None = None
     shipped_from: str = ""  # the folder's path on the launcher's side

@@ -7,6 +7,10 @@ import os
 import sys
 
 if sys.version_info < (3, 8):  # noqa: UP036
+    flags = {"script": [], "module": ["-m"], "code": ["-c"]}
+    if sys.argv[1] in flags:  # behind a wrapper, where no keeper has tried this interpreter
+        options = __import__("subprocess")._args_from_interpreter_flags()
+        os.execv(sys.executable, [sys.executable] + options + flags[sys.argv[1]] + sys.argv[2:])
     sys.exit("mpjrun needs Python 3.8 or later to run this program")
 
 folder = os.path.dirname(__file__)

@@ -12,7 +12,7 @@ import builtins
 import os
 import sys
 
-from .hooks import failure, install
+from .hooks import failure, frames, install
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +46,13 @@ def run(kind: str, target: str, *args: str) -> None:
     if (folder := first_folder(kind, target)) is not None:
         sys.path.insert(0, folder)
     install.in_rank()
-    execute(kind, target, list(args), vars(sys.modules["__main__"]))
+    try:
+        execute(kind, target, list(args), vars(sys.modules["__main__"]))
+    except SystemExit:
+        raise
+    except BaseException as error:
+        failure.skip_printing(error)
+        raise
 
 
 def execute(kind: str, target: str, args: list[str], namespace: dict[str, object]) -> None:
@@ -56,7 +62,7 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
         if kind == "module":
             _run_module(target, set_argv=True)
         elif kind == "code":
-            exec(compile(target, "<string>", "exec", dont_inherit=True), namespace)
+            frames.call_outermost(exec, compile(target, "<string>", "exec", dont_inherit=True), namespace)
         elif kind == "call":
             from . import function_call  # which imports pickle
 
@@ -73,8 +79,6 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
         raise
     except BaseException as error:
         failure.raised(error, sys.excepthook)
-        # Python's own ending for an uncaught exception follows, without a second traceback.
-        sys.excepthook = lambda *_: None
         raise
 
 
@@ -92,7 +96,7 @@ def _run_module(name: str, set_argv: bool) -> None:
     import runpy  # a script starts sooner without it
 
     try:
-        runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]  # what `python -m` calls
+        frames.call_outermost(vars(runpy)["_run_module_as_main"], name, set_argv)  # what `python -m` calls
     except SystemExit as stop:
         if type(stop.__context__).__module__ == "runpy":
             failure.cannot_start(str(stop.__context__))
@@ -109,7 +113,7 @@ def _run_file(path: str, namespace: dict[str, object]) -> None:
         if path not in _compiled:
             code = loader.get_code("__main__") if compiled else loader.source_to_code(loader.get_data(path), path)
             _compiled[path] = code
-    exec(_compiled[path], namespace)
+    frames.call_outermost(exec, _compiled[path], namespace)
 
 
 def _call(target: str) -> object:

@@ -63,6 +63,8 @@ class Command:
         program: list[str] | None = None,
         fork: bool = False,
         arg_count: int = 0,
+        limits: dict[str, int] | None = None,
+        niceness: int | None = None,
     ) -> None:
         self.executable = executable
         self.argv = argv
@@ -71,6 +73,8 @@ class Command:
         self.program = program or []  # for Python: the kind of entry point, its target and its arguments
         self.fork = fork  # it can be forked: the keeper has the same interpreter, options, variables and folder
         self.arg_count = arg_count  # how many of the last words of both lists are the program's arguments
+        self.limits = limits or {}  # this and the niceness are set for a keeper, whose ranks inherit them
+        self.niceness = niceness
 
     def with_first(self, args: list[str]) -> Command:
         """A copy with `args` inserted ahead of the program's own arguments."""

@@ -19,25 +19,32 @@ class PrivateServer:
         atexit.register(self._dismiss)
         os.register_at_fork(after_in_child=self._reset)
 
-    def start(self) -> None:
-        """Unless it is running. It inherits this process's limits as they are now."""
-        with self._lock:
-            if not self._process or self._process.poll() is not None:
-                self._spawn()
-
-    def connect(self) -> socket.socket:
-        self.start()
-        ours, theirs = socket.socketpair()
-        ours.setblocking(True)  # whatever default the caller has set
-        with theirs:
-            socket.send_fds(self._socket, [b"!"], [theirs.fileno()])
-        return ours
-
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._state = ""
+        self._leaving: list[subprocess.Popen[bytes]] = []  # replaced servers, until they are reaped
         self._process: subprocess.Popen[bytes] | None = None
         if hasattr(self, "_socket"):
             self._socket.close()
+
+    def start(self, state: str = "") -> None:
+        """Unless it is running. It inherits this process's limits and the like, so another `state` replaces it."""
+        with self._lock:
+            if self._process and state != self._state:
+                self._socket.close()
+                self._leaving = [old for old in (*self._leaving, self._process) if old.poll() is None]
+                self._process = None
+            if not self._process or self._process.poll() is not None:
+                self._state = state
+                self._spawn()
+
+    def connect(self, state: str = "") -> socket.socket:
+        ours, theirs = socket.socketpair()
+        ours.setblocking(True)  # whatever default the caller has set
+        with theirs, self._lock:
+            self.start(state)
+            socket.send_fds(self._socket, [b"!"], [theirs.fileno()])
+        return ours
 
     def _spawn(self) -> None:
         self._socket, theirs = socket.socketpair()

@@ -40,6 +40,11 @@ def status_of(error: BaseException) -> int:
     return 130 if isinstance(error, KeyboardInterrupt) else 1
 
 
+def is_stock(hook: object) -> bool:
+    """Whether this value of sys.excepthook prints Python's usual traceback."""
+    return hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
+
+
 def raised(error: BaseException, hook: Callable[..., object]) -> None:
     """Report an uncaught exception. The launcher prints the traceback, once for all ranks that share it."""
     _drop_our_frames(error)
@@ -48,12 +53,23 @@ def raised(error: BaseException, hook: Callable[..., object]) -> None:
     details = type(error), error, error.__traceback__
     if (advice := _install_advice(error)) and report("unstartable", 1, advice):
         return
-    stock = hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
+    stock = is_stock(hook)
     stderr_is_ours = sys.stderr is sys.__stderr__ and notes.is_captured(2)
     name = ("MPI." if type(error).__module__ == _MPI else "") + type(error).__name__
     reported = report("raised", status_of(error), name, _render(error) if stock else b"")
     if not (reported and stock and stderr_is_ours):
         hook(*details)
+
+
+def skip_printing(error: BaseException) -> None:
+    """Let Python end as it does for an uncaught exception, without a second traceback or a trace of us for atexit."""
+    hook = sys.excepthook
+
+    def once(*_: object) -> None:
+        _drop_our_frames(error)
+        sys.excepthook, sys.last_traceback = hook, error.__traceback__
+
+    sys.excepthook = once
 
 
 def flush(streams: Iterable[Any]) -> None:

@@ -1,8 +1,13 @@
-"""Post-import hooks: run a callback on a module as soon as it has been imported, before the importer sees it."""
+"""Post-import hooks: run a callback on a module as soon as it has been imported, before the importer sees it.
+
+They are not a finder on sys.meta_path, which a program may read, reorder or replace.
+"""
 
 from __future__ import annotations
 
 import sys
+
+from .frames import as_importlib_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,6 +15,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable, Collection
 
+_bootstrap: Any = sys.modules["_frozen_importlib"]
+_init_module_attrs = _bootstrap._init_module_attrs
 acting: list[str] = []  # modules whose callbacks are running; their effects do not count as the import's
 _actions: dict[str, list[Callable[[Any], None]]] = {}
 _preparations: dict[str, Callable[[Any], None]] = {}
@@ -20,8 +27,7 @@ def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any
     if sys.modules.get(name):
         action(sys.modules[name])
         return
-    if not _actions:
-        sys.meta_path.insert(0, _Finder())
+    _bootstrap._init_module_attrs = _prepare_module
     _actions.setdefault(name, []).append(action)
     if before:
         _preparations[name] = before
@@ -33,6 +39,7 @@ def run_for_revealed(names: Collection[str]) -> None:
         around_import(name, sys.modules[name], lambda _: None)
 
 
+@as_importlib_frame
 def around_import(name: str, module: Any, execute: Callable[[Any], None]) -> None:
     if name in _preparations:
         _preparations[name](module)
@@ -45,18 +52,18 @@ def around_import(name: str, module: Any, execute: Callable[[Any], None]) -> Non
         acting.remove(name)
 
 
-class _Finder:
-    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
-        if name not in _actions:
-            return None
-        others = [finder for finder in sys.meta_path if finder is not self]
-        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
-        if spec and spec.loader:
-            loader, execute = spec.loader, spec.loader.exec_module
+def _prepare_module(spec: ModuleSpec, module: ModuleType, **options: bool) -> Any:
+    """Stands in for importlib's last step before a module's code runs, whichever finder has found it."""
+    result = _init_module_attrs(spec, module, **options)
+    loader: Any = spec.loader
+    if spec.name in _actions and hasattr(loader, "exec_module"):
+        loader = loader.loader if type(loader).__name__ == "LazyLoader" else loader
+        execute = loader.exec_module
 
-            def exec_module(module: ModuleType) -> None:
-                del loader.exec_module
-                around_import(name, module, execute)
+        @as_importlib_frame
+        def exec_module(module: ModuleType) -> None:
+            vars(loader).pop("exec_module", None)
+            around_import(spec.name, module, execute)
 
-            loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
+        loader.exec_module = exec_module
+    return result

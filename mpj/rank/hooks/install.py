@@ -11,7 +11,7 @@ from . import debugger, failure, import_hooks, mpi_import, mpi_settings, notes, 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
+    from typing import Any
 
 
 def in_rank() -> None:
@@ -32,13 +32,19 @@ def behind_wrapper() -> None:
     Only an exception that would hang MPI_Finalize is reported. Any other is left to the script.
     """
     in_rank()
-    previous = sys.excepthook
+    import_hooks.after_import("mpi4py.MPI", _watch_exceptions)
 
-    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        mpi = sys.modules.get("mpi4py.MPI")
-        if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-            failure.raised(error, previous)
-        else:
-            previous(kind, error, traceback)
 
-    sys.excepthook = hook
+def _watch_exceptions(mpi: Any) -> None:
+    """Use an audit hook, which the program can neither see nor replace as it can sys.excepthook."""
+
+    def audit(event: str, args: Any) -> None:
+        if event == "sys.excepthook" and mpi.Is_initialized() and not mpi.Is_finalized():
+            hook, _, error, _ = args
+            if failure.is_stock(hook):
+                failure.raised(error, hook)
+                raise RuntimeError  # which tells Python not to call the hook
+            failure.raised(error, lambda *_: None)  # Python calls the program's own hook next
+
+    if notes.descriptor():
+        sys.addaudithook(audit)

@@ -14,17 +14,20 @@ import sys
 from ...host import linux
 from .. import protocol
 from ..hooks import import_hooks, mpi_settings
+from ..hooks.frames import as_importlib_frame
 from . import effects, installation, mpi, reseeding
-from .tracer import as_importlib_frame, bootstrap, differences, variables
+from .tracer import bootstrap, differences, has_plain_loader, variables
 from .units import MPI, STANDARD, Unit, closure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
     from typing import Any, Callable, NoReturn
 
     from .observer import Observer
 
 _ABSENT = object()
+_PATH_FINDER = sys.modules["_frozen_importlib_external"].PathFinder
 
 
 class HiddenModules:
@@ -33,6 +36,7 @@ class HiddenModules:
         self._units = units
         self._ends = [unit.end for unit in units]
         self._path, self._folder = list(sys.path), os.getcwd()
+        self._finders = list(sys.meta_path)
         self._positions = {name: position for position, unit in enumerate(units) for name in unit.modules}
         self._by_package: dict[str, list[int]] = {}
         self._bindings: list[list[tuple[Any, str, Any]]] = []  # of each unit's modules, in other units' packages
@@ -61,17 +65,18 @@ class HiddenModules:
     def _import(self, name: str, import_: Any) -> Any:
         if name in self._positions and name not in sys.modules:
             with self._lock:
-                if name in self._positions:
-                    self._reveal(name)
+                taken = self._other_finder(name) if name in self._positions else ""
+                if name in self._positions:  # a finder may have imported it
+                    self._reveal(name, taken)
         return self._find_and_load(name, import_)
 
     @as_importlib_frame
-    def _reveal(self, name: str) -> None:
+    def _reveal(self, name: str, taken: str) -> None:
         positions = closure(self._units, self._ends, self._by_package, self._positions[name])
         units = [self._units[position] for position in positions]
         if self._observer:
             self._observer.before_reveal()
-        if self._is_valid(name, units):
+        if self._is_valid(name, units, taken):
             self._drop(positions)
             self._show(positions, units)
             if self._observer:
@@ -118,10 +123,10 @@ class HiddenModules:
 
     # Whether a shared import is what a fresh one would be
 
-    def _is_valid(self, name: str, units: list[Unit]) -> bool:
+    def _is_valid(self, name: str, units: list[Unit], taken: str) -> bool:
         """Whether the shared import can be used. If not, it is dropped to be imported anew, or the rank gives up."""
         changed = self._changed_variables(units)
-        certain = self._other_modules(units) or _other_files(units) or _other_options(units)
+        certain = taken or self._other_modules(units) or _other_files(units) or _other_options(units)
         if not (
             certain or changed or self._other_folder() or any(p.conflicts() for unit in units for p in unit.patches)
         ):
@@ -157,6 +162,18 @@ class HiddenModules:
                     return f"{spec.origin} would be imported as {name}"
         return ""
 
+    def _other_finder(self, name: str) -> str:
+        """Say so if a finder that the program has put first would refuse or replace a package of this import."""
+        ahead = sys.meta_path[: sys.meta_path.index(_PATH_FINDER)] if _PATH_FINDER in sys.meta_path else sys.meta_path
+        finders = [finder for finder in ahead if finder not in self._finders and hasattr(finder, "find_spec")]
+        positions = closure(self._units, self._ends, self._by_package, self._positions[name]) if finders else []
+        for unit in [self._units[position] for position in positions]:
+            if unit.name == unit.top and unit.name in unit.modules:
+                known = getattr(unit.modules[unit.name], "__spec__", None)
+                if known and any(_takes_over(finder, known) for finder in finders):
+                    return f"a finder on sys.meta_path has taken over {unit.name}"
+        return ""
+
     def _other_folder(self) -> bool:
         try:
             return os.getcwd() != self._folder
@@ -177,6 +194,14 @@ class HiddenModules:
             if more <= dropped:
                 return sorted(dropped)
             dropped |= more
+
+
+def _takes_over(finder: Any, known: ModuleSpec) -> bool:
+    try:
+        spec = finder.find_spec(known.name, None, None)
+    except Exception:
+        return True
+    return bool(spec) and not (spec.origin == known.origin and has_plain_loader(spec))
 
 
 def _binding(name: str, unit: Unit) -> tuple[Any, str, Any] | None:

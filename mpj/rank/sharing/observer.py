@@ -8,8 +8,9 @@ import sys
 import time
 
 from ..hooks import mpi_settings
+from ..hooks.frames import as_importlib_frame
 from . import effects, installation, mpi
-from .tracer import Tracer, as_importlib_frame, bootstrap, differences, variables
+from .tracer import Tracer, bootstrap, differences, variables
 from .units import INSTALLED, Unit, renumbered
 
 TYPE_CHECKING = False

@@ -11,6 +11,7 @@ import sys
 import time
 
 from .. import protocol
+from ..hooks.frames import as_importlib_frame
 from . import effects, fingerprint, installation
 from .import_monitor import ImportMonitor
 from .patches import Snapshot
@@ -24,14 +25,11 @@ if TYPE_CHECKING:
 bootstrap: Any = sys.modules["_frozen_importlib"]
 _find_and_load, _load_unlocked = bootstrap._find_and_load, bootstrap._load_unlocked
 INPUTS = ""  # among a unit's digests, that of the variables and files that it read
-_IMPORTLIB_FILE = "<frozen importlib._bootstrap>"
 _PLAIN_LOADERS = ("_frozen_importlib", "importlib", "zipimport")
 
 
-def as_importlib_frame(function: Any) -> Any:
-    """Make warnings and tracebacks skip this function's frames, as they skip importlib's."""
-    function.__code__ = function.__code__.replace(co_filename=_IMPORTLIB_FILE)
-    return function
+def has_plain_loader(spec: ModuleSpec) -> bool:
+    return str(getattr(spec.loader, "__module__", "")).startswith(_PLAIN_LOADERS)
 
 
 def variables() -> dict[bytes, bytes]:
@@ -109,7 +107,7 @@ class Tracer:
         unit = self._begin(Unit(name, kind)) if is_new else self._stack[-1].unit
         if name == MPI and spec.origin:  # the monitor is off while MPI starts
             self.monitor.versions[spec.origin] = installation.version(spec.origin)
-        if spec.has_location and not str(getattr(spec.loader, "__module__", "")).startswith(_PLAIN_LOADERS):
+        if spec.has_location and not has_plain_loader(spec):
             self.mark_unshareable("is loaded by an import hook")
         try:
             module = self.load_mpi(unit, lambda: _load_unlocked(spec)) if name == MPI else _load_unlocked(spec)

@@ -14,8 +14,9 @@ import time
 from ...host import linux
 from .. import entry
 from ..hooks import failure, import_hooks, install, notes, stacks
+from ..sharing import installation
 from ..sharing.units import MPI
-from . import chdir, libraries, modules, ranks, signals, streams, waiting
+from . import chdir, libraries, modules, native_mpi, ranks, signals, streams, waiting
 from .ranks import Rank, running
 
 TYPE_CHECKING = False
@@ -55,11 +56,16 @@ def _prepare(program_folders: list[str]) -> None:
     stacks.serve_many_threads()
     notes.label_with(lambda: ranks.current().number)
     _register(streams.flush_all)
-    for part in (streams, signals, chdir, libraries):
+    for part in (streams, signals, chdir, libraries, native_mpi):
         part.install()
     modules.install(program_folders)
     threading.Thread.start = _start_for_rank  # type: ignore[method-assign, assignment]
-    atexit.register, atexit.unregister = _register_for_rank, _unregister_for_rank  # type: ignore[assignment]
+    for module in list(sys.modules.values()):  # atexit itself, and preloaded modules that have imported from it
+        names = vars(module) if type(module) is type(atexit) else {}
+        if names.get("register") is _register:
+            names["register"] = _register_for_rank
+        if names.get("unregister") is _unregister:
+            names["unregister"] = _unregister_for_rank
     for name, value in _MANY_THREADS.items():
         os.putenv(name, value)
     import_hooks.after_import(MPI, _replace_mpi)
@@ -128,11 +134,24 @@ def _start_for_rank(thread: threading.Thread) -> None:
 
 
 def _register_for_rank(function: Callable[..., object], /, *args: object, **kwargs: object) -> Callable[..., object]:
-    """Replaces atexit.register: the program's functions run when its rank ends, a library's when the process does."""
-    if not modules.is_private(sys._getframe(1).f_globals):
+    """Replaces atexit.register: a function runs when the rank that registered it ends, unless it serves all ranks."""
+    if _serves_all_ranks(sys._getframe(1).f_globals):
         return _register(function, *args, **kwargs)
     ranks.current().exit_functions.append((function, args, kwargs))
     return function
+
+
+def _serves_all_ranks(caller: dict[str, Any]) -> bool:
+    """Whether this module registers once for the process: a library at its import, the standard library or mpjrun.
+
+    `weakref.finalize`, for one, has a single callback, which would remove every rank's temporary folders.
+    """
+    if modules.is_private(caller):
+        return False
+    spec = caller.get("__spec__")
+    if running.library or not (running.rank and running.rank.thread_id):
+        return True
+    return spec is not None and (installation.is_standard(spec) or spec.name.startswith("_mpj."))
 
 
 def _unregister_for_rank(function: Callable[..., object]) -> None:

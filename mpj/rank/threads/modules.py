@@ -18,6 +18,7 @@ from importlib.util import module_from_spec, resolve_name
 from types import ModuleType
 
 from .. import entry
+from ..hooks.frames import as_importlib_frame
 from ..sharing import installation
 from ..sharing.units import MPI
 from . import ranks
@@ -96,6 +97,7 @@ def is_private(namespace: dict[str, Any]) -> bool:
     return bool(module) and vars(module) is namespace
 
 
+@as_importlib_frame
 def _import_for_rank(
     name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
 ) -> ModuleType:
@@ -117,6 +119,7 @@ def _import_for_rank(
     return module
 
 
+@as_importlib_frame
 def _import_module_for_rank(name: str, package: str | None = None) -> ModuleType:
     full = resolve_name(name, package) if package else name
     return _load(full) if _is_own(full) else _shared(full, _import_module, name, package)
@@ -161,6 +164,7 @@ def _find(name: str, parent: ModuleType | None) -> ModuleSpec | None:
     return spec if spec and spec.origin else installation.find(name)
 
 
+@as_importlib_frame
 def _shared(name: str, importer: Callable[..., ModuleType], *args: object) -> ModuleType:
     if running.library:
         return importer(*args)
@@ -174,6 +178,7 @@ def _shared(name: str, importer: Callable[..., ModuleType], *args: object) -> Mo
         running.library = None
 
 
+@as_importlib_frame
 def _load(name: str) -> ModuleType:
     rank = ranks.current()
     parent_name, _, child = name.rpartition(".")
@@ -192,6 +197,7 @@ def _load(name: str) -> ModuleType:
         return module
 
 
+@as_importlib_frame
 def _load_copy(spec: ModuleSpec, rank: ranks.Rank) -> ModuleType:
     module = module_from_spec(spec)
     if spec.name not in sys.modules:
