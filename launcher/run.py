@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from mpj.core import disk
 from mpj.core.errors import BROKEN, TIME_LIMIT, UserError
 from mpj.core.imports import without
 from mpj.core.views import Report
@@ -91,7 +92,10 @@ class Run:
             try:
                 outcome = attempt()
             except UserError as error:
-                self._write(self._request.bare_report(error.status, error.message))
+                try:
+                    self._write(self._request.bare_report(error.status, error.message))
+                except UserError as also:
+                    error.message += f"; and {also.message}"
                 if self._request.attempt > first:  # ranks have run, so this is no longer a node's refusal
                     raise UserError(error.message, error.status) from None
                 raise
@@ -104,7 +108,7 @@ class Run:
 
     def _write(self, report: Report) -> None:
         if self._request.report:
-            with open(self._request.report, "wb") as file:
+            with disk.writing(self._request.report), open(self._request.report, "wb") as file:
                 file.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
 
     def _attempt(self) -> Outcome:

@@ -5,6 +5,8 @@ exits. However the job ends, it kills what is left, removes the job's files and 
 """
 
 import asyncio
+import contextlib
+import errno
 import os
 import signal
 import socket
@@ -15,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from mpj.core import disk, units
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.ranges import counted
@@ -40,7 +43,7 @@ _CHUNK = 1 << 20
 _CHUNKS_AHEAD = 4
 _VIEWS_AT_ONCE = 256
 _STARTS_AHEAD = 16  # how many ranks the keeper may have yet to start
-_SPARE_DESCRIPTORS = 32 + _STARTS_AHEAD * (DESCRIPTORS + 1)
+_SPARE_DESCRIPTORS = 32  # for the shepherd itself, and for the far ends of the rank that is being started
 
 
 class Shepherd:
@@ -62,6 +65,7 @@ class Shepherd:
         self._sampling: set[asyncio.Task[None]] = set()
         self._stdin: StdinWriter | None = None
         self._oom_kills = linux.oom_kills()
+        self._named_full: set[str] = set()
 
     async def run(self) -> None:
         causes = {signum: f"the shepherd was sent {signum.name}" for signum in (signal.SIGTERM, signal.SIGHUP)}
@@ -95,6 +99,9 @@ class Shepherd:
     def _fail(self, error: BaseException | None) -> None:
         if isinstance(error, UserError):
             self._end(m.Refused(error.message, error.status))
+        elif isinstance(error, OSError) and error.errno == errno.EMFILE:  # PMIx's sockets cannot be foreseen
+            allowed = f"`ulimit -Hn` allows ({raise_descriptor_limit():,})"
+            self._fail(UserError(f"the ranks need more open files than {allowed}; raise it, or run fewer", BROKEN))
         elif error:
             path = isinstance(error, OSError) and error.filename
             what = f"{path}: {reason(error)}" if path else repr(error)
@@ -115,10 +122,11 @@ class Shepherd:
             self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.printed))
         _reserve_descriptors(len(plan.ranks), plan.processes)
         devices.check(plan)
-        plan.write_files()
-        if plan.spec.call:
-            with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
-                await self._download(plan.spec.call, file.write)
+        with disk.writing_temporary(os.path.dirname(plan.scratch)):
+            plan.write_files()
+            if plan.spec.call:
+                with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
+                    await self._download(plan.spec.call, file.write)
         self._wireup.detect_pmix(plan)
         self._stream.send(m.Ready(how, devices.torch_master(plan)))
 
@@ -139,7 +147,8 @@ class Shepherd:
             _reserve_descriptors(*[len(self._wireup.running) + plan.processes] * 2)
             self._keeper.send("commands", keeper_connection.fields(plan, plan.commands(True)[1]), plan.kvs_name)
             self._kvs_names.append(plan.kvs_name)
-            plan.write_files()
+            with disk.writing_temporary(os.path.dirname(plan.scratch)):
+                plan.write_files()
             self._wireup.detect_pmix(plan)
             problem = None
         except UserError as error:
@@ -260,6 +269,9 @@ class Shepherd:
         if code and conn.tripped():
             advice = "it uses Open MPI, which could not be told from outside; add --mpi openmpi"
             self._stream.send(m.Failing(rank, "unstartable", BROKEN, advice))
+        if code:
+            # What the dead ranks had mapped may have been freed by now.
+            self._name_full_disks(peak_memory * len(self._ranks) if code == -signal.SIGBUS else 0)
         out_of_memory = code == -signal.SIGKILL and linux.oom_kills() > self._oom_kills
         crash = self._sampler.crash(conn) if -code in _CRASHES else b""
         end = m.Exited(rank, code, state, peak_memory, out_of_memory, 0, cpu_seconds, core_dumped, traceback=crash)
@@ -269,9 +281,23 @@ class Shepherd:
             self._stream.send(event)
         self._wireup.rank_ended(rank, excused)
 
+    def _name_full_disks(self, freed: int) -> None:
+        """Tell of each folder for shared memory or scratch files that has no more than `freed` bytes of room."""
+        for folder in sorted({"/dev/shm", os.path.dirname(self._plan.scratch)} - self._named_full):
+            with contextlib.suppress(OSError):
+                found = os.statvfs(folder)
+                free, total = found.f_bavail * found.f_frsize, found.f_blocks * found.f_frsize
+                if total and free <= freed:
+                    self._named_full.add(folder)
+                    state = f"has only {units.size(free)} free of {units.size(total)}" if free else "is full"
+                    effect = "a rank that needs more there fails, as a rule by SIGBUS"
+                    self._stream.send(m.Notice(f"{folder} on {os.uname().nodename} {state}; {effect}"))
+
 
 def _reserve_descriptors(ranks: int, processes: int) -> None:
     """Raise our limit on open files, or refuse the job. The keeper already runs, so ranks keep the original limit."""
-    needed = processes * DESCRIPTORS + (ranks - processes) * 2 + min(_SPARE_DESCRIPTORS, 32 + processes * DESCRIPTORS)
+    needed = processes * DESCRIPTORS + (ranks - processes) * 2 + _SPARE_DESCRIPTORS
     if needed > (hard := raise_descriptor_limit()):
-        raise UserError(f"{counted(ranks, 'rank')} need {needed:,} open files; `ulimit -Hn` allows {hard:,}", BROKEN)
+        most = max(hard - _SPARE_DESCRIPTORS, 0) // DESCRIPTORS
+        allowed = f"`ulimit -Hn` allows {hard:,}" + f", which is enough for {most:,}" * (ranks == processes)
+        raise UserError(f"{counted(ranks, 'rank')} need {needed:,} open files; {allowed}", BROKEN)

@@ -40,7 +40,9 @@ def lines(job: JobState, nodes: Nodes) -> list[str]:
     if job.stopped and not cause.rows:
         text += "; stopped " + counted(len(job.stopped), "rank" if cause.rank is None else "other rank")
     others = [f"later, {named('rank', ranks)} {what}" if ranks else what for what, ranks in groups.items()]
-    return [*others[:_MAX_SHOWN], text]
+    if len(others) > _MAX_SHOWN:
+        others[_MAX_SHOWN:] = [f"and {counted(len(others) - _MAX_SHOWN, 'more kind')} of failure; see --report"]
+    return [*others, text]
 
 
 def exit_codes(job: JobState) -> list[str]:

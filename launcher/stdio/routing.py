@@ -143,7 +143,7 @@ class OutputRouter:
             if error.errno == errno.EPIPE:
                 self._fail(128 + signal.SIGPIPE, f"the reader of {name} has gone")
             else:
-                self._fail(BROKEN, f"cannot write {name}: {reason(error)}")
+                self._fail(BROKEN, f"cannot write {name}: {reason(error)}, on {os.uname().nodename}")
 
         return Sink(fd, writer, self._window, self._on_written, on_error)
 

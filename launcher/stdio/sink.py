@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 
 from mpj.host import linux
+from mpj.launcher.stdio import log_file
 from mpj.launcher.stdio.line_merging import IDLE, MAX_WAIT, Merger, Source
 
 _FLOOD = 1 << 20  # a reader that is woken for each 64 KiB would set the pace
@@ -50,6 +51,9 @@ class Writer:
 
 
 def write_all(fd: int, data: bytes | bytearray) -> None:
+    if log_file.current and fd in log_file.current.fds:
+        log_file.current.write(data)
+        return
     if len(data) >= _FLOOD:
         linux.widen_pipe(fd, _FLOOD)
     rest = memoryview(data)

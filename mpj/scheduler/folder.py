@@ -1,11 +1,15 @@
-"""The scheduler's folder: its database, shipped code, and a folder for each detached job that has started.
+"""The scheduler's folder: its database, shipped code, and a folder for each job that has started.
 
 queue.db
+last-number                 the highest job number that has been given out
+lost                        made when the database is found to have lost jobs; code older than it is kept
 code/DIGEST
+jobs/NUMBER/record          a copy of the database's; an attached job has only this, and only until it ends
 jobs/NUMBER/lock            held by the job's coordinator
 jobs/NUMBER/started-GRANT   made once, so that no grant is used twice
 jobs/NUMBER/report-GRANT    written atomically when the job has ended
 jobs/NUMBER/log
+jobs/NUMBER/cut             made if the disk had no room for the end of the log
 """
 
 import fcntl
@@ -19,6 +23,9 @@ import platformdirs
 class Folder:
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = Path(path or platformdirs.user_state_path("mpj") / "queue").absolute()
+        self.database = self.path / "queue.db"
+        self.last_number = self.path / "last-number"
+        self.loss_mark = self.path / "lost"
         self.code = self.path / "code"
         self.jobs = self.path / "jobs"
         self.socket_name = f"/{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]}"

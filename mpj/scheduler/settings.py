@@ -81,6 +81,7 @@ class Settings(Pools, frozen=True):
     grants_per_pass: Count = 100
     keep_days: Seconds = 30
     keep_logs_days: Seconds | None = None
+    max_log_mb: Positive = 1024
     pools_file: str | None = None
     generator: Generator | None = None
     preemption: Preemption = Preemption()

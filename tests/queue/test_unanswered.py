@@ -7,6 +7,7 @@ import socket
 import sqlite3
 
 import psutil
+import pytest
 from support.sandbox import wait_until
 from support.scheduling import Scheduler
 
@@ -37,6 +38,7 @@ def test_a_stopped_scheduler_is_named(here):
             queue.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.slow
 def test_submissions_wait_for_a_restart_and_the_history_is_listed_whole(here):
     assert "no scheduler answers" in here.run("--detach", "true").refusal(125)  # none has ever run here
     with Scheduler(here) as queue:

@@ -74,7 +74,9 @@ class LeaseClient(Allocator):
     def _connect(self) -> Client:
         self._client = Client(self._address)
         latest = self.offers.latest
-        self._client.send(p.Request(self._token, None if latest.job else self._need, latest.number, p.this_process()))
+        # A job that has yet to run can be queued again by a scheduler that has lost its record.
+        need = None if latest.granted or latest.completed else self._need
+        self._client.send(p.Request(self._token, need, latest.number, p.this_process()))
         return self._client
 
     def _try_send(self, message: p.Question) -> None:

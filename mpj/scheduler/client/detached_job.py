@@ -18,6 +18,7 @@ from mpj.core.errors import BROKEN, TIME_LIMIT, HostError, UserError, printable,
 from mpj.core.views import Report
 from mpj.launcher.job.coordinator import Coordinator
 from mpj.launcher.run import Outcome
+from mpj.launcher.stdio import log_file, sink
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address
@@ -25,12 +26,16 @@ from mpj.scheduler.folder import Folder
 from mpj.scheduler.stored_job import StartOrder, StoredJob
 
 
+class _Order(StartOrder, frozen=True):
+    max_log: int = 1 << 30  # bytes
+
+
 def coordinate(path: str, order_file: int) -> None:
     """Run one grant of a job. `path` is the scheduler's folder, and `order_file` holds a StartOrder as JSON."""
     folder = Folder(path)
     with open(order_file, "rb") as file:
         file.seek(0)
-        order = msgspec.json.decode(file.read(), type=StartOrder)
+        order = msgspec.json.decode(file.read(), type=_Order)
     (own := folder.of_job(order.number)).mkdir(exist_ok=True)
     fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
@@ -38,6 +43,7 @@ def coordinate(path: str, order_file: int) -> None:
         (own / f"started-{order.grant.id}").touch(exist_ok=False)
     except FileExistsError:
         return
+    log = log_file.current = log_file.LogFile(own, order.max_log)
     lease = LeaseClient(Address(folder=folder), None, order.token)
     try:
         outcome = _run(StoredJob.unpack(order.stored_job), folder, order, lease)
@@ -45,9 +51,10 @@ def coordinate(path: str, order_file: int) -> None:
     except (UserError, OSError) as error:
         what = error.message if isinstance(error, UserError) else printable(f"{error.filename}: {reason(error)}")
         with contextlib.suppress(OSError):
-            os.write(2, f"mpjrun: {what}\n".encode())
+            sink.write_all(2, f"mpjrun: {what}\n".encode())
         report = Report(job_id=str(order.number), command="", status=getattr(error, "status", BROKEN), cause=what)
         refused_by = error.host if isinstance(error, HostError) else None
+    log.finish()
     with contextlib.suppress(OSError):  # on a full disk, the scheduler may still hear of it
         if refused_by:
             (own / f"refused-{order.grant.id}").write_text(refused_by)
@@ -70,6 +77,8 @@ def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) 
             kind = "o" if path == job.streams.get(1) and (fd == 1 or job.joined) else "e"
             path = os.path.join(path, f"{job.file_name}.{kind}{order.number}")
         _redirect(Path(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND if fd else os.O_RDONLY, fd)
+        if log_file.current:
+            log_file.current.fds.discard(fd)
     grant = order.grant
     if job.end_by is not None:
         if (left := job.end_by - time.time()) <= 0:

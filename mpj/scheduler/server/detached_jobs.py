@@ -73,7 +73,11 @@ class DetachedJobs:
 
     def _start(self, job: QueuedJob, grant: Grant) -> None:
         """Ask for a coordinator, without waiting. If none appears, a later `check` asks again."""
-        order = StartOrder(job.number, job.token, grant, self._queue.store.launch(job.number))
+        if (stored_job := self._queue.store.launch(job.number)) is None:
+            self._queue.finish(job, grant.id, BROKEN, "its command was lost with the queue's database; submit it again")
+            return
+        order = msgspec.structs.asdict(StartOrder(job.number, job.token, grant, stored_job))
+        order["max_log"] = int(self._queue.settings.max_log_mb * 2**20)
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(linux.file_in_memory(msgspec.json.encode(order))[0])
             stack.callback(os.close, root := os.open("/", os.O_PATH))
@@ -113,19 +117,18 @@ class DetachedJobs:
         except OSError as error:
             while left and (data := await reader.read(min(left, 1 << 20))):
                 left -= len(data)
-            raise UserError(
-                f"the scheduler cannot store the code in {self._folder.code}: {reason(error)}", BROKEN
-            ) from None
+            where = f"{self._folder.code} on {os.uname().nodename}"
+            raise UserError(f"the scheduler cannot store the code in {where}: {reason(error)}", BROKEN) from None
 
     def clean_up(self) -> None:
-        """Remove expired history and logs, and code that no job needs."""
+        """Remove expired history and logs, and code that no job needs. What the database does not know of stays."""
         store, settings, now = self._queue.store, self._queue.settings, time.time()
         days = min(days for days in (settings.keep_days, settings.keep_logs_days) if days is not None)
-        kept = set(map(str, store.ended_since(now - days * _DAY) | self._queue.jobs.keys()))
-        for name in set(os.listdir(self._folder.jobs)) - kept:
+        for name in set(map(str, store.ended_before(now - days * _DAY))).intersection(os.listdir(self._folder.jobs)):
             shutil.rmtree(self._folder.jobs / name, ignore_errors=True)
         needed = store.payloads() | self._arriving.keys()
+        lost_at = mark.stat().st_mtime if (mark := self._folder.loss_mark).exists() else 0
         for path in self._folder.code.iterdir():
-            if path.name.partition(".")[0] not in needed:
+            if path.name.partition(".")[0] not in needed and path.lstat().st_mtime > lost_at:
                 path.unlink(missing_ok=True)
         store.forget(now - settings.keep_days * _DAY)

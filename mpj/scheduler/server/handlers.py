@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,6 +24,8 @@ from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
 
+log = logging.getLogger("mpjdaemon")
+_CUT_SHORT = b"\nmpjrun: the log ends early, because the scheduler's disk had no room for the rest\n"
 _ANSWER_SECONDS = 6  # for a job's coordinator
 _LOG_SECONDS = 0.1  # between reads of a log that a client follows
 
@@ -93,7 +97,16 @@ class Handlers:
             if not writer.is_closing():
                 writer.write(records.encode(answer))
 
-        holder = self._leases.connect(request, send, time.monotonic())
+        try:
+            holder = self._leases.connect(request, send, time.monotonic())
+        except UserError as error:
+            if request.need:
+                raise
+            # Its record is lost or damaged. A refusal would make the holder end the job, which may be healthy.
+            log.warning("a running job has called, and it is left to run: %s", error.message)
+            while await records.receive(reader, p.Question):
+                pass
+            return
         with contextlib.suppress(UserError):  # a message that makes no sense ends the connection
             while message := await records.receive(reader, p.Question):
                 self._leases.receive(holder, message, time.monotonic())
@@ -172,14 +185,19 @@ class Handlers:
                 del self._waiters[key]
 
     async def _read(self, request: p.Read) -> p.Text:
-        job = self.queue.find(request.job)
+        own = self._folder.of_job(request.job)
+        try:
+            job = self.queue.find(request.job)
+        except UnknownJob:
+            if not os.path.exists(own / "log"):
+                raise
+            return p.Text(_read_log(own, request.offset))
         if not job.detached:
             raise UserError(f"job {job.number} is attached, so its output went to the mpjrun that started it")
         while True:
             over = job.number not in self.queue.jobs
             try:
-                with (self._folder.of_job(job.number) / "log").open("rb") as log:
-                    data = os.pread(log.fileno(), 1 << 20, max(request.offset, 0))
+                data = _read_log(own, request.offset)
             except FileNotFoundError:
                 if over and job.started:
                     raise UserError(f"the log of job {job.number} is no longer kept") from None
@@ -187,6 +205,15 @@ class Handlers:
             if data or over or not request.follow:
                 return p.Text(data)
             await asyncio.sleep(_LOG_SECONDS)
+
+
+def _read_log(folder: Path, offset: int) -> bytes:
+    """The next piece of the log in a job's folder. After one that ends early comes a line that says so."""
+    with (folder / "log").open("rb") as file:
+        data = os.pread(file.fileno(), 1 << 20, offset := max(offset, 0))
+        if not data and (folder / "cut").exists():
+            return _CUT_SHORT[offset - os.fstat(file.fileno()).st_size :]
+    return data
 
 
 async def _unless_disconnected(

@@ -22,6 +22,7 @@ from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.node_monitor import NodeMonitor
 from mpj.scheduler.server.node_states import NodeStates
 from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.recovery import Recovery
 from mpj.scheduler.server.reload import Config
 from mpj.scheduler.server.store import Store
 
@@ -41,7 +42,8 @@ class Scheduler:
         self._folder = folder
         self._config = config
         self._loop = asyncio.get_running_loop()
-        self._queue = Queue(Store(folder.path / "queue.db"), config.settings, self._on_change, folder.socket_name[1:5])
+        self._recovery = Recovery(folder, store := Store(folder.database))
+        self._queue = Queue(store, config.settings, self._on_change, folder.socket_name[1:5])
         self._detached_jobs = DetachedJobs(folder, self._queue)
         self._leases = Leases(self._queue, is_alive)
         self._node_states = NodeStates(self._queue, self._leases, self._request_pass)
@@ -80,6 +82,7 @@ class Scheduler:
         writer.close()
 
     def _on_change(self, job: QueuedJob) -> None:
+        self._recovery.job_changed(job)
         if job.holds or job.state in FINAL or job.outcome:
             self._leases.update(job)
         if job.detached:
