@@ -86,7 +86,9 @@ class Lab:
             if "python" not in words.partition(" ")[0] or not leads:
                 return "other"
             starter = process.parent()
-            launches = starter.pid == os.getpid() or (_WARM_SERVER in words and starter.ppid() in servers)
+            launches = starter.pid == os.getpid() or (
+                _WARM_SERVER in words and (starter.ppid() in servers or is_server(starter))
+            )
             return "launcher" if launches else "shepherd"
         except (psutil.Error, ProcessLookupError, AttributeError):
             return "other"
@@ -136,14 +138,13 @@ def _kill(role, lab, jobs, chance):
 
 
 @contextlib.contextmanager
-def _stop(role, lab, jobs, chance):
-    """Briefly, past the lease, or for good. Only the user can wake a launcher or a server."""
-    seconds = chance.choice([0.5, 0.5, 1, 4, 4, 4 if role in ("launcher", "scheduler", "daemon") else 0])
+def _stop(role, seconds, lab, jobs, chance):
+    """For so long, or with 0 for good."""
     victim = _victim(lab, role, jobs, chance)
     struck = _signal(victim, psutil.Process.suspend)
     with contextlib.suppress(psutil.Error):
         if struck and "mpj.daemon.shepherd_start" in victim.cmdline() and not victim.children():
-            seconds = seconds or 4  # nor a shepherd that is still alone on its node
+            seconds = seconds or 4  # only the user can wake a shepherd that is still alone on its node
     with _for_a_while(seconds, lambda: seconds and _signal(victim, psutil.Process.resume)):
         yield struck
 
@@ -182,13 +183,23 @@ def _fill(lab, jobs, chance):
 class Fault(NamedTuple):
     strike: Callable  # a context around the wait for the job, which gives whether the job was there to be struck
     transports: list | None = None
+    harmless_on: tuple = ()  # the transports on which the job must succeed all the same
+    may_hang: bool = False  # so only the time limit ends the job
 
 
 _ROLES = dict.fromkeys(["rank", "fork server", "shepherd", "launcher"])
 _ROLES |= {"daemon": ["daemon", *_QUEUED], "scheduler": _QUEUED}
+_EVERY = ("local", "warm", "daemon", "ssh", "no launcher", "slurm", *_QUEUED)
+# Where these hold no lease. The other roles never hold one on which a job depends.
+_NO_LEASE = {"shepherd": ("local", "warm"), "launcher": ("local", "warm"), "daemon": ()}
 FAULTS = {
     **{f"kill a {role}": Fault(partial(_kill, role), transports) for role, transports in _ROLES.items()},
-    **{f"stop a {role}": Fault(partial(_stop, role), transports) for role, transports in _ROLES.items()},
+    **{f"pause a {role}": Fault(partial(_stop, role, 0.7), on, _EVERY) for role, on in _ROLES.items()},
+    **{
+        f"pause a {role} past the lease": Fault(partial(_stop, role, 4), on, _NO_LEASE.get(role, _EVERY))
+        for role, on in _ROLES.items()
+    },
+    **{f"stop a {role}": Fault(partial(_stop, role, 0), may_hang=True) for role in ("rank", "fork server", "shepherd")},
     "cut a link": Fault(_cut, ["daemon", "ssh", "no launcher", "slurm", *_QUEUED]),
     "close stdout": Fault(_close),
     "fill the cache": Fault(_fill),

@@ -41,6 +41,7 @@ DETACHED = 'id=$(mpjrun --detach "$@") && { mpjctl logs -f $id; mpjctl wait $id;
 # By host, the command that goes before the job's flags. The first has the output.
 TRANSPORTS = {
     "local": {1: "mpjrun"},
+    "warm": {1: "mpjrun --warm"},
     "daemon": {1: "mpjrun --launcher daemon -hosts rig2,rig3"},
     "ssh": {1: "mpjrun --launcher ssh -hosts rig2,rig3"},
     "no launcher": dict.fromkeys([2, 3], "mpjdaemon run -dport 10060 -hosts rig2,rig3"),
@@ -59,7 +60,8 @@ def run_job(lab, seed):
     ships = fault == "fill the cache" or chance.random() < 0.2
     lab.box.write("project/app.py", f"{PROGRAM}# {seed * ships}")
     (marks := lab.box.dir / f"marks-{seed}").mkdir()
-    flags = f"-n {size} --mode {mode} --timeout 12 --grace 0.5 --lease 3{' --ship' * ships} app.py {marks}"
+    limit = 10 if FAULTS[fault].may_hang else 40
+    flags = f"-n {size} --mode {mode} --timeout {limit} --grace 0.5 --lease 3{' --ship' * ships} app.py {marks}"
     lab.plan = f"seed {seed}: {fault}; {transport}; {flags}"
 
     jobs = [lab.start(host, *f"{command} {flags}".split()) for host, command in TRANSPORTS[transport].items()]
@@ -70,6 +72,8 @@ def run_job(lab, seed):
     for result in results:
         assert not re.search(r'File "\S*/(mpj|launcher|daemon)/|the shepherd failed', result.err), "our own traceback"
         assert result.status == 0 or struck, "a failure with no fault"
+        assert result.status == 0 or transport not in FAULTS[fault].harmless_on, "a pause was taken for a death"
+        assert result.status != 124 or FAULTS[fault].may_hang, "a hang"
         assert result.status or len(list(marks.iterdir())) == size, "a false success"
         explained = re.search(r"(?m)^mpj(run|daemon|ctl): ", result.err)
         assert explained or result.status in (0, -9, 137), "a failure with no explanation"

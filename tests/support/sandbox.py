@@ -62,7 +62,7 @@ def _names_a_daemon(words):
 def _listens(process):
     """Neither the private server of `mpj.run` does, nor a coordinator under a warm server's name."""
     sockets = {os.readlink(fd) for fd in Path(f"/proc/{process.pid}/fd").iterdir()}
-    rows = [line.split() for line in Path("/proc/net/unix").read_text(errors="replace").splitlines()]
+    rows = [line.split() for line in Path(f"/proc/{process.pid}/net/unix").read_text(errors="replace").splitlines()]
     return any("-warm-" in row[-1] and row[3] == "00010000" and f"socket:[{row[6]}]" in sockets for row in rows)
 
 
