@@ -47,8 +47,6 @@ _ON_DEMAND = {
 
 def _rehearse() -> None:
     """Dry-run a job's first steps: in the server to fill caches, and in a spare process to take its page faults."""
-    if _ON_DEMAND[_FOR_DETACHED][-1] in sys.modules:  # a detached job takes other steps, and nobody waits for its start
-        return
     with contextlib.suppress(UserError):
         line = command_line.parse(["-n", "2", "--timeout", "1", "true"])
         start = Nodes(to_request.build(line, to_placement.build(line, None)), [0]).start(0)
@@ -58,8 +56,9 @@ def _rehearse() -> None:
         start.unpack()
 
 
-def _load_more(server: Server, names: tuple[str, ...]) -> None:
-    for name in names:
+def _load_more(server: Server, signum: signal.Signals) -> None:
+    server.keeps_spare = signum != _FOR_DETACHED  # nobody waits for a detached job's start
+    for name in _ON_DEMAND[signum]:
         importlib.import_module(name)
     with contextlib.suppress(UserError):
         importlib.import_module("mpj.net.key").context(server=False)
@@ -147,8 +146,8 @@ async def _serve(sock: socket.socket, listens: bool) -> None:
     signal.valid_signals = functools.cache(signal.valid_signals)
     _rehearse()
     server = Server(sock, keeper_connection.spawn, functools.partial(_run, os.getpid()), _rehearse)
-    for signum, names in _ON_DEMAND.items():
-        asyncio.get_running_loop().add_signal_handler(signum, _load_more, server, names)
+    for signum in _ON_DEMAND:
+        asyncio.get_running_loop().add_signal_handler(signum, _load_more, server, signum)
     await (server.serve_user() if listens else server.serve_owner())
 
 

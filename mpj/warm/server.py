@@ -68,6 +68,7 @@ class Server:
         self._socket = sock
         self._run = run
         self._warm_up = warm_up
+        self.keeps_spare = True
         self._spare: Spare | None = None
         self._loop = asyncio.get_running_loop()
         self._forks = ForkingServer(spawn, self._job_ended)
@@ -157,7 +158,7 @@ class Server:
             self._loop.call_soon(self._fork_spare)
 
     def _fork_spare(self) -> None:
-        if not (self._spare or self._over.is_set()):
+        if self.keeps_spare and not (self._spare or self._over.is_set()):
             with contextlib.suppress(OSError):
                 self._spare = Spare(self._forks, self._warm_up, self._take_over)
 
