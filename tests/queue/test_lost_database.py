@@ -14,16 +14,18 @@ def test_jobs_run_on_and_logs_stay_with_or_without_a_copy_of_their_records(here,
         known, stray = queue.detach(*program), queue.detach(*program)
         attached = here.start("--queue", "-q", *program)
         wait_until(lambda: len(list(here.dir.glob("up*"))) == 3)
+        waiting = here.start("--queue", "-n", 4, "true")
+        waiting.read_until("waits", stream=waiting.stderr)
         queue.kill()
         (folder / "queue.db").write_bytes(b"")
         (folder / "jobs" / stray / "record").unlink()  # an earlier release made none
         queue.start()
         assert "has lost jobs" in queue.log()
         wait_until(lambda: "it is left to run" in queue.log())
-        assert queue.detach("seq", 100_000) == "4"
-        assert queue.ctl("wait", 4).status == 0
-        assert "max_log_mb" in queue.ctl("logs", 4).out
+        queue.until(5, "waiting")
         here.write("go", "")
         assert queue.ctl("wait", known).status == 0
         assert attached.finish().lines == ["began", "ended"]
         wait_until(lambda: queue.ctl("logs", stray).lines == ["began", "ended"])
+        assert waiting.finish().status == 0
+        assert "max_log_mb" in queue.ctl("logs", "-f", queue.detach("seq", 100_000)).out
