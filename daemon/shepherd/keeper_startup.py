@@ -1,7 +1,6 @@
 """Start the job's keeper and dispatch its messages. A warm template is tried first, then a fresh interpreter."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -28,7 +27,7 @@ class KeeperStartup:
         # Modules that the user names may be the user's own, which are always read afresh.
         self._templates = None if plan.spec.preload else templates
         self._finishing = False
-        self.printed = b""  # what the keeper has printed, and any notice about its limits
+        self.printed = b""  # what the keeper has printed
 
     async def start(self, on_event: Callable[[Any], None]) -> str:
         """Wait until a keeper is ready, and return how it starts ranks, for -v. Later messages go to `on_event`."""
@@ -42,8 +41,7 @@ class KeeperStartup:
             if ready := await self._ready:
                 break
         if short := ", ".join(limits.shortfalls(self._plan.spec.limits)):
-            notice = f"ranks on {self._plan.start.name} get {short}; raise the hard limit there, or lower yours"
-            self.printed += os.fsencode(f"mpjrun: {notice}\n")
+            on_event(("notice", f"ranks get {short}; raise the hard limit there, or lower yours"))
         if not keeper.is_users_python:
             self._request_template(keeper, {"packages": [], "order": None})
         first, *more = ready[1].split("\n")
@@ -90,7 +88,9 @@ class KeeperStartup:
             elif message[0] == "learned":
                 self._request_template(keeper, message[1])
                 if message[2] and not self._templates:
-                    self._on_event(("slow",))
+                    self._on_event(
+                        ("notice", "this program's imports took over a second; --warm keeps them between runs")
+                    )
             elif message[0] == "ended":
                 asyncio.get_running_loop().remove_reader(keeper.socket)
                 self._on_end(keeper, message[1])

@@ -255,8 +255,8 @@ class Shepherd:
                 raise UserError(f"cannot start rank {rank}: {why}; see `ulimit -u` and free memory", BROKEN)
             case ("exited", *details):
                 self._rank_exited(*details)
-            case ("slow",):
-                self._stream.send(m.Notice("this program's imports took over a second; --warm keeps them between runs"))
+            case ("notice", text):
+                self._stream.send(m.Notice(text))
             case ("finished",):
                 self._end()
 

@@ -70,9 +70,14 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
     words = [word for name, value in options.items() for word in _flag_words(name, value)]
     name = ascii(getattr(func, "__qualname__", type(func).__name__))[1:-1]
     with tempfile.TemporaryFile() as pickled:
-        pickle.dump([os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)], pickled)
-        cloudpickle.dump((func, args), pickled)
-        pickled.flush()
+        try:
+            pickle.dump([os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)], pickled)
+            cloudpickle.dump((func, args), pickled)
+            pickled.flush()
+        except OSError as error:  # a full disk, whose error names no path
+            error.filename = error.filename or tempfile.gettempdir()
+            pickled.raw.close()  # or closing would flush again, and raise a second error
+            raise
         with Call(f"mpj.run({name})", [*words, "--stdin=none", f"{','.join(imports)}:{caller}"], pickled) as job:
             report = job.finish()
     if not report or report["status"]:

@@ -23,7 +23,7 @@ def read(file: BinaryIO, kind: Any) -> Any:
 async def receive(reader: "asyncio.StreamReader", kind: Any) -> Any:
     import asyncio
 
-    line = b""
+    line = bytearray()
     while len(line) <= MAX_FRAME:
         try:
             return _decode(line + await reader.readuntil(), kind)
@@ -34,7 +34,7 @@ async def receive(reader: "asyncio.StreamReader", kind: Any) -> Any:
     raise UserError(f"a message is past the limit of {MAX_FRAME >> 20} MiB", BROKEN)
 
 
-def _decode(line: bytes, kind: Any) -> Any:
+def _decode(line: bytes | bytearray, kind: Any) -> Any:
     try:
         return msgspec.json.decode(line, type=kind) if line.endswith(b"\n") else None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

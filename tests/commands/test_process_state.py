@@ -45,7 +45,7 @@ def test_a_node_with_a_lower_hard_limit_runs_the_job_and_says_so(here):
     here.prefix, _ = shell(4000, 500, 0)
     result = here.run("-n", 1, "sh", "-c", "ulimit -n")
     assert (result.status, result.out) == (0, "400\n")
-    assert f"ranks on {loopback.HOSTS[0]} get ulimit -n 400 (not 500)" in result.err
+    assert f"on {loopback.HOSTS[0]}: ranks get ulimit -n 400 (not 500)" in result.err
 
 
 @pytest.mark.slow

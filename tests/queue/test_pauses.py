@@ -99,3 +99,9 @@ def test_a_job_that_can_start_nowhere_fails_and_no_node_is_blamed(here, bad_node
     numbers = [bad_node.detach("no-such-program") for _ in range(3)]
     assert [bad_node.ctl("wait", number).status for number in numbers] == [127] * 3
     wait_until(lambda: {node["state"] for node in bad_node.get("/api/nodes")} == {"up"}, limit=5)
+
+
+def test_a_time_limit_that_passes_while_a_host_is_silent_is_named_in_full(here, daemons):
+    with stopped(daemons.process(HOSTS[1])):
+        refusal = here.run("--timeout", 0.5, "-n", 2, "true").refusal(124)
+    assert refusal == "mpjrun: time limit of 0.5 s reached while connecting to the hosts"

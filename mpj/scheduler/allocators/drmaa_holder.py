@@ -83,6 +83,6 @@ def _run_placeholder(folder: Path) -> None:
 if __name__ == "__main__" and len(sys.argv) == 2:
     _run_placeholder(Path(sys.argv[1]))
 elif __name__ == "__main__":
-    state = platformdirs.user_state_path("mpj", ensure_exists=True)
+    (state := platformdirs.user_state_path("mpj")).mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="allocation-", dir=state, ignore_cleanup_errors=True) as name:
         _hold(sys.argv[1], msgspec.json.decode(sys.argv[2], type=Need), Path(name))
