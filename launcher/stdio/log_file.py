@@ -7,9 +7,12 @@ ends or the disk has room again, since that is where a traceback and the verdict
 import contextlib
 import os
 import threading
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mpj.core.errors import reason
+
+if TYPE_CHECKING:  # every launch imports this module, and pathlib takes 4 ms
+    from pathlib import Path
 
 _TAIL = 64 << 10  # also the size up to which a log may use the reserve
 _MAX_RESERVE = 256 << 20  # of the disk, for the queue's database and for other jobs
@@ -17,7 +20,7 @@ _ROOM_TO_RESUME = 1 << 20
 
 
 class LogFile:
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, folder: "Path", limit: int) -> None:
         """Append to `log` in the job's folder. The file `cut` is made there if the log's end cannot be written."""
         self.fds = {1, 2}  # the standard streams that go to it
         self._fd = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
