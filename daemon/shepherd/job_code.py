@@ -32,18 +32,23 @@ async def install(plan: Plan, download: _Download) -> None:
     manifests = {}
     for payload in plan.payloads:
         with _explained(payload, cache):
-            found = cache.use(payload.digest) or await _fetch(cache, payload, download, payload != plan.spec.shipped)
+            found = await _in_thread(partial(cache.use, payload.digest))
+            found = found or await _fetch(cache, payload, download, payload != plan.spec.shipped)
         plan.code_folders[payload.digest] = str(found[0] / "site")
         manifests[payload.digest] = found[1]
     if plan.spec.shipped:
         with _explained(plan.spec.shipped, cache):
-            plan.copy = WorkingCopy(cache, plan.start.job_id)
-            await _in_thread(partial(plan.copy.fill, plan.code_folders[plan.spec.shipped.digest]))
-        plan.spec = plan.copy.relocated(plan.spec)
+            await _in_thread(partial(_make_working_copy, plan, cache, plan.code_folders[plan.spec.shipped.digest]))
     for number in plan.sections:
         section = plan.spec.sections[number]
         if section.wheel:
             plan.entry_points[number] = _entry_point(section, section.wheel.name, manifests[section.wheel.digest])
+
+
+def _make_working_copy(plan: Plan, cache: Cache, source: str, stop: threading.Event) -> None:
+    plan.copy = WorkingCopy(cache, plan.start.job_id, stop)
+    plan.copy.fill(source, stop)
+    plan.spec = plan.copy.relocated(plan.spec)
 
 
 @contextlib.contextmanager
@@ -76,16 +81,19 @@ async def _fetch(cache: Cache, payload: Payload, download: _Download, is_wheel: 
     from mpj.daemon.staging import archives  # slow to import, and needless for code that is cached
 
     unpack = archives.unpack_wheel if is_wheel else archives.unpack_folder
-    with cache.building() as folder, tempfile.TemporaryFile(dir=folder) as file:
+    with contextlib.ExitStack() as stack:
+        folder = await _in_thread(lambda stop: stack.enter_context(cache.building(stop)))
+        file = stack.enter_context(tempfile.TemporaryFile(dir=folder))
         digest = hashlib.sha256()
         await download(payload, digest.update, file.write)
         if digest.hexdigest() != payload.digest:
             raise UserError(f"{payload.name} changed while it was being read; run the job again", BROKEN)
-        return cache.publish(folder, payload.digest, await _in_thread(partial(unpack, payload.name, file, folder)))
+        manifest = await _in_thread(partial(unpack, payload.name, file, folder))
+        return await _in_thread(partial(cache.publish, folder, payload.digest, manifest))
 
 
 async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:
-    """Run `task` in a thread. On cancellation, set the event that it is given, and wait for it to return."""
+    """Run `task` in a thread, so that heartbeats go on. On cancellation, set its event, and wait for it to return."""
     stop = threading.Event()
     work = asyncio.ensure_future(asyncio.to_thread(task, stop))
     try:

@@ -1,14 +1,23 @@
 """The node's cache of unpacked code: a folder for each content digest.
 
 An entry appears by rename, so it is whole or absent. A job holds a shared lock on the entries that it uses
-and on one that it is building; whatever is unlocked may be removed.
+and on one that it is building; whatever is unlocked may be removed. Entries are added, locked and removed only under
+an exclusive lock on the whole cache.
+
+Each lock is taken twice. One byte of the file `code-1.lock`, chosen by the folder's name, holds for all the nodes that
+share a home over NFS. An flock on the folder holds only on this node, but is all that release 0.1.0 looks at.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
-import shutil
+import re
+import struct
 import tempfile
+import threading
+import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,11 +25,16 @@ import msgspec
 import platformdirs
 
 from mpj.core.errors import UserError
+from mpj.host import cleanup
 
 _FORMAT = 1
 _PARTIAL = "partial-"
+_ENTRY = re.compile(f"[0-9a-f]{{64}}|{_PARTIAL}.*")
 _MANIFEST = "manifest.json"
 _DEFAULT_MEGABYTES = 4096
+_JOB_WAIT_SECONDS = 300  # for the cache's lock, whose holder may be removing gigabytes from a file server
+_TRIM_WAIT_SECONDS = 10
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)  # on this file system
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -29,90 +43,126 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 class Cache:
+    """Its methods block. One that waits for the lock raises TimeoutError in the end, or as soon as `stop` is set."""
+
     def __init__(self) -> None:
         self.folder = platformdirs.user_cache_path("mpj") / f"code-{_FORMAT}"
+        self._lock_file = self.folder.with_suffix(".lock")
 
-    def use(self, digest: str) -> tuple[Path, Manifest] | None:
+    def use(self, digest: str, stop: threading.Event | None = None) -> tuple[Path, Manifest] | None:
         """The entry's folder and manifest, if it is cached. It is locked against eviction until this process ends."""
         entry = self.folder / digest
-        with self._locked():
-            try:
-                manifest = msgspec.json.decode((entry / _MANIFEST).read_bytes(), type=Manifest)
-            except (FileNotFoundError, msgspec.DecodeError):
-                shutil.rmtree(entry, ignore_errors=True)
+        with self._locked(_JOB_WAIT_SECONDS, stop):
+            if not (manifest := _manifest(entry)):
                 return None
-            _lock(entry, fcntl.LOCK_SH)
+            self._lock(entry, shared=True)
             os.utime(entry)
         return entry, manifest
 
-    def temporary(self) -> Path:
+    def temporary(self, stop: threading.Event | None = None) -> Path:
         """A folder that `trim` removes if this process ends without doing so."""
-        with self._locked():
+        with self._locked(_JOB_WAIT_SECONDS, stop):
             folder = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=self.folder))
-            _lock(folder, fcntl.LOCK_SH)
+            self._lock(folder, shared=True)
         return folder
 
     @contextlib.contextmanager
-    def building(self) -> Iterator[Path]:
+    def building(self, stop: threading.Event | None = None) -> Iterator[Path]:
         """A folder to fill and then `publish`."""
-        partial = self.temporary()
+        partial = self.temporary(stop)
         try:
             yield partial
         finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            cleanup.remove_tree(str(partial))
 
-    def publish(self, partial: Path, digest: str, manifest: Manifest) -> tuple[Path, Manifest]:
+    def publish(
+        self, partial: Path, digest: str, manifest: Manifest, stop: threading.Event | None = None
+    ) -> tuple[Path, Manifest]:
         (partial / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
-        with self._locked():
-            if not (self.folder / digest).exists():  # another job may have been quicker
-                partial.rename(self.folder / digest)
-            _lock(self.folder / digest, fcntl.LOCK_SH)
-        self.trim(_capacity())
-        return self.folder / digest, manifest
+        entry = self.folder / digest
+        with self._locked(_JOB_WAIT_SECONDS, stop):
+            if not _manifest(entry):  # another job may have been quicker
+                cleanup.remove_tree(str(entry))
+                partial.rename(entry)
+            self._lock(entry, shared=True)
+            self._evict(_capacity())
+        return entry, manifest
 
     def trim(self, capacity: float = float("inf")) -> int:
         """Remove abandoned builds, and the least recently used entries past `capacity`. Returns the bytes freed."""
-        freed = total = 0
-        with self._locked():
-            for entry in sorted(self.folder.iterdir(), key=lambda entry: -entry.lstat().st_mtime):
-                size = _size(entry)
-                total += size
-                if entry.name.startswith(_PARTIAL) or total >= capacity:
-                    with contextlib.suppress(OSError):
-                        os.close(_lock(entry, fcntl.LOCK_EX | fcntl.LOCK_NB))
-                        (entry / _MANIFEST).unlink(missing_ok=True)
-                        shutil.rmtree(entry)
-                        freed, total = freed + size, total - size
-        return freed
+        with self._locked(_TRIM_WAIT_SECONDS):
+            return self._evict(capacity)
 
     def size(self) -> int:
-        return sum(map(_size, self.folder.glob("*")))
+        return sum(manifest.size for manifest in map(_manifest, self._entries()) if manifest)
+
+    def _entries(self) -> list[Path]:
+        """Our own folders, most recently used first. Whatever else somebody has put here is left alone."""
+        used = {}
+        for entry in self.folder.glob("*"):
+            with contextlib.suppress(FileNotFoundError):  # a job removes its own folder without the lock
+                if not entry.is_symlink() and (_ENTRY.fullmatch(entry.name) or _manifest(entry)):
+                    used[entry] = entry.stat().st_mtime
+        return sorted(used, key=used.__getitem__, reverse=True)
+
+    def _evict(self, capacity: float) -> int:
+        freed = total = 0
+        for entry in self._entries():
+            manifest = _manifest(entry)
+            size = manifest.size if manifest else 0
+            total += size
+            if not manifest or entry.name.startswith(_PARTIAL) or total >= capacity:
+                with contextlib.suppress(OSError):
+                    _close(self._lock(entry, shared=False))
+                    (entry / _MANIFEST).unlink(missing_ok=True)
+                    cleanup.remove_tree(str(entry))
+                    freed, total = freed + size, total - size
+        return freed
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, seconds: float, stop: threading.Event | None = None) -> Iterator[None]:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        fd = _lock(self.folder, fcntl.LOCK_EX)
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                fds = self._lock(self.folder, shared=False)
+                break
+            except BlockingIOError:
+                if (stop or threading.Event()).wait(0.01) or time.monotonic() > deadline:
+                    problem = f"its lock has been held for {seconds:g} s; is a job that uses it stopped?"
+                    raise TimeoutError(problem) from None
         try:
             yield
         finally:
-            os.close(fd)
+            _close(fds)
+
+    def _lock(self, folder: Path, shared: bool) -> list[int]:
+        """Lock the cache's folder or an entry until the descriptors are closed, or raise BlockingIOError."""
+        byte = 0 if folder == self.folder else 1 + zlib.crc32(os.fsencode(folder.name)) % 2**30
+        span = struct.pack("hhqqi4x", fcntl.F_RDLCK if shared else fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
+        fds = [os.open(folder, os.O_RDONLY | os.O_DIRECTORY)]
+        try:
+            fds.append(os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600))
+            fcntl.flock(fds[0], (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.fcntl(fds[1], fcntl.F_OFD_SETLK, span)  # unlike lockf's, it outlasts the closing of other descriptors
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                _close(fds)
+                raise
+        return fds
 
 
-def _lock(folder: Path, how: int) -> int:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, how)
-    except OSError:
+def _close(fds: list[int]) -> None:
+    for fd in fds:
         os.close(fd)
-        raise
-    return fd
 
 
-def _size(entry: Path) -> int:
+def _manifest(entry: Path) -> Manifest | None:
+    """None for an entry that is absent, damaged or half removed."""
     try:
-        return msgspec.json.decode((entry / _MANIFEST).read_bytes(), type=Manifest).size
-    except (OSError, msgspec.DecodeError):
-        return 0
+        return msgspec.json.decode((entry / _MANIFEST).read_bytes(), type=Manifest)
+    except (FileNotFoundError, NotADirectoryError, PermissionError, msgspec.DecodeError):
+        return None
 
 
 def _capacity() -> int:

@@ -12,13 +12,14 @@ from mpj.core.errors import printable, reason
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec
 from mpj.daemon.staging.cache import Cache
+from mpj.host import cleanup
 
 _MARK = "/(shipped)"
 
 
 class WorkingCopy:
-    def __init__(self, cache: Cache, job_id: str) -> None:
-        self._holder = cache.temporary()
+    def __init__(self, cache: Cache, job_id: str, stop: threading.Event) -> None:
+        self._holder = cache.temporary(stop)
         self._root = self._holder / "shipped"
         self._kept = platformdirs.user_state_path("mpj") / "outputs" / job_id
         self._copied: dict[str, int] | None = None
@@ -61,9 +62,10 @@ class WorkingCopy:
 
     def remove(self) -> str | None:
         """Delete the copy, after moving out the files that the ranks wrote. Returns a notice of where they are."""
+        is_link = self._holder.is_symlink() or self._root.is_symlink()  # a rank's doing, and it may lead anywhere
         written = [
             path
-            for path in (self._root.rglob("*") if self._copied is not None else ())
+            for path in (self._root.rglob("*") if self._copied is not None and not is_link else ())
             if path.is_file() and "__pycache__" not in path.parts
             if (self._copied or {}).get(str(path)) != path.stat().st_mtime_ns
         ]
@@ -78,6 +80,6 @@ class WorkingCopy:
             return printable(
                 f"cannot keep what the ranks wrote in {self._kept}: {reason(error)}; the rest is in {spare}"
             )
-        shutil.rmtree(self._holder, ignore_errors=True)
+        cleanup.remove_tree(str(self._holder))
         notice = f"kept {counted(len(written), 'file')} that the ranks wrote in the shipped folder, in {self._kept}"
         return printable(notice) if written else None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]
 import os
+import stat
 import time
 
 from . import linux
@@ -76,9 +77,33 @@ def end_job(reap: Callable[[], bool], scratch: str, kvs_names: list[str]) -> Non
         _remove_named_segments(name)
     ours = segment_folder(scratch)
     for name in _in_shared_memory(os.path.basename(ours) + _NESTED):
-        _remove_tree(f"{linux.SHARED_MEMORY}/{name}")
-    _remove_tree(ours)
-    _remove_tree(scratch)
+        remove_tree(f"{linux.SHARED_MEMORY}/{name}")
+    remove_tree(ours)
+    remove_tree(scratch)
+
+
+def remove_tree(path: str) -> None:
+    """Remove as much of a folder of ours as can be. It follows no link, and enters no mount or other user's folder.
+
+    Not shutil, which gives up on read-only folders, and by now the keeper's sys.path starts with the user's folder.
+    """
+    parent, name = os.path.split(path)
+    try:
+        fd = os.open(parent, os.O_PATH | os.O_DIRECTORY)
+    except OSError:
+        return
+    # For each folder from the parent down: its descriptor, and the names in it that are yet to be removed.
+    stack = [(fd, [name])] if _is_ours(path) else [(fd, [])]
+    while stack:
+        fd, names = stack[-1]
+        if not names:
+            os.close(stack.pop()[0])
+            if stack:
+                _attempt(os.rmdir, stack[-1][1].pop(), stack[-1][0])
+        elif _attempt(os.unlink, names[-1], fd) or not (inner := _enter(names[-1], fd)):
+            names.pop()
+        else:
+            stack.append(inner)
 
 
 def remove_openmp_file(pid: int) -> None:
@@ -129,18 +154,45 @@ def _in_shared_memory(*prefixes: str) -> list[str]:
     return [name for name in linux.names_in(linux.SHARED_MEMORY) if name.startswith(prefixes)]
 
 
-def _remove_tree(folder: str) -> None:
-    # Not shutil: by now the keeper's sys.path starts with the user's folder.
-    for parent, folders, files in os.walk(folder, topdown=False):
-        for name in files + folders:
-            _remove(os.path.join(parent, name))
-    _remove(folder)
+def _enter(name: str, parent: int) -> tuple[int, list[str]] | None:
+    """Open a folder that is to be emptied, and list it. None for a link, a mount, or what cannot be read."""
+    try:
+        fd = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    except OSError:
+        return None
+    try:
+        status = os.fstat(fd)
+        if status.st_uid in (os.geteuid(), os.fstat(parent).st_uid) and _mount(fd) == _mount(parent):
+            if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                os.chmod(f"/proc/self/fd/{fd}", stat.S_IRWXU)
+            return fd, os.listdir(f"/proc/self/fd/{fd}")
+    except OSError:
+        pass
+    os.close(fd)
+    return None
+
+
+def _mount(fd: int) -> list[bytes]:
+    """What tells one mount from another. A bind mount may have the same device as the folder around it."""
+    with open(f"/proc/self/fdinfo/{fd}", "rb") as file:
+        return [line for line in file if line.startswith(b"mnt_id")]
+
+
+def _is_ours(path: str) -> bool:
+    try:
+        return os.lstat(path).st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
+def _attempt(remove: Callable[..., None], name: str, folder: int | None = None) -> bool:
+    try:
+        remove(name, dir_fd=folder)
+    except OSError:
+        return False
+    return True
 
 
 def _remove(path: str) -> None:
-    for remove in (os.unlink, os.rmdir):
-        try:
-            return remove(path)
-        except OSError:
-            continue
-    return None
+    if _is_ours(path):
+        _attempt(os.unlink, path)
