@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-openmpi test-rig test-real conformance soak fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-openmpi test-upgrade test-rig test-real conformance soak fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -21,6 +21,10 @@ test-slow: $(VENV)/installed $(VENV)/tools
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
 test-openmpi:
 	$(MAKE) test test-slow MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
+
+# The steps of docs/upgrading.md, from an earlier commit to this one. A shallow clone lacks that commit, and fails.
+test-upgrade: $(VENV)/installed $(VENV)/tools
+	$(BIN)/pytest -n 2 -m upgrade $(TESTS)
 
 # mpi4py's own tests, under mpjrun and under the library's launcher. two_hosts needs what test-rig does.
 PARTS ?= threads one_host two_hosts

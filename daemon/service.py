@@ -5,9 +5,11 @@ It relays each job's bytes to and from its shepherd, and answers `mpjdaemon` and
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import os
+import select
 import shlex
 import signal
 import sys
@@ -19,16 +21,18 @@ import psutil
 
 import mpj.daemon.plan.network
 import mpj.daemon.shepherd.job_code
+import mpj.daemon.shepherd.sampling
 import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import fold
 from mpj.core.version import VERSION
-from mpj.daemon import matching, shepherd_start
+from mpj.daemon import fresh_shepherd, matching, shepherd_start
 from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
 from mpj.net import addresses
+from mpj.net.frames import OtherProtocol
 from mpj.net.stream import READ_SIZE, Stream
 from mpj.net.tls import Listener
 from mpj.warm.forking import ForkingServer
@@ -64,6 +68,7 @@ class Daemon:
         self._revoked: deque[str] = deque(maxlen=_MAX_REVOKED)  # the ids of jobs that must not start
         self._draining = asyncio.Event()
         self._last_rejection = -60.0
+        self._exec_if_replaced = functools.partial(fresh_shepherd.exec_if_replaced, fresh_shepherd.installed_files())
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -125,6 +130,9 @@ class Daemon:
                 await _refuse(_DRAINING, stream)
             elif isinstance(message, m.Start):
                 await self._run_job(message, stream, peer)
+        except OtherProtocol as error:
+            log.warning("refused a job from %s: %s", peer, error.message)
+            stream.send(error.answer)
         except (UserError, OSError) as error:
             log.warning("dropped %s: %s", peer, printable(str(error)) or "it sent no job")
         finally:
@@ -195,7 +203,7 @@ class Daemon:
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
         self._forks.refresh()
-        pid, sock = shepherd_start.fork(start, self._forks.templates)
+        pid, sock = shepherd_start.fork(start, self._forks.templates, first=self._exec_if_replaced)
         self._forks.jobs.add(pid)
         self._jobs[pid] = job
         log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
@@ -214,6 +222,7 @@ class Daemon:
 def serve(listener: Listener) -> None:
     """Run a daemon until it is halted, logging to stderr."""
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    log.addFilter(lambda _: bool(select.select([], [2], [], 0)[1]))  # drop a line sooner than wait for a full pipe
     asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
 
 

@@ -19,7 +19,7 @@ from mpj.core.imports import without
 from mpj.core.messages import Claim, Heartbeat, Start, Survey
 from mpj.core.spec import JobSpec
 from mpj.host import linux
-from mpj.net.frames import GREETING, Decoder, encode
+from mpj.net.frames import GREETING, Decoder, OtherProtocol, encode
 from mpj.warm import child
 
 if TYPE_CHECKING:
@@ -36,15 +36,29 @@ class Local(NamedTuple):
     pipes: socket.socket  # on which it takes over the output pipes that are too busy to be relayed
 
 
-def fork(start: Start, templates: "Templates | None" = None, local: Local | None = None) -> tuple[int, socket.socket]:
+def fork(
+    start: Start,
+    templates: "Templates | None" = None,
+    local: Local | None = None,
+    first: Callable[[Start, socket.socket], None] = lambda *_: None,
+) -> tuple[int, socket.socket]:
     """Fork a shepherd in a new session. Returns its pid, and a socket for its stream, which needs no greeting.
 
     The caller must have no threads. One with `templates` is a server, whose other descriptors are closed in the child.
+    The child then calls `first`, with its end of the stream.
     """
+
+    def serve() -> None:
+        if templates:
+            kept = [each.fileno() for each in (theirs, local and local.pipes) if each]
+            linux.close_all_but([*kept, *templates.descriptors()])
+        first(start, theirs)
+        serve_socket(start, theirs, templates, local)
+
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()
-        child.run_and_exit(lambda: _serve_forked(start, theirs, templates, local))
+        child.run_and_exit(serve)
     theirs.close()
     return pid, ours
 
@@ -55,10 +69,10 @@ def collect(pid: int) -> None:
     os.waitpid(pid, 0)
 
 
-def _serve_forked(start: Start, sock: socket.socket, templates: "Templates | None", local: Local | None) -> None:
-    if templates:
-        ours = [each.fileno() for each in (sock, local and local.pipes) if each]
-        linux.close_all_but([*ours, *templates.descriptors()])
+def serve_socket(
+    start: Start, sock: socket.socket, templates: "Templates | None" = None, local: Local | None = None
+) -> None:
+    """Run the job in this process, on a stream that is past its greeting and its Start, and exit."""
     linux.redirect_to_null(*((1,) if start.shares_stdin else (0, 1)))
     _serve(start, sock.fileno(), lambda kind: kind.over(sock, Decoder(greeted=True)), templates, local)
 
@@ -110,7 +124,12 @@ def _serve_command(how: str) -> None:
             os.close(int(how))
         linux.redirect_to_null(*([1] if how else [0, 1]))
         decoder = Decoder()
-        if start := _wait_for_start(read_fd, write_fd, decoder):
+        try:
+            start = _wait_for_start(read_fd, write_fd, decoder)
+        except OtherProtocol as error:
+            os.write(write_fd, encode(error.answer))
+            return
+        if start:
             _serve(start, os.dup(write_fd), lambda kind: kind.over_pair(read_fd, write_fd, decoder))
 
 
@@ -151,8 +170,12 @@ def _serve_call_back() -> None:
             print(f"{os.uname().nodename} cannot call mpjrun back: {error.message}", file=sys.stderr, flush=True)
             raise
         async with asyncio.timeout(START_SECONDS):
-            while isinstance(message := await stream.receive(), Survey):
-                stream.send(Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address))
+            try:
+                while isinstance(message := await stream.receive(), Survey):
+                    stream.send(Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address))
+            except OtherProtocol as error:
+                stream.send(error.answer)
+                raise
         if isinstance(message, Start):
             plan, lifeline = Plan(message), os.dup(stream.writer.get_extra_info("socket").fileno())
             await Shepherd(plan, stream, KeeperStartup(plan, lifeline, None, None)).run()

@@ -159,6 +159,8 @@ def _describe(verb: str, outcome: Outcome) -> str:
         text += f", mpjrun {report.version} under {report.python}, up {report.uptime:.0f} s"
         text += f", {counted(report.cores, 'core')}, {report.memory >> 30} GiB, cache {report.cache >> 20} MiB"
         text += "".join(f"; job {job.id}, ranks {job.ranks}: {job.program}" for job in report.jobs)
+    elif report.version != VERSION:
+        text += f", mpjrun {report.version} (this is {VERSION})"
     return text
 
 

@@ -1,6 +1,7 @@
 """Every message between a coordinator and a node.
 
 On the wire each is a msgpack array: its tag (by default the class name), then its fields in order.
+`version.py` says which changes make a new protocol.
 """
 
 from typing import TYPE_CHECKING, Literal, Union, get_args

@@ -6,14 +6,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.placement import Placement
 from mpj.core.spec import JobSpec
+from mpj.core.version import VERSION
 from mpj.launcher.request import Display, Request, Route
 from mpj.scheduler.allocation import Grant
 
+_FORMAT = 1
+
 
 class StoredJob(Struct, frozen=True, kw_only=True):
-    version: int = 1
+    version: int = _FORMAT
     spec: JobSpec
     display: Display
     route: Route
@@ -43,7 +47,15 @@ class StoredJob(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def unpack(cls, text: str) -> "StoredJob":
-        return msgspec.convert(json.loads(text), cls, str_keys=True)
+        """Raises UserError for a job that is damaged, or in a format whose fields may mean something else."""
+        try:
+            fields = json.loads(text)
+            if isinstance(fields, dict) and (version := fields.get("version", _FORMAT)) != _FORMAT:
+                problem = f"the job is stored in format version {version}, and mpjrun {VERSION} reads version {_FORMAT}"
+                raise UserError(f"{problem}; upgrade the scheduler, and submit the job again", BROKEN)
+            return msgspec.convert(fields, cls, str_keys=True)
+        except (ValueError, msgspec.ValidationError) as error:
+            raise UserError(f"mpjrun {VERSION} cannot read the stored job ({error}); submit it again", BROKEN) from None
 
     def request(self, code: Path) -> Request:
         """The launcher's request, with an empty placement that a grant fills in."""

@@ -1,0 +1,80 @@
+"""Run a daemon's jobs after pip has replaced mpjrun's files under it.
+
+A forked shepherd would mix the daemon's old modules with new ones: those that it imports late, and the keeper's. So
+it executes this module anew, as `python -m mpj.daemon.fresh_shepherd SOCKET FILE`. The two descriptors are the job's
+stream, and a file with the daemon's greeting and the Start. Every later release must keep that command line.
+"""
+
+import contextlib
+import logging
+import os
+import socket
+import sys
+
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, UserError, reason
+from mpj.daemon import shepherd_start
+from mpj.host import linux
+from mpj.net import frames
+from mpj.warm import child
+
+log = logging.getLogger("mpjdaemon")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_HANG_UP_SECONDS = 15
+
+
+def installed_files() -> set[tuple[str, int, int]]:
+    """The path, inode and time of change of each of mpjrun's modules, as they are on disk now."""
+    found = set()
+    for folder, folders, names in os.walk(_PACKAGE, followlinks=True):
+        folders[:] = set(folders) - {"__pycache__"}
+        for path in (f"{folder}/{name}" for name in names if name.endswith(".py")):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                found.add((path, status.st_ino, status.st_ctime_ns))
+    return found
+
+
+def exec_if_replaced(loaded: set[tuple[str, int, int]], start: m.Start, sock: socket.socket) -> None:
+    """In a shepherd that has just been forked: return only if the installed files are still those in `loaded`."""
+    if installed_files() == loaded:
+        return
+    log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
+    try:
+        os.stat(__file__)
+        file = linux.file_in_memory(frames.GREETING + frames.encode(start))[0]
+        fds = [sock.fileno(), file.fileno()]
+        for fd in fds:
+            os.set_inheritable(fd, True)
+        os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, *map(str, fds)])
+    except OSError as error:
+        _refuse(sock, f"was removed or replaced while its daemon ran ({error.filename}: {reason(error)})")
+
+
+def _refuse(sock: socket.socket, what: str) -> None:
+    """Tell the coordinator why its job cannot start, and exit once it has answered."""
+    with contextlib.suppress(OSError):
+        sock.settimeout(_HANG_UP_SECONDS)
+        sock.sendall(frames.encode(m.Refused(f"mpjrun {what}; restart the daemon", BROKEN)) + frames.encode(m.Done()))
+        sock.recv(1 << 16)
+    os._exit(0)
+
+
+def _serve(stream_fd: int, start_fd: int) -> None:
+    sock, decoder = socket.socket(fileno=stream_fd), frames.Decoder()
+    sock.set_inheritable(False)
+    with open(start_fd, "rb") as file:
+        file.seek(0)
+        decoder.feed(file.read())
+    try:
+        start = decoder.next()
+    except UserError:
+        start = None
+    if isinstance(start, m.Start):
+        shepherd_start.serve_socket(start, sock)
+    else:
+        _refuse(sock, "was replaced by a release with another protocol while its daemon ran")
+
+
+if __name__ == "__main__":
+    child.run_and_exit(lambda: _serve(*map(int, sys.argv[1:3])))

@@ -1,0 +1,32 @@
+"""Other releases of mpjrun, each in a folder that PYTHONPATH puts ahead of the installed one."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import mpj
+from support.sandbox import LIMIT, ROOT
+
+FIRST_COMMIT = "9d6c4f0"
+
+
+def install(folder, source=mpj.__path__[0], **changes):
+    """Replace the files in `folder`, as pip would, and change VERSION or PROTOCOL. Returns the variables to run it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(source, folder / "mpj")
+    version = folder / "mpj/core/version.py"
+    for name, value in changes.items():
+        version.write_text(re.sub(f"(?m)^{name} = .*", f"{name} = {value!r}", version.read_text()))
+    return {"PYTHONPATH": str(folder)}
+
+
+def install_first(folder):
+    """The same for the first release, from git's history."""
+    (source := folder / "source").mkdir()
+    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_COMMIT], capture_output=True, timeout=LIMIT)
+    if archive.returncode:
+        pytest.fail(f"this checkout lacks commit {FIRST_COMMIT}; in a shallow clone, run `git fetch --unshallow`")
+    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True, timeout=LIMIT)
+    return install(folder / "site", source / "mpj")
