@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-openmpi test-upgrade test-rig test-real conformance soak fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-openmpi test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -40,6 +40,10 @@ JOBS ?= 1000
 SEED ?= 0
 soak: $(VENV)/installed $(VENV)/tools
 	$(CAMPAIGN)/soak.py $(JOBS) $(SEED)
+
+# Simulated jobs, on a virtual clock. A million take about 40 minutes.
+simulate: $(VENV)/installed $(VENV)/tools
+	$(CAMPAIGN)/simulate.py $(JOBS) $(SEED)
 
 # Seconds for each parser.
 SECONDS ?= 180

@@ -22,7 +22,8 @@ def boot(content: bytes, host: str, port: int, replace_key: bool) -> None:
         raise UserError(f"it has a different cluster key in {key.path()}; replace that with --force")
     listener = Listener(host, port, key.context(server=True))
     name = f"daemon-{os.uname().nodename}-{addresses.shown(host, port)}.log"  # hosts may share a home folder
-    with (platformdirs.user_state_path("mpj", ensure_exists=True) / name).open("ab") as log:
+    (folder := platformdirs.user_state_path("mpj")).mkdir(0o700, parents=True, exist_ok=True)
+    with (folder / name).open("ab") as log:
         if os.fork():
             return
         os.setsid()

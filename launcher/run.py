@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 SideTask = Callable[["Coordinator"], Coroutine[None, None, None]]  # runs beside a job, and is cancelled at its end
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _EXIT_SECONDS = 2  # for ssh and local shepherds to end by themselves
+_loops: "list[AbstractEventLoop]" = []  # of the latest attempt
 
 
 class Outcome(NamedTuple):
@@ -67,8 +68,6 @@ class Run:
 
     def as_node(self, listen: str | None) -> Outcome:
         """Take this node's part in a job that has no launcher (`mpjdaemon run`)."""
-        import asyncio
-
         from mpj.launcher.transport.rendezvous import Rendezvous
 
         async def attempt() -> Outcome:
@@ -84,7 +83,7 @@ class Run:
             return Outcome(verdict.status, verdict.again, lambda: self._request.bare_report(verdict.status, None))
 
         self._request = replace(self._request, hosts=[])
-        return self._with_restarts(lambda: asyncio.new_event_loop().run_until_complete(attempt()))
+        return self._with_restarts(lambda: _new_loop().run_until_complete(attempt()))
 
     def _with_restarts(self, attempt: Callable[[], Outcome]) -> Outcome:
         offset, first = input_offset(), self._request.attempt
@@ -114,14 +113,12 @@ class Run:
     def _attempt(self) -> Outcome:
         if self._request.route.launcher == "here" and not self._request.attempt:  # later, threads forbid a fork
             return self._here()
-        import asyncio
-
         if self._request.route.launcher == "slurm":
             from mpj.launcher.transport.srun import Srun as Transport
         else:
             from mpj.launcher.transport.connect import Connector as Transport  # type: ignore[assignment]
 
-        return asyncio.new_event_loop().run_until_complete(self._on_hosts(Transport(self._request)))
+        return _new_loop().run_until_complete(self._on_hosts(Transport(self._request)))
 
     def _here(self) -> Outcome:
         """Run a job on this machine alone, with a forked shepherd."""
@@ -133,7 +130,7 @@ class Run:
             pid, sock = shepherd_start.fork(nodes.start(0, forked=True), self._templates, local)
 
         with without("ssl"):
-            import asyncio
+            import asyncio  # noqa: F401
 
         from mpj.net.stream import Stream
 
@@ -142,7 +139,7 @@ class Run:
             return await self._coordinate(nodes, None)
 
         try:
-            return asyncio.new_event_loop().run_until_complete(main())
+            return _new_loop().run_until_complete(main())
         finally:
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
@@ -189,6 +186,14 @@ class Run:
             await asyncio.wait(beside)
 
 
+def _new_loop() -> "AbstractEventLoop":
+    """An attempt's event loop. It stays open, with its signal handlers, until another attempt is prepared."""
+    import asyncio
+
+    _loops.append(asyncio.new_event_loop())
+    return _loops[-1]
+
+
 def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop") -> None:
     """Turn the signals that mpjrun gets into actions on its job."""
 
@@ -217,6 +222,10 @@ def input_offset() -> int | None:
 
 def prepare_restart(offset: int | None) -> None:
     """Prepare for another attempt: rewind stdin to `offset`, and until it starts let a signal simply end mpjrun."""
+    while _loops:
+        _loops.pop().close()
+        for signum in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT):  # which would now be fatal
+            signal.signal(signum, lambda *_: None)
     for signum in ENDING:
         if signal.getsignal(signum) is not signal.SIG_IGN:
             signal.signal(signum, lambda signum, _: os._exit(128 + signum))

@@ -145,7 +145,7 @@ class JobState:
         was_running = bool(self.running)
         self.ranks_gone(ranks, now)
         if was_running and own_pause and not self.suspended:
-            what = f"mpjrun was stopped or asleep for {own_pause:.0f} s, past its --lease, so the nodes ended the job"
+            what = f"lost the lease: mpjrun was stopped or asleep for {own_pause:.0f} s, so the nodes ended the job"
             if not any(failure.status == BROKEN for failure in self.failures):
                 self.end(Failure(BROKEN, what), now)
         elif was_running:

@@ -1,7 +1,6 @@
 """The console scripts' entry points. Each imports only its own command, and a warm start only the thin client."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports enum, and `typing` much more
-import errno
 import gc
 import os
 import sys
@@ -101,6 +100,8 @@ def exit_status(name: str, command: "Callable[[], int]") -> int:
         message, status = error.message, error.status
     except OSError as error:
         message, status = f"{error.filename}: {reason(error)}" if error.filename else reason(error), BROKEN
+        import errno  # here, since the thin client loads this module
+
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # files that we open are named where we write them
             message = f"cannot write {error.filename or 'the output'} on {os.uname().nodename}: {reason(error)}"
     try:  # noqa: SIM105

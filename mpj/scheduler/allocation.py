@@ -76,10 +76,12 @@ class OfferTracker:
     def __init__(self) -> None:
         self.latest = Offer(number=0)
         self._taken = 0
+        self._preempted: set[int] = set()  # grants that have been recalled, to wait again
 
     def enter(self, offer: Offer) -> None:
         if offer.number > self.latest.number:
             self.latest = offer
+            self._preempted.update(end.grant for end in offer.recalled if end.requeue)
 
     def take_grant(self) -> Grant | None:
         for grant in self.latest.granted:
@@ -90,6 +92,10 @@ class OfferTracker:
 
     def ending(self, grant: int) -> Ending | None:
         return next((end for end in self.latest.recalled + self.latest.completed if end.grant >= grant), None)
+
+    def overruled(self, grant: int) -> Ending | None:
+        """How the job has ended instead of waiting again, as when it was cancelled while it was being preempted."""
+        return self.final_ending() if grant in self._preempted else None
 
     def final_ending(self) -> Ending | None:
         """How the job ended, once no further grant can follow."""

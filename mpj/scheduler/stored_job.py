@@ -75,3 +75,4 @@ class StartOrder(Struct, frozen=True):
     token: str
     grant: Grant
     stored_job: str
+    max_log: int = 1 << 30  # bytes

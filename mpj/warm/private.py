@@ -28,7 +28,12 @@ class PrivateServer:
             self._socket.close()
 
     def start(self, state: str = "") -> None:
-        """Unless it is running. It inherits this process's limits and the like, so another `state` replaces it."""
+        """Unless it is running. It inherits this process's limits and the like, so another `state` replaces it.
+
+        So does an upgrade by pip, since the server would mix its old modules with those that it imports later.
+        """
+        with contextlib.suppress(OSError):
+            state += f" {os.stat(client.__file__).st_ctime_ns}"
         with self._lock:
             if self._process and state != self._state:
                 self._socket.close()

@@ -130,7 +130,7 @@ def test_silence_ends_the_job_within_the_lease(here, daemons, silent):
     process.resume()
     result = job.finish()
     assert result.status == 125
-    assert ("mpjrun: lost " + (B if silent == "daemon" else "")) in result.verdict
+    assert ("mpjrun: lost " + (B if silent == "daemon" else "the lease: mpjrun was stopped")) in result.verdict
 
 
 def test_a_blocked_reader_keeps_its_lease(here, daemons):

@@ -398,7 +398,7 @@ def test_a_server_whose_code_has_changed_is_replaced(own):
     own.env["PYTHONPATH"] = str(own.dir)
     assert own.run("--version").status == 0
     (old,) = servers(own)
-    own.write("mpj/core/version.py", "VERSION = '99'")
+    own.write("mpj/core/version.py", (package / "core/version.py").read_text() + "VERSION = '99'")
     assert own.run("-v", "--version").lines == ["mpjrun 99"]
     wait_until(lambda: [server != old for server in servers(own)] == [True])
 

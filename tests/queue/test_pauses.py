@@ -62,7 +62,7 @@ def test_a_launcher_that_was_stopped_past_the_lease_does_not_blame_its_nodes(her
     with stopped(job):
         wait_until(lambda: all(" ended" in daemons.log(host) for host in HOSTS))
     result = job.finish()
-    assert result.status == 125 and "lost" not in result.err
+    assert result.status == 125 and not any(host in result.err for host in HOSTS)
     assert "mpjrun was stopped or asleep" in result.verdict
 
 

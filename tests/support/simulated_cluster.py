@@ -248,6 +248,8 @@ class Launcher(Process):
                 self.attempt.recall(ending)
         elif self.release and not any(end.grant >= self.release.grant for end in self.offers.latest.completed):
             return
+        elif self.release and self.release.report.status and (ending := self.offers.overruled(self.release.grant)):
+            self.exit(ending.status, ending.reason)
         elif self.release and not self.offers.ending(self.release.grant).requeue:
             self.exit(self.release.report.status, self.release.report.cause)
         elif ending := self.offers.final_ending():

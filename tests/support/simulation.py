@@ -5,7 +5,6 @@ no job runs twice      likewise; a preemption allows one more run
 no healthy job is ended, and every job ends in bounded time with a true cause   checked as the run ends
 """
 
-import logging
 from dataclasses import dataclass
 
 from mpj.scheduler.allocation import Need
@@ -19,7 +18,6 @@ JOBS = 20  # in each run
 HOSTS = ["node-a", "node-b", "node-c"]
 _BUSY_SECONDS = 12  # in which jobs arrive and faults begin
 _BOUND = 800  # a job may have to wait ten minutes for a node that is set aside
-logging.getLogger("mpjdaemon").setLevel(logging.ERROR)
 
 
 @dataclass

@@ -26,16 +26,12 @@ from mpj.scheduler.folder import Folder
 from mpj.scheduler.stored_job import StartOrder, StoredJob
 
 
-class _Order(StartOrder, frozen=True):
-    max_log: int = 1 << 30  # bytes
-
-
 def coordinate(path: str, order_file: int) -> None:
     """Run one grant of a job. `path` is the scheduler's folder, and `order_file` holds a StartOrder as JSON."""
     folder = Folder(path)
     with open(order_file, "rb") as file:
         file.seek(0)
-        order = msgspec.json.decode(file.read(), type=_Order)
+        order = msgspec.json.decode(file.read(), type=StartOrder)
     (own := folder.of_job(order.number)).mkdir(exist_ok=True)
     fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)

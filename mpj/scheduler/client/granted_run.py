@@ -41,6 +41,8 @@ def run(request: Request, allocator: Allocator, side_tasks: Sequence[SideTask] =
         else:
             prepare_restart(None)
             allocator.release(grant.id, outcome.report(), outcome.refused_by)
+            if outcome.status and (ending := allocator.offers.overruled(grant.id)):
+                raise UserError(ending.reason, ending.status)
             if not (outcome.status and _is_requeued(allocator, grant)):
                 return outcome
         prepare_restart(offset)

@@ -76,8 +76,7 @@ class DetachedJobs:
         if (stored_job := self._queue.store.launch(job.number)) is None:
             self._queue.finish(job, grant.id, BROKEN, "its command was lost with the queue's database; submit it again")
             return
-        order = msgspec.structs.asdict(StartOrder(job.number, job.token, grant, stored_job))
-        order["max_log"] = int(self._queue.settings.max_log_mb * 2**20)
+        order = StartOrder(job.number, job.token, grant, stored_job, int(self._queue.settings.max_log_mb * 2**20))
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(linux.file_in_memory(msgspec.json.encode(order))[0])
             stack.callback(os.close, root := os.open("/", os.O_PATH))
