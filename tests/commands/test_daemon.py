@@ -133,6 +133,7 @@ def test_silence_ends_the_job_within_the_lease(here, daemons, silent):
     assert ("mpjrun: lost " + (B if silent == "daemon" else "the lease: mpjrun was stopped")) in result.verdict
 
 
+@pytest.mark.slow
 def test_a_blocked_reader_keeps_its_lease(here, daemons):
     job = here.start("--lease", 2, "head", "-c", 20_000_000, "/dev/zero")
     time.sleep(4)
@@ -188,6 +189,7 @@ def test_boot_and_halt_are_harmless_twice(here):
     assert (refused.status, "different cluster key" in refused.out) == (1, True)
 
 
+@pytest.mark.slow
 def test_strangers_get_nothing_and_hold_little(here, daemons):
     before = daemons.process(A).num_fds()
     with contextlib.ExitStack() as stack:

@@ -53,6 +53,7 @@ def test_a_node_with_no_line_says_so(node):
     assert "no line of conf matches this node, 127.0.0.9" in node("127.0.0.9", "true").finish().refusal(2)
 
 
+@pytest.mark.slow
 def test_a_node_that_never_arrives_is_named_on_the_others(node):
     for each in [node(host, "--lease", 4, "true") for host in (B, A)]:
         assert f"conf:3: {C}" in each.finish().refusal(125)

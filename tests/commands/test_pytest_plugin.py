@@ -44,7 +44,8 @@ def outcomes(result):
     return dict(re.findall(r"(?m)^test_it.py::(.*?) ([A-Z]{4,})", result.out))
 
 
-@pytest.mark.parametrize("mode", ["process", pytest.param("thread", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("mode", ["process", "thread"])
+@pytest.mark.slow
 def test_a_suite_with_every_outcome(here, mode):
     here.write("conftest.py", CONFTEST)
     here.write("test_it.py", SUITE)
@@ -59,6 +60,7 @@ def test_a_suite_with_every_outcome(here, mode):
     assert 'tests="8"' in (here.dir / "all.xml").read_text()
 
 
+@pytest.mark.slow
 def test_a_hang_a_crash_and_a_bad_mark_fail_only_their_own_tests(here):
     source = """
         import os, time, pytest

@@ -262,6 +262,7 @@ def test_mpj_run_uses_the_users_server_if_asked(warm):
     assert warm.command("python", warm.write("caller.py", source)).out == "[0, 1] 0\nTrue 0\n[0] 1\n"
 
 
+@pytest.mark.slow
 def test_several_hosts_and_the_queue(own, daemons):
     own.write("sum.py", SUM)
     assert own.run("--warm", "-n", 2, "sum.py").lines == ["2", "2"]
@@ -326,6 +327,7 @@ def test_a_job_outlives_its_server_but_not_its_stopped_client(own):
 # The server
 
 
+@pytest.mark.slow
 def test_a_stopped_server_means_one_cold_run(own):
     assert own.run("-n", 1, "true").lines == []
     (server,) = servers(own)

@@ -85,6 +85,7 @@ def test_flags_make_an_mpi_job_in_a_pool_of_the_shared_queue(here, shared_daemon
         assert queue.job(1)["pool"] == "lab.batch"
 
 
+@pytest.mark.slow
 def test_times_limits_and_ends(here):
     source = """
         import resource

@@ -129,6 +129,7 @@ def test_a_preempted_job_gets_term_and_runs_again(here, shared_daemons, flag):
         assert (queue.until(1, "done")["preemptions"]) == 1
 
 
+@pytest.mark.slow
 def test_settings_are_reloaded_whole_or_not_at_all(here, queue):
     number = queue.detach("--hold", "--pool", "old", "true")
     queue.configure("max_time = 0.5\n[redirects]\ndefault.old = 'lab.new'\n'lab.new' = 'lab.further'")
@@ -143,6 +144,7 @@ def test_settings_are_reloaded_whole_or_not_at_all(here, queue):
     wait_until(lambda: not queue.get("/api/")["config_error"])
 
 
+@pytest.mark.slow
 def test_a_generator_rewrites_the_pools_and_must_work_at_the_start(here, shared_daemons):
     shared_daemons.attach(here)
     settings = "pools_file = 'pools.toml'\ngenerator = {command = ['cat', 'source'], every = 0.2}"

@@ -66,6 +66,7 @@ def test_a_killed_coordinator_fails_its_job(here):
         assert "its coordinator was killed" in queue.ctl("wait", number).refusal(125)
 
 
+@pytest.mark.slow
 def test_history_and_logs_go_when_their_time_is_up(here, shared_daemons):
     shared_daemons.attach(here)
     with Scheduler(here, shared_daemons) as queue:
