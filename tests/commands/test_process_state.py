@@ -25,7 +25,8 @@ def shell(stack, files, nicer):
 
 
 def test_limits_and_niceness_reach_the_ranks(anywhere):
-    anywhere.prefix, shown = shell(4000, 500, 2)
+    prefix, shown = shell(4000, 500, 2)
+    anywhere.prefix = [*anywhere.prefix, *prefix]
     assert anywhere.python(2, SHOW).lines == [shown] * 2
 
 
