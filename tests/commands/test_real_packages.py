@@ -31,6 +31,7 @@ def test_a_real_program_prints_what_it_does_under_hydra(real, name, packages):
     program = [BIN / "python", PROGRAMS / f"{name}.py"]
     # Only the output counts, since Hydra may kill a pool's workers as they end, and call that a failure.
     expected = real.command(real.hydra, "-n", 2, *program, env={"PYTHONUNBUFFERED": "1"}).out.splitlines()[:1]
+    real.excuse_segments()  # that those workers leave
     runs = [run(real, *flags, program=program) for flags in ([], [], [], ["--warm"], ["--warm"])]
     for each in runs:
         assert each.seen == (0, expected, [], []), each.said

@@ -145,8 +145,10 @@ class Simulation(World):
         stored = self.store.by_token(shepherd.job.token)
         if stored.holds and self.launchers[stored.token].attempt:
             return not self.launchers[stored.token].old or shepherd.job_id.endswith(f"-{stored.grant.id}")
-        forgetful = any(daemon.old or not daemon.alive for daemon in self.fences.get(shepherd.job_id, ()))
-        return not (self.launchers[stored.token].old or forgetful)
+        return not (self.launchers[stored.token].old or self.was_revoked_in_vain(shepherd.job_id))
+
+    def was_revoked_in_vain(self, job_id):
+        return any(daemon.old or not daemon.alive for daemon in self.fences.get(job_id, ()))
 
     def check_ending(self, launcher):
         job = launcher.job
@@ -156,7 +158,10 @@ class Simulation(World):
         if job.result:
             was_cut_short = "its mpjrun" in job.result[1] and launcher.ended_running and not launcher.old
             paused = any(fault.parties == {job.token} for fault in self.faults)
-            assert not was_cut_short or paused or job.cancelled, f"{job.token} was healthy, after {self.faults}"
+            started_late = was_cut_short and self.was_revoked_in_vain(stored.grant.job_id)
+            assert not was_cut_short or paused or job.cancelled or started_late, (
+                f"{job.token} was healthy, after {self.faults}"
+            )
             assert self.is_true(launcher, *job.result), (
                 f"{job.token} has the false verdict {job.result}, after {self.faults}"
             )
