@@ -27,16 +27,17 @@ class Part(NamedTuple):
 class CommandLine(NamedTuple):
     flags: SimpleNamespace
     parts: list[Part]
+    drop_in: bool = False  # the command was called mpiexec or mpirun, so it does as those do where mpjrun differs
 
 
-def parse(words: list[str]) -> CommandLine:
+def parse(words: list[str], drop_in: bool = False) -> CommandLine:
     job: _Given = []
     parts = list(_cut(words, job, []))
     if (path := _settings(job).config_file) is not None:
         if len(parts) > 1 or parts[0][1]:
             raise UserError(f"the programs are in {path}, so the command line cannot name one too")
         parts = _read_sections(path, job, parts[0][0])
-    return CommandLine(_settings(job), [Part(_settings(flags), argv) for flags, argv in parts])
+    return CommandLine(_settings(job), [Part(_settings(flags), argv) for flags, argv in parts], drop_in)
 
 
 def _settings(given: _Given) -> SimpleNamespace:

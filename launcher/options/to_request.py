@@ -10,7 +10,7 @@ from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec, Payload, Section
 from mpj.host import limits
-from mpj.launcher.options import to_placement, values
+from mpj.launcher.options import interpreter, to_placement, values
 from mpj.launcher.options.command_line import CommandLine, Part
 from mpj.launcher.request import Display, Request, Route
 from mpj.launcher.staging import sources
@@ -38,7 +38,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         ],
         environ=dict(os.environ),
         cwd=cwd,
-        python=sys.executable,
+        python=interpreter.default(),
         umask=umask,
         limits=limits.current(),
         niceness=os.getpriority(os.PRIO_PROCESS, 0),
@@ -55,6 +55,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         timeout=_timeout(flags),
         shares={share.host.lower(): share for share in layout.allocation.shares} if layout.allocation else {},
         keep_going=flags.keep_going,
+        drop_in=line.drop_in,
         **_mode(flags),
         **_given(
             flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"

@@ -14,9 +14,15 @@ if TYPE_CHECKING:
     from mpj.warm.templates import Templates
 
 
-def main(words: list[str], as_node: bool = False, templates: "Templates | None" = None, cold: str | None = None) -> int:
+def main(
+    words: list[str],
+    as_node: bool = False,
+    templates: "Templates | None" = None,
+    cold: str | None = None,
+    drop_in: bool = False,
+) -> int:
     """`as_node` is for `mpjdaemon run`, which is one node of the job. `cold` says why --warm could not be used."""
-    line = command_line.parse(words)
+    line = command_line.parse(words, drop_in)
     flags = line.flags
     if flags.help or flags.version:
         from mpj.cli import help

@@ -21,13 +21,14 @@ def mpjrun() -> "NoReturn":
             from mpj.cli.help import complete
 
             return complete()
-        cold = _try_warm("mpjrun", sys.argv[1:])
+        drop_in = os.path.basename(sys.argv[0]).startswith(("mpiexec", "mpirun"))  # or mpiexec.hydra, and the like
+        cold = _try_warm("mpiexec" if drop_in else "mpjrun", sys.argv[1:])
         from mpj.core.imports import without
 
         with without("typing_extensions"):  # msgspec would import it, and with it inspect, ahead of the keeper's start
             from mpj.cli.mpjrun import main
 
-        return main(sys.argv[1:], cold=cold)
+        return main(sys.argv[1:], cold=cold, drop_in=drop_in)
 
     _run("mpjrun", command)
 

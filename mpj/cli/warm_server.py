@@ -81,7 +81,7 @@ def _run(server: int, order: Order) -> None:
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     terminal.command = client = Client(order)
     try:
-        status = exit_status(order.kind, lambda: _command(order))
+        status = exit_status("mpjctl" if order.kind == "mpjctl" else "mpjrun", lambda: _command(order))
     except Exception:
         sys.excepthook(*sys.exc_info())
         status = 1
@@ -95,7 +95,7 @@ def _command(order: Order) -> int:
         from mpj.cli import mpjctl
 
         return mpjctl.main(order.words)
-    return mpjrun.main(order.words, templates=order.templates)
+    return mpjrun.main(order.words, templates=order.templates, drop_in=order.kind == "mpiexec")
 
 
 def _run_call(order: Order) -> None:

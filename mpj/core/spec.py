@@ -46,6 +46,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     umask: int
     limits: dict[str, int] = {}  # the caller's soft resource limits, by the name after RLIMIT_
     niceness: int | None = None
+    ignored_signals: list[str] = []  # by the caller, such as SIGHUP under nohup
     wheels: list[Payload] = []
     shipped: Payload | None = None
     shipped_from: str = ""  # the folder's path on the launcher's side
@@ -64,6 +65,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     grace: float = 3.0
     keep_going: bool = False
+    drop_in: bool = False  # mpjrun was called as mpiexec or mpirun
     mpi: Literal["mpich", "openmpi"] | None = None  # None means that it is detected
     torch_env: bool = False
     gpus_per_rank: int | None = None

@@ -118,7 +118,7 @@ def send_order(sock: _socket.socket, kind: str, words: list[str], umask: int, fd
 
 
 def run(command: str, words: list[str]) -> int:
-    """Have the server run `mpjrun` or `mpjctl` in our place, and return its exit status.
+    """Have the server run `mpjrun`, `mpiexec` or `mpjctl` in our place, and return its exit status.
 
     Raises Unusable if nothing has been run, and ChildProcessError if the process that ran it was killed.
     """
@@ -204,5 +204,5 @@ class _Remote:
                 _signal.signal(self._last_signal, _signal.SIG_DFL)
                 _signal.raise_signal(self._last_signal)
             return 128 + self._last_signal
-        what = "the job's coordinator" if command == "mpjrun" else "its process in the warm server"
+        what = "its process in the warm server" if command == "mpjctl" else "the job's coordinator"
         raise ChildProcessError(f"{what} was killed")
