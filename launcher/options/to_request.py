@@ -56,6 +56,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         shares={share.host.lower(): share for share in layout.allocation.shares} if layout.allocation else {},
         keep_going=flags.keep_going,
         drop_in=line.drop_in,
+        restarts=flags.restarts or 0,
         **_mode(flags),
         **_given(
             flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"

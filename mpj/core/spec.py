@@ -4,7 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-Binding = Literal["none", "hwthread", "core", "socket", "numa"]
+# With `map`, the spec's `cpu_map` says how. A node of a release without that field refuses the word.
+Binding = Literal["none", "hwthread", "core", "socket", "numa", "map"]
+Slot = list[
+    tuple[int | None, list[int] | None]
+]  # of a rankfile: sockets (None for any), each with cores (None for all)
 
 
 class Payload(Struct, frozen=True):
@@ -22,6 +26,25 @@ class Share(Struct, frozen=True):
     ranks: int
     cpus: int
     gpus: list[str] | None = None  # None if it does not deal with GPUs there
+
+
+class CpuMap(Struct, frozen=True, kw_only=True):
+    """How each node binds its ranks. A level is hwthread, core, l1cache to l5cache, numa, socket or machine."""
+
+    unit: str = "none"  # the level that a rank is bound to, or `cpu` for hardware threads in the kernel's order
+    width: int = 1  # units for each rank
+    over: str = "machine"  # ranks are dealt out to the domains of this level
+    stride: int = 1  # so many of those count as one
+    each: int | None = None  # ranks that a domain takes before the next one gets any
+    domains: int | None = None  # how many of them the placement took a node to have
+    rank_by: str | None = None  # the level whose domains take turns when the ranks are numbered
+    if_room: bool = False  # bind only if the node has a core for each rank
+    hwthreads: bool = False  # `only` and `slots` count hardware threads, and not cores
+    only: list[int] = []  # the cores to use, counted from 0 among those that the node allows
+    listed: list[list[int]] = []  # the kernel's CPU numbers, by local rank
+    slots: dict[int, Slot] = {}  # by rank
+    by_host: dict[str, "CpuMap"] = {}  # in place of this one, by host in lower case
+    report: bool = False
 
 
 class Section(Struct, frozen=True, kw_only=True):
@@ -72,6 +95,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     shares: dict[str, Share] = {}  # by host, in lower case
     debug_rank: int | None = None
     call: Payload | None = None  # for mpj.run, the function and its arguments
+    restarts: int = 0  # as --restarts gave it, for TORCHELASTIC_MAX_RESTARTS
+    cpu_map: CpuMap | None = None
 
     @property
     def size(self) -> int:
