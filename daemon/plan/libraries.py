@@ -1,5 +1,6 @@
-"""Find out with `ldd` whether a program is linked with Open MPI, and which libpmix that uses."""
+"""Find out with `ldd` which MPI library a program is linked with and, for Open MPI, which libpmix that uses."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -9,9 +10,11 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.daemon.plan.programs import Program
 
 _PMIX = "libpmix.so.2"
+_COMPONENTS = "openmpi*/**/mca_pmix_*.so"
 _MAX_WORDS = 16  # of a wrapper's command line
 _SMALL = 256 << 10
 _OPEN_MPI = r"libopen-pal|libmpi\.so\.[2-9]0"
+_SHELLS = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "fish"}
 
 
 class Installation(NamedTuple):
@@ -21,13 +24,34 @@ class Installation(NamedTuple):
     moved_to: str | None  # its prefix, if it is from a wheel and must be told where its files are
 
 
-def needing_pmix(program: Program, env: dict[str, str], wdir: str) -> list[str]:
-    """The program's libraries if they need PMIx, else none. Arguments count too, for wrappers such as `nice`."""
+def of_program(program: Program, env: dict[str, str], wdir: str) -> list[str]:
+    """The program's libraries if MPI is among them, else none. Arguments count too, for wrappers such as `nice`."""
     for word in [program.executable, *program.argv[1:_MAX_WORDS]]:
         libraries = _linked(os.path.join(wdir, word), env)
-        if any(re.search(_OPEN_MPI, path) or _is_pmix(path) for path in libraries):
+        if need_pmix(libraries) or any(os.path.basename(path).startswith("libmpi") for path in libraries):
             return libraries
     return []
+
+
+def are_open_mpi(libraries: list[str]) -> bool:
+    return any(re.search(_OPEN_MPI, path) for path in libraries)
+
+
+def need_pmix(libraries: list[str]) -> bool:
+    return are_open_mpi(libraries) or any(map(_is_pmix, libraries))
+
+
+def is_script(program: Program) -> bool:
+    """Whether it is a script or runs a shell, and so may start an MPI program that we cannot see."""
+    if not _SHELLS.isdisjoint(map(os.path.basename, program.argv[:_MAX_WORDS])):
+        return True
+    with contextlib.suppress(OSError), open(program.executable, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
+
+
+def of_open_mpi_in(folder: str, env: dict[str, str]) -> list[str]:
+    return _linked(os.path.join(folder, "ompi_info"), env)
 
 
 def nearest_open_mpi(python: str, env: dict[str, str]) -> list[str]:
@@ -38,20 +62,24 @@ def nearest_open_mpi(python: str, env: dict[str, str]) -> list[str]:
 
 
 def libpmix(libraries: list[str]) -> str:
-    """The path of the libpmix to load. Open MPI 5 is linked with it, and Open MPI 4 loads it through a component."""
+    """The path of the PMIx library to load.
+
+    Open MPI 5 is linked with it. Open MPI 4 has a component that is either linked with it, or has it built in.
+    """
     from pathlib import Path  # slow to import, and only Open MPI needs it
 
     ours = [Path(path) for path in libraries if os.path.basename(path).startswith(("libmpi.", "libopen-pal"))]
-    components = (file for path in ours for file in path.resolve().parent.glob("openmpi*/**/mca_pmix_*.so"))
-    found = next(filter(_is_pmix, libraries), None)
-    found = found or next((path for file in components for path in _linked(str(file), {}) if _is_pmix(path)), None)
-    if not found:
-        name = next(iter(ours), "its MPI library")
-        raise UserError(f"{name} is an Open MPI with no libpmix of its own, so only its mpirun can start it", BROKEN)
-    return found
+    if found := next(filter(_is_pmix, libraries), None):
+        return found
+    components = sorted({str(file) for path in ours for file in path.resolve().parent.glob(_COMPONENTS)})
+    linked = (path for file in components for path in _linked(file, {}) if _is_pmix(path))
+    if found := next(linked, None) or next((file for file in components if "mca_pmix_pmix3x" in file), None):
+        return found
+    name = next(iter(ours), "its MPI library")
+    raise UserError(f"{name} is an Open MPI with no PMIx of version 3 or later; only its mpirun can start it", BROKEN)
 
 
-def installation(libraries: list[str]) -> Installation:
+def installation(libraries: tuple[str, ...]) -> Installation:
     from pathlib import Path
 
     mpi = next((Path(path) for path in libraries if os.path.basename(path).startswith("libmpi.")), Path("/usr/lib/mpi"))

@@ -9,6 +9,7 @@ import os
 
 from mpj.host import linux
 from mpj.rank.hooks.mpi_settings import NO_MEMORY_HOOKS, wants_memory_hooks
+from mpj.rank.protocol import OPEN_MPI_PLACE
 
 # NVIDIA, NVIDIA under WSL and on Tegra, AMD, Intel, other accelerators, Cray, and two modules for shared memory.
 _DEVICES = ("nvidiactl", "dxg", "nvmap", "kfd", "dri/renderD128", "accel", "kgni0", "xpmem", "knem")
@@ -17,8 +18,9 @@ _YIELDING = {f"MPIR_CVAR_{_THROTTLE}": "1", f"MPIR_CVAR_{_THROTTLE}_NO_PROGRESS_
 
 
 def chosen_in(environ: dict[str, str]) -> list[str]:
-    """The names of the variables that this module set for an enclosing job."""
-    return [name for ours in (NO_MEMORY_HOOKS, _YIELDING) if ours.items() <= environ.items() for name in ours]
+    """The names of the variables that were set for an enclosing job's MPI library."""
+    chosen = [name for ours in (NO_MEMORY_HOOKS, _YIELDING) if ours.items() <= environ.items() for name in ours]
+    return chosen + [name for name in environ if name.startswith(OPEN_MPI_PLACE)]
 
 
 def yielding(env: dict[str, str]) -> dict[str, str]:

@@ -33,8 +33,8 @@ class Network:
             "FI_TCP_PORT_LOW_RANGE": str(low),
             "FI_TCP_PORT_HIGH_RANGE": str(high),
             "MPIR_CVAR_CH3_PORT_RANGE": f"{low}:{high}",
-            "OMPI_MCA_btl_tcp_port_min_v4": str(low),
-            "OMPI_MCA_btl_tcp_port_range_v4": str(high - low + 1),
+            **{f"OMPI_MCA_btl_tcp_port_min_{family}": str(low) for family in ("v4", "v6")},
+            **{f"OMPI_MCA_btl_tcp_port_range_{family}": str(high - low + 1) for family in ("v4", "v6")},
         }
 
 

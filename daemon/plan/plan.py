@@ -3,6 +3,7 @@
 import marshal
 import os
 import sys
+from bisect import bisect_left
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,9 @@ from msgspec.structs import replace
 from mpj.core.errors import UserError
 from mpj.core.messages import App, SpawnedWorld, Start
 from mpj.core.spec import JobSpec, Payload, Section, World
-from mpj.daemon.plan import binding, environment, mpi_variables, programs
+from mpj.daemon.plan import binding, environment, mpi_variables, open_mpi, programs
 from mpj.host import limits, linux
-from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, RANK_FOLDER, Command
+from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, RANK_FOLDER, Command
 
 if TYPE_CHECKING:
     from mpj.daemon.plan.network import Network
@@ -149,6 +150,7 @@ class Plan:
         folders = [self.code_folders[wheel.digest] for wheel in self.wheels(number)]
         env = environment.for_section(self.spec, section, folders, threads)
         env |= mpi_variables.without_memory_hooks(env, section.wdir, section.python or self.spec.python)
+        env.pop(INTEL_PMI, None)
         if self.processes > self.cores:
             env |= mpi_variables.yielding(env)
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
@@ -187,6 +189,26 @@ class Plan:
             env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
         return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
 
+    def python(self, number: int) -> str:
+        """The interpreter of a section's program or, for one that is not Python, that of the job."""
+        _, _, python, wrapped = self.programs[number]
+        python = wrapped[1] if wrapped else python
+        return python.interpreter if python else self.spec.sections[number].python or self.spec.python
+
+    def expects_open_mpi(self, number: int) -> bool:
+        if self.spec.mpi:
+            return self.spec.mpi == "openmpi"
+        return open_mpi.is_default(self.python(number), self.env(number))
+
+    def open_mpi_variables(self, rank: int) -> dict[str, str]:
+        """What Open MPI's mpirun would tell this rank's process about its place in the world."""
+        place = (self.start.node, 0) if self.spec.threads else (rank, bisect_left(self.ranks, rank))
+        return self._open_mpi_world | open_mpi.rank_variables(*place)
+
+    @cached_property
+    def _open_mpi_world(self) -> dict[str, str]:
+        return open_mpi.world_variables(self.world, self.start.node, self.spec.drop_in)
+
     def write_files(self) -> None:
         if not self.spawned:
             os.mkdir(self.scratch, 0o700)
@@ -199,12 +221,18 @@ class Plan:
     def _roster(self) -> Any:
         """The ranks' placement, code folders and programs, as `mpj/rank/threads/main.py` reads them."""
         fields = []
+        world = replace(self.world, ranks=list(range(len(self.appnums))), nodes=self.node_of_rank, appnums=self.appnums)
+        of_world = open_mpi.world_variables(world, self.start.node, self.spec.drop_in)
+        under_open_mpi = any(map(self.expects_open_mpi, self.sections))
         for local_rank, rank in enumerate(self.ranks):
             python = self.programs[number := self.appnums[rank]].python
             assert python
             program = [python.kind, python.target, *self.leading_args(rank), *python.args]
             reads = rank == self.spec.stdin_rank
-            fields.append((rank, number, program, self.rank_env(local_rank), self.cpus[local_rank], reads))
+            env = self.rank_env(local_rank)
+            if under_open_mpi:
+                env |= of_world | open_mpi.rank_variables(rank, local_rank)
+            fields.append((rank, number, program, env, self.cpus[local_rank], reads))
         wheels = filter(None, (self.spec.sections[number].wheel for number in self.sections))
         return self.node_of_rank, [self.code_folders[wheel.digest] for wheel in wheels], fields
 

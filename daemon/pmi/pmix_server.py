@@ -25,9 +25,8 @@ from mpj.rank import protocol
 
 _Task = Callable[[], object]
 _GROUP_DATA = "pmix.grp.endpt"
-# The `hash` store keeps no files. The `default` log hands Open MPI's help messages to us.
-_SETTINGS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_plog": "default", "PMIX_MCA_psec": "native"}
-_PMI_1 = ("PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED")
+# The `hash` store keeps no files. With no log of its own, libpmix hands Open MPI's help messages to us.
+_SETTINGS = {"PMIX_MCA_gds": "hash", "PMIX_MCA_plog": "^stdfd,syslog,smtp", "PMIX_MCA_psec": "native"}
 
 
 class Host(Protocol):
@@ -45,15 +44,13 @@ class Host(Protocol):
 
 
 class PmixServer:
-    def __init__(self, library: str, installation: libraries.Installation, wireup: Host) -> None:
-        self._installation = installation
+    def __init__(self, library: str, wireup: Host) -> None:
         self.states: dict[int, pmi_server.State] = {}
         self._library = library
         self._wireup = wireup
         self._loop = asyncio.get_running_loop()
         self._plans: dict[bytes, Plan] = {}  # by name
         self._procs: dict[int, tuple[bytes, int]] = {}  # by rank
-        self._local_index: dict[int, int] = {}
         self._earlier: Counter[int] = Counter()
         self._joined: set[bytes] = set()
         self._waiting: dict[str, Callable[[bytes, int], object]] = {}  # by barrier
@@ -68,7 +65,7 @@ class PmixServer:
         for name in [name for name in os.environ if name.startswith("PMIX_")]:
             del os.environ[name]
         os.environ.update(_SETTINGS)
-        os.mkdir(cleanup.segment_folder(plan.scratch), 0o700)
+        os.makedirs(cleanup.segment_folder(plan.scratch), 0o700, exist_ok=True)
         try:
             self._lib = c.CDLL(self._library, c.RTLD_GLOBAL)
         except OSError as error:
@@ -114,7 +111,6 @@ class PmixServer:
         self._plans[name] = plan
         self._procs |= {rank: (name, index) for index, rank in enumerate(world.ranks)}
         local = [rank for rank, node in zip(world.ranks, world.nodes, strict=True) if node == plan.start.node]
-        self._local_index |= {rank: index for index, rank in enumerate(local)}
         parent = None if world.parent is None else p.Proc(*self._procs[world.parent])
         os.mkdir(pmix_world.folder(plan))
         info = p.infos(pmix_world.keys(plan, parent, self._earlier, self._oversubscribed()))
@@ -123,15 +119,13 @@ class PmixServer:
             proc = c.byref(p.Proc(*self._procs[rank]))
             self._call("server_register_client", proc, os.geteuid(), os.getegid(), None, None, None)
 
-    def variables(self, plan: Plan, rank: int) -> dict[str, str | None]:
+    def variables(self, plan: Plan, rank: int, installation: libraries.Installation) -> dict[str, str | None]:
         name, index = self._procs[rank]
         given = p.Strings()
         self._call("server_setup_fork", c.byref(p.Proc(name, index)), c.byref(given))
         env = dict(os.fsdecode(pair).partition("=")[::2] for pair in p.strings(given))
-        env |= pmix_world.variables(plan, index, self._local_index[rank], self._oversubscribed(), self._installation)
-        # An MPICH with PMIx refuses to start if it is offered both. After a wrong --mpi, that is what we want.
-        withdrawn = [*protocol.FAIL_WITHOUT_PMIX, *(() if plan.spec.mpi == "openmpi" else _PMI_1)]
-        return {**dict.fromkeys(withdrawn), **env, protocol.PMIX_NAMES: " ".join(env)}
+        env |= pmix_world.variables(plan, index, self._oversubscribed(), installation)
+        return {**dict.fromkeys(protocol.FAIL_WITHOUT_PMIX), **env, protocol.PMIX_NAMES: " ".join(env)}
 
     def handle(self, message: m.Message) -> None:
         match message:

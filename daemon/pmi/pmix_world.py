@@ -1,5 +1,6 @@
 """Describe a world to PMIx and Open MPI: the keys to register with the server, and each rank's variables."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -73,18 +74,22 @@ def folder(plan: Plan) -> str:
     return os.path.join(plan.scratch, f"world-{plan.number}")
 
 
-def variables(plan: Plan, index: int, local_index: int, oversubscribed: bool, open_mpi: Installation) -> dict[str, str]:
-    """The variables that Open MPI's mpirun would give a rank, apart from those that the user has set."""
+def variables(plan: Plan, index: int, oversubscribed: bool, open_mpi: Installation) -> dict[str, str]:
+    """The settings that Open MPI needs from its launcher, apart from those that the user has made."""
     parameters = {f"{owner}_backing_directory": cleanup.segment_folder(plan.scratch) for owner in _SEGMENT_OWNERS}
     parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(oversubscribed))}
     if plan.on_one_node and "btl_tcp_if_exclude" not in open_mpi.configured:
         parameters["btl_tcp_if_include"] = "lo"  # worlds talk to each other by TCP, which leaves loopback out
     if not linux.has_fabric():  # Open MPI 5 would load libfabric, find it useless, and sleep for a second
         parameters |= {"btl": "^ofi", "mtl": "^ofi"}
-    numbers = {"RANK": index, "SIZE": len(plan.world.ranks), "LOCAL_SIZE": plan.processes}
-    numbers |= {"LOCAL_RANK": local_index, "NODE_RANK": local_index}
+    parameters["orte_precondition_transports"] = _transport_key(plan)
     mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in open_mpi.configured}
     if open_mpi.moved_to:
         mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], open_mpi.moved_to)
-    identity = {f"OMPI_COMM_WORLD_{name}": str(number) for name, number in numbers.items()}
-    return plan.unless_set(plan.world.appnums[index], mca) | identity
+    return plan.unless_set(plan.world.appnums[index], mca)
+
+
+def _transport_key(plan: Plan) -> str:
+    """Omni-Path's PSM2 starts only with such a key, and joins the processes that have the same: all of an attempt's."""
+    digest = hashlib.sha256(f"{plan.start.job_id} {plan.start.attempt}".encode()).hexdigest()
+    return f"{digest[:16]}-{digest[16:32]}"

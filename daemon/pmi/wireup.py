@@ -6,18 +6,21 @@ Each world has a PMI-1 server. The node's one PMIx server is started only when a
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from mpj.core import messages as m
-from mpj.daemon.plan import libraries
+from mpj.core.errors import UserError
+from mpj.daemon.plan import libraries, open_mpi
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import pmi_server, topology
 
 if TYPE_CHECKING:
     from mpj.daemon.pmi.pmix_server import PmixServer
+
+_PMI_1 = ("PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED")
 
 
 class Rank(Protocol):
@@ -28,6 +31,14 @@ class Rank(Protocol):
     def answer(self, data: bytes) -> None: ...
     def on_stderr(self, data: bytes) -> None: ...
     def explained(self, event: m.Failing) -> m.Failing: ...
+
+
+class _Detected(NamedTuple):
+    """What is known of a section's MPI library before its ranks start."""
+
+    open_mpi: bool
+    needing_pmix: list[str] | None = None  # its libraries, if it cannot ask for PMIx itself
+    hidden: bool = False  # they are a guess at what a wrapper will start
 
 
 class Wireup:
@@ -47,22 +58,24 @@ class Wireup:
         self._values: dict[bytes, bytes] = {}
         self._servers: dict[str, pmi_server.PmiServer] = {}  # by world
         self._pmix: PmixServer | None = None
-        self._pmix_libraries: dict[tuple[int, int], list[str]] = {}  # libraries that speak PMIx, by world and section
+        self._detected: dict[tuple[int, int], _Detected] = {}  # by world and section
         self._fetches: list[m.Question] = []  # that came before any rank here had joined
+        self._installation = cache(libraries.installation)
         self._tickets = itertools.count()
         self._asked: dict[int, Callable[[bytes | None], None]] = {}
 
     def detect_pmix(self, plan: Plan) -> None:
         """Start PMIx if a program is linked with Open MPI. Python ranks need no check: they ask when they load MPI."""
-        for number, program in plan.programs.items() if plan.spec.mpi != "mpich" else ():
-            env, wdir = plan.env(number), plan.spec.sections[number].wdir
-            found = [] if program.python else libraries.needing_pmix(program, env, wdir)
-            if not found and plan.spec.mpi == "openmpi":
-                python = program.python.interpreter if program.python else plan.spec.python
-                found = libraries.nearest_open_mpi(python, env)
-            self._pmix_libraries[plan.number, number] = found
-            if found:
-                self._serve_pmix(found)
+        for number in plan.programs:
+            detected = _detect(plan, number)
+            try:
+                if detected.needing_pmix:
+                    self._serve_pmix(detected.needing_pmix)
+            except UserError:
+                if plan.spec.mpi or not detected.hidden:
+                    raise
+                detected = _Detected(open_mpi=True)  # the wrapper may never start MPI
+            self._detected[plan.number, number] = detected
 
     def add(self, plan: Plan) -> None:
         self.plans.append(plan)
@@ -74,11 +87,19 @@ class Wireup:
 
     def detected_variables(self, rank: int) -> dict[str, str | None]:
         plan = self.running[rank]
-        found = self._pmix_libraries.get((plan.number, plan.appnums[rank - plan.first]))
-        return self.pmix_variables(rank, found) if found else {}
+        is_open_mpi, found, hidden = self._detected[plan.number, plan.appnums[rank - plan.first]]
+        place = plan.open_mpi_variables(rank - plan.first) if is_open_mpi else {}
+        return {**place, **(self.pmix_variables(rank, found, hidden) if found else {})}
 
-    def pmix_variables(self, rank: int, found: list[str]) -> dict[str, str | None]:
-        return self._serve_pmix(found).variables(self.running[rank], rank)
+    def pmix_variables(self, rank: int, found: list[str], hidden: bool = False) -> dict[str, str | None]:
+        plan, installation = self.running[rank], self._installation(tuple(found))
+        if hidden and not plan.spec.mpi:  # another Open MPI could not start with this one's files
+            installation = installation._replace(moved_to=None)
+        variables = self._serve_pmix(found).variables(plan, rank, installation)
+        if libraries.are_open_mpi(found):
+            variables |= plan.open_mpi_variables(rank - plan.first)
+        # An MPICH with PMIx refuses to start if it is offered both. After a wrong --mpi, that is what we want.
+        return variables if hidden or plan.spec.mpi == "openmpi" else dict.fromkeys(_PMI_1) | variables
 
     def state(self, rank: int) -> pmi_server.State:
         by_pmix = self._pmix.states.get(rank) if self._pmix else None
@@ -131,7 +152,7 @@ class Wireup:
         if not self._pmix:
             from mpj.daemon.pmi.pmix_server import PmixServer
 
-            self._pmix = PmixServer(libraries.libpmix(found), libraries.installation(found), self)
+            self._pmix = PmixServer(libraries.libpmix(found), self)
             for plan in self.plans:
                 self._pmix.add(plan)
             while self._fetches:
@@ -160,3 +181,22 @@ class Wireup:
         path = os.path.join(plan.scratch, f"topology-{plan.number}.xml")
         if topology.write_for(self._connections[rank].pid, plan.env(plan.appnums[rank - plan.first]), path):
             self._server(rank).preset([(topology.PMI_KEY, path.encode())])
+
+
+def _detect(plan: Plan, number: int) -> _Detected:
+    program, env, spec = plan.programs[number], plan.env(number), plan.spec
+    if spec.mpi == "mpich":
+        return _Detected(open_mpi=False)
+    found = [] if program.python else libraries.of_program(program, env, spec.sections[number].wdir)
+    if libraries.need_pmix(found):
+        return _Detected(libraries.are_open_mpi(found), found)
+    if spec.mpi == "openmpi":
+        return _Detected(True, libraries.nearest_open_mpi(plan.python(number), env), hidden=True)
+    if found or not plan.expects_open_mpi(number):
+        return _Detected(open_mpi=False)
+    if not (program.python or program.wrapped) and (folder := open_mpi.nearest(plan.python(number), env)):
+        # A server takes time to start, and many machines have an Open MPI in /usr/bin that the job does not use.
+        alone = len(plan.world.ranks) == 1 and not plan.spawned
+        if spec.drop_in or (folder not in open_mpi.SYSTEM_FOLDERS and not alone and libraries.is_script(program)):
+            return _Detected(True, libraries.of_open_mpi_in(folder, env), hidden=True)
+    return _Detected(open_mpi=True)

@@ -75,7 +75,8 @@ class Connector:
 
     async def _own_here(self, identity: str, hosts: list[str]) -> None:
         if identity not in self._owners:
-            self._owners[identity] = Owner(await self.start_here(), hosts[0], set())
+            address = "127.0.0.1" if self._route.launcher == "fork" else ""  # all of its nodes are on this machine
+            self._owners[identity] = Owner((await self.start_here())._replace(address=address), hosts[0], set())
         self._owners[identity].hosts.update(hosts)
 
     async def close(self, grace: float) -> None:

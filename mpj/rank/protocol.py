@@ -43,11 +43,18 @@ NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pi
 PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that were set for the rank to reach the PMIx server
 # With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.
 FAIL_WITHOUT_PMIX = {"OMPI_MCA_hook": "mpjrun_needs_the_flag_mpi_openmpi"}
+# What the names begin with by which Open MPI's mpirun tells a rank its place in the job.
+OPEN_MPI_PLACE = (
+    *("OMPI_COMM_WORLD_", "OMPI_WORLD_", "OMPI_UNIVERSE_SIZE", "PMIX_RANK"),
+    *("OMPI_NUM_APP_CTX", "OMPI_APP_CTX_NUM_PROCS", "OMPI_FIRST_RANKS"),
+)
+# Sites set this for srun. Intel's own mpiexec has it ignored, and under ours the library would look for Slurm's server.
+INTEL_PMI = "I_MPI_PMI_LIBRARY"
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value
 # "Passing" variables differ between jobs or ranks. A template lacks them, and an import that reads one is not shared.
-_PER_JOB = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_", "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
+_PER_JOB = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", *OPEN_MPI_PLACE, "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
 per_job_names = {"_", "OLDPWD", "SHLVL", *FAIL_WITHOUT_PMIX}  # a rank adds those that change as it joins MPI
 
 
@@ -65,6 +72,7 @@ class Command:
         arg_count: int = 0,
         limits: dict[str, int] | None = None,
         niceness: int | None = None,
+        ignored_signals: list[int] | None = None,
     ) -> None:
         self.executable = executable
         self.argv = argv
@@ -75,6 +83,7 @@ class Command:
         self.arg_count = arg_count  # how many of the last words of both lists are the program's arguments
         self.limits = limits or {}  # this and the niceness are set for a keeper, whose ranks inherit them
         self.niceness = niceness
+        self.ignored_signals = ignored_signals or []
 
     def with_first(self, args: list[str]) -> Command:
         """A copy with `args` inserted ahead of the program's own arguments."""

@@ -24,14 +24,17 @@ def before_mpi_import(extension: Any) -> None:
     if "PMI_FD" in os.environ:
         _expected_size = int(os.environ.get("PMI_SIZE", 0))
     library = ctypes.CDLL(extension.__spec__.origin)
-    speaks_pmix = hasattr(library, "ompi_mpi_comm_world") or hasattr(library, "PMIx_Init")
+    is_open_mpi = hasattr(library, "ompi_mpi_comm_world")
+    speaks_pmix = is_open_mpi or hasattr(library, "PMIx_Init")
+    if not is_open_mpi and "PMI_FD" in os.environ:
+        _forget_other_launchers()
     if speaks_pmix and "PMI_FD" in os.environ:
         files = linux.Process(os.getpid()).files()
         libraries = sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
-        given = notes.ask("pmix", libraries) or {}
+        given = _unless_set(notes.ask("pmix", libraries) or {})
         protocol.per_job_names.update(given)
         protocol.merged(os.environ, given)
-    elif "MPJ_CONF" in os.environ and "PMIX_RANK" not in os.environ:
+    elif "MPJ_CONF" in os.environ and "PMIX_NAMESPACE" not in os.environ:
         _redirect_mpi_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
 
 
@@ -61,6 +64,24 @@ def after_mpi_import(mpi: Any) -> None:
     for name in ("__doc__", "__module__", "__qualname__"):
         setattr(Finalize, name, getattr(finalize, name))
     mpi.Finalize = Finalize
+
+
+def _forget_other_launchers() -> None:
+    """Remove what was set in the wrong belief that the library is Open MPI, or for Intel MPI under srun."""
+    ours = "OMPI_NUM_APP_CTX" in os.environ  # a wrapper may set a few of them itself, for a script's sake
+    guessed = [name for name in os.environ if ours and name.startswith(protocol.OPEN_MPI_PLACE)]
+    for name in [*guessed, *os.environ.pop(protocol.PMIX_NAMES, "").split(), protocol.INTEL_PMI]:
+        os.environ.pop(name, None)
+
+
+def _unless_set(given: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the MCA parameters that the program or its wrapper has set, which the shepherd could not see."""
+    parameters = {name: value for name, value in given.items() if value and name.startswith("OMPI_MCA_")}
+    theirs = {name for name, value in parameters.items() if os.environ.get(name, value) != value}
+    if "OMPI_MCA_btl_tcp_if_exclude" in os.environ:  # Open MPI refuses to have both
+        theirs.add("OMPI_MCA_btl_tcp_if_include")
+    names = [name for name in given.get(protocol.PMIX_NAMES, "").split() if name not in theirs]
+    return {**{name: given[name] for name in given.keys() - theirs}, protocol.PMIX_NAMES: " ".join(names)}
 
 
 def _redirect_mpi_files(scratch: str, speaks_pmix: bool) -> None:
@@ -106,7 +127,7 @@ def _isolate_child_processes() -> None:
         if os.path.exists(segment):
             os.unlink(segment)
     for name in [*protocol.FAIL_WITHOUT_PMIX, *pmix]:
-        if not (name.startswith("OMPI_COMM_WORLD_") or name.endswith(("_directory", "_PREFIX"))):
+        if not (name.startswith(protocol.OPEN_MPI_PLACE) or name.endswith(("_directory", "_PREFIX"))):
             os.environ.pop(name, None)
     os.putenv(protocol.NOTES, "")
     os.putenv("PYTHONPATH", ":".join(filter(None, [protocol.SITE_FOLDER, os.environ.get("PYTHONPATH")])))
