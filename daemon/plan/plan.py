@@ -44,7 +44,6 @@ class Plan:
         self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}{attempt}")
         self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if spawned else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
-        self.cpus = binding.assign(self.spec, len(self.ranks), linux.allowed_cpus(), linux.cpu_domain)
         self.cores = linux.usable_cores()
         self.share = self.spec.shares.get(start.name.lower())
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
@@ -90,6 +89,11 @@ class Plan:
         plan = Plan(start, spec, spawned)
         plan.code_folders = self.code_folders
         return plan
+
+    @cached_property
+    def cpus(self) -> list[list[int]]:
+        """Each local rank's CPUs, empty if it is unbound."""
+        return binding.of_node(self.spec, self.ranks, self.start.name)
 
     @cached_property
     def world(self) -> World:
