@@ -34,6 +34,7 @@ _MANIFEST = "manifest.json"
 _DEFAULT_MEGABYTES = 4096
 _JOB_WAIT_SECONDS = 300  # for the cache's lock, whose holder may be removing gigabytes from a file server
 _TRIM_WAIT_SECONDS = 10
+_F_OFD_SETLK = 37  # fcntl lacks the name in a Python that was built against glibc before 2.20
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)  # on this file system
 
 
@@ -144,7 +145,7 @@ class Cache:
         try:
             fds.append(os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600))
             fcntl.flock(fds[0], (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            fcntl.fcntl(fds[1], fcntl.F_OFD_SETLK, span)  # unlike lockf's, it outlasts the closing of other descriptors
+            fcntl.fcntl(fds[1], _F_OFD_SETLK, span)  # unlike lockf's, it outlasts the closing of other descriptors
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 _close(fds)

@@ -18,7 +18,10 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _F_SETPIPE_SZ = 1031
+_MFD_CLOEXEC = 1
 _SYS_PIDFD_SEND_SIGNAL = 424  # conda's Python is built without signal.pidfd_send_signal
+# glibc has a function for this call only since 2.27. The default is the number on AArch64, RISC-V and LoongArch.
+_SYS_MEMFD_CREATE = {"x86_64": 319, "ppc64le": 360, "ppc64": 360, "s390x": 350, "i686": 356, "armv7l": 385}
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -202,14 +205,23 @@ def peer(sock: Any) -> list[int]:
 
 def file_in_memory(content: bytes) -> tuple[BinaryIO, str]:
     """Create a memfd that holds `content`. Returns the file, and a path that is valid while it is open."""
-    file = open(_libc.memfd_create(b"mpj", 1), "wb", 0)  # noqa: SIM115
+    if hasattr(_libc, "memfd_create"):
+        fd = _libc.memfd_create(b"mpj", _MFD_CLOEXEC)
+    else:
+        fd = _libc.syscall(_SYS_MEMFD_CREATE.get(os.uname().machine, 279), b"mpj", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "memfd_create")
+    file = open(fd, "wb", 0)  # noqa: SIM115
     file.write(content)
     return file, f"/proc/self/fd/{file.fileno()}"
 
 
 def umask() -> int:
-    """Read the umask from /proc. os.umask would change it for a moment, which other threads would see."""
-    return int(_read("/proc/self/status").partition("\nUmask:")[2].partition("\n")[0], 8)
+    """Read the umask from /proc, which has it since Linux 4.7. os.umask changes it for a moment, in every thread."""
+    if digits := _read("/proc/self/status").partition("\nUmask:")[2].partition("\n")[0]:
+        return int(digits, 8)
+    os.umask(mask := os.umask(0o077))
+    return mask
 
 
 def peak_memory(pid: int) -> int:
