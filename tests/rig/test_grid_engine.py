@@ -53,9 +53,9 @@ def test_from_outside_it_asks_through_drmaa(grid):
     assert "did not grant the nodes" in grid.run("-n", 9, "true").refusal(125)
 
 
-def test_the_slots_are_released_when_mpjrun_is_killed(grid):
-    job = grid.start("--queue", "--scheduler", "drmaa:", "-n", 2, "sh", "-c", "echo up; sleep 600")
+def test_the_slots_are_held_for_the_time_limit_and_released_when_mpjrun_is_killed(grid):
+    job = grid.start("--queue", "--scheduler", "drmaa:", "--timeout", 3600, "-n", 2, "sh", "-c", "echo up; sleep 600")
     job.read_until("up", 2)
-    assert " mpjrun " in grid.command("qstat").out
+    assert "h_rt=3663 " in grid.command("qstat", "-r").out  # with the grace, and a minute to start
     job.kill()
     assert job.finish().status == -signal.SIGKILL

@@ -21,9 +21,10 @@ from mpj.scheduler.allocation import Need
 from mpj.scheduler.allocators.external import grant_here
 
 _HEARTBEAT_TIMEOUT = 120  # seconds; NFS may take half of that to show a change
+_GRID_ENGINE = ("SGE", "GE", "OGS", "UGE", "AGE", "SOGE", "OCS")
 # How each family of systems is asked for slots, by the start of its drmsInfo.
 _NATIVE = {
-    ("SGE", "GE", "OGS", "UGE", "AGE", "SoGE", "OCS"): "-w e -b y -shell no -pe {pe} {slots}",
+    _GRID_ENGINE: "-w e -b y -shell no -pe {pe} {slots}",
     ("SLURM",): "--ntasks={ranks} --cpus-per-task={cpus}",
     ("PBS",): "-l select={ranks}:ncpus={cpus}",
     ("Torque",): "-l procs={slots}",
@@ -39,7 +40,10 @@ def _native_specification(system: str, need: Need) -> str:
         if getattr(need, name) and f"{{{name}}}" not in text:
             sys.exit(f"DRMAA has no standard way to ask for {flag}; say how in MPJ_DRMAA_NATIVE")
     environment = os.environ.get("MPJ_DRMAA_PE", "mpi")  # Grid Engine's parallel environment
-    return text.format(**msgspec.structs.asdict(need), slots=need.ranks * need.cpus, pe=environment)
+    try:
+        return text.format(**msgspec.structs.asdict(need), slots=need.ranks * need.cpus, pe=environment)
+    except (LookupError, ValueError, AttributeError):
+        sys.exit("in MPJ_DRMAA_NATIVE, braces may hold only ranks, cpus, slots, nodes or gpus")
 
 
 def _hold(contact: str, need: Need, folder: Path) -> None:
@@ -51,9 +55,17 @@ def _hold(contact: str, need: Need, folder: Path) -> None:
         job = session.createJobTemplate()
         job.remoteCommand, *job.args = *own_command("mpj.scheduler.allocators.drmaa_holder"), str(folder)
         job.jobName, job.joinFiles, job.outputPath = "mpjrun", True, f":{folder}/log"
-        job.workingDirectory, job.nativeSpecification = str(folder), _native_specification(session.drmsInfo, need)
+        native = _native_specification(session.drmsInfo, need)
+        # mpjrun keeps the time itself. The system is told so that it can choose a queue, and backfill.
         if need.time_limit:
-            job.hardWallclockTimeLimit = math.ceil(need.time_limit + need.grace + 60)
+            minutes, seconds = divmod(math.ceil(need.time_limit + need.grace + 60), 60)
+            limit = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            if not session.drmsInfo.upper().startswith(_GRID_ENGINE):
+                with contextlib.suppress(drmaa.errors.DrmaaException):  # the standard makes it optional
+                    job.hardWallclockTimeLimit = limit.encode()  # drmaa 0.7.9 would turn an int into that many NULs
+            elif "h_rt=" not in native:
+                native += f" -l h_rt={limit}"
+        job.workingDirectory, job.nativeSpecification = str(folder), native
         number, told = session.runJob(job), False
         try:
             while not select.select([0], [], [], 1 if told else 0.2)[0]:
