@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ class Allocation(NamedTuple):
     manager: str
     shares: list[Share]  # whose `ranks` are slots
     launcher: str = "auto"
+    cpus_are_exact: bool = True  # or they are the most that may have been granted
 
 
 def find(env: Mapping[str, str]) -> Allocation | None:
@@ -31,14 +32,11 @@ def find(env: Mapping[str, str]) -> Allocation | None:
     if env.get("SGE_JOB_SPOOL_DIR") and env.get("NSLOTS"):
         return _counted("Grid Engine", "NSLOTS", [(os.uname().nodename, env["NSLOTS"])], "fork")
     if path := env.get("PBS_NODEFILE"):
-        found = _counted("PBS", path, [(host, "1") for host in read_text(path).split()])
-        chunk = env.get("NCPUS", "")  # PBS Pro lists a chunk of several CPUs once
-        cores = int(chunk) if re.fullmatch("[0-9]{1,6}", chunk) else 0
-        return found._replace(shares=[Share(one.host, one.ranks, max(one.cpus, cores)) for one in found.shares])
+        return _pbs(path, env.get("NCPUS", ""))
     if words := env.get("LSB_MCPU_HOSTS", "").split():
-        return _counted("LSF", "LSB_MCPU_HOSTS", list(zip(words[::2], [*words[1::2], ""], strict=False)))
+        return _lsf(env, "LSB_MCPU_HOSTS", list(zip(words[::2], [*words[1::2], ""], strict=False)))
     if words := env.get("LSB_HOSTS", "").split():
-        return _counted("LSF", "LSB_HOSTS", [(host, "1") for host in words])
+        return _lsf(env, "LSB_HOSTS", [(host, "1") for host in words])
     return None
 
 
@@ -48,6 +46,11 @@ def refuse_many_copies(env: Mapping[str, str]) -> None:
         if env.get("SLURM_PROCID", "0") != "0":
             raise SystemExit(2)
         raise UserError(f"srun has started {tasks} copies of mpjrun; run mpjrun without srun, in sbatch or salloc")
+
+
+def is_slurm_jobs(name: str, env: Mapping[str, str]) -> bool:
+    """Whether a variable describes the Slurm job that `env` is from, and not the way to its cluster."""
+    return "SLURM_JOB_ID" in env and name.startswith("SLURM_") and not name.startswith("SLURM_CONF")
 
 
 def _in_step(env: Mapping[str, str]) -> bool:
@@ -76,6 +79,30 @@ def _repeated(env: Mapping[str, str], name: str, hosts: int) -> list[int] | None
     if not found or len(counts) != hosts:
         raise UserError(f"{name}={env[name][:60]} does not give a count for each host of SLURM_JOB_NODELIST")
     return counts
+
+
+def _pbs(path: str, ncpus: str) -> Allocation:
+    """Torque lists a host once for each CPU. PBS Pro lists it once for each rank, and has a rank's threads in NCPUS.
+
+    That is `ompthreads`, whose default is all the CPUs of a chunk, even if several ranks share them.
+    """
+    found = _counted("PBS", path, [(host, "1") for host in read_text(path).split()])
+    threads = int(ncpus) if re.fullmatch("[0-9]{1,6}", ncpus) and int(ncpus) else 1
+    return found._replace(
+        shares=[Share(one.host, one.ranks, one.ranks * threads) for one in found.shares],
+        cpus_are_exact=not any(1 < one.ranks <= threads for one in found.shares),
+    )
+
+
+def _lsf(env: Mapping[str, str], where: str, entries: list[tuple[str, str]]) -> Allocation:
+    """With `affinity[core(N)]` a slot has several CPUs, and a file has a line for each slot: `HOST 0,1,2,3 ...`."""
+    found = _counted("LSF", where, entries)
+    cpus: defaultdict[str, set[str]] = defaultdict(set)
+    if os.path.isfile(path := env.get("LSB_AFFINITY_HOSTFILE", "")):
+        for words in (line.split() for _, line in host_lists.lines_of(read_text(path))):
+            cpus[words[0]].update(filter(str.isdecimal, "".join(words[1:2]).split(",")))
+    shares = [Share(one.host, one.ranks, max(one.cpus, len(cpus[one.host]))) for one in found.shares]
+    return found._replace(shares=shares)
 
 
 def _counted(manager: str, where: str, entries: list[tuple[str, str]], launcher: str = "auto") -> Allocation:
