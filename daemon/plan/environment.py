@@ -4,9 +4,11 @@ import os
 
 from mpj.core.spec import JobSpec, Section
 from mpj.daemon.plan import mpi_variables
-from mpj.rank.protocol import FAIL_WITHOUT_PMIX, PMIX_NAMES, SITE_FOLDER
+from mpj.rank.protocol import FAIL_WITHOUT_PMIX, PMIX_NAMES, SITE_FOLDER, merged
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+GPU_LISTS = (VISIBLE_GPUS, "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
+IN_OUR_STEP = "_MPJ_STEP"  # set for the shepherds that our own srun starts
 _OUR_THREADS = "_MPJ_THREADS"  # equal to OMP_NUM_THREADS while that is our choice and not the user's
 
 # These describe a machine or a login on it, so ranks get the node's values and not the launcher's.
@@ -14,20 +16,35 @@ _NODES_OWN = {
     *("HOME", "USER", "LOGNAME", "HOST", "HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR"),
     *("DISPLAY", "XAUTHORITY", "KRB5CCNAME", "DBUS_SESSION_BUS_ADDRESS"),
 }
-# Slurm sets these for each node of a step.
-_STEPS_OWN = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "SLURMD_NODENAME", "SLURM_NODEID")
+# Slurm sets these for each node of a step, such as one that runs daemons.
+_STEPS_OWN = (*GPU_LISTS, "SLURMD_NODENAME", "SLURM_NODEID")
 _NODES_OWN_PREFIXES = ("SSH_", "XDG_SESSION_")
 
 # What a launcher gave to the rank that mpjrun is now running in. A new job starts without it.
-_OUTER_JOB_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "HYDI_", "MPI_LOCAL", "_MPJ_")
+# Other names that start with PMI_ or PMIX_ are the user's settings, such as PMI_DEBUG.
+_OUTER_JOB_PREFIXES = ("OMPI_COMM_WORLD_", "HYDI_", "MPI_LOCAL", "_MPJ_", "PMIX_SERVER_URI", "PMIX_DSTORE_")
+_OUTER_JOB = {
+    *("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_JOBID", "PMI_KVSNAME", "PMI_SPAWNED", "PMI_APPNUM"),
+    *("PMI_HOSTNAME", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE", "PMI_UNIVERSE_SIZE", "PMI_PROCESS_MAPPING", "PMI_TOTALVIEW"),
+    *("PMI_CONTROL_FD", "PMI_CONTROL_PORT", "PMI_SHARED_SECRET"),
+    *("PMIX_NAMESPACE", "PMIX_RANK", "PMIX_ID", "PMIX_NODEID", "PMIX_SERVER_NSPACE", "PMIX_SERVER_RANK"),
+    *("PMIX_KEEPALIVE_PIPE", "PMIX_LAUNCHER_RNDZ_URI", "PMIX_LAUNCHER_RNDZ_FILE"),
+}
+# With these, a PMIx server describes itself to its ranks. Outside a rank, they can only be the user's.
+_OUTER_SERVER = {
+    *("PMIX_SERVER_TMPDIR", "PMIX_SYSTEM_TMPDIR", "PMIX_HOSTNAME", "PMIX_VERSION", "PMIX_PARAM_FILE_PASSED"),
+    *("PMIX_SECURITY_MODE", "PMIX_PTL_MODULE", "PMIX_GDS_MODULE", "PMIX_BFROP_BUFFER_TYPE"),
+}
 
 
 def for_section(spec: JobSpec, section: Section, code_folders: list[str], threads: int | None) -> dict[str, str]:
     """`threads` becomes OMP_NUM_THREADS, unless the user has set a thread count."""
     env = {name: value for name, value in spec.environ.items() if not _is_nodes_own(name)}
-    env = _without_outer_job(env | {name: value for name, value in os.environ.items() if _is_nodes_own(name)})
+    env |= {name: value for name, value in os.environ.items() if _is_nodes_own(name)}
+    merged(env, step := _set_by_slurm(spec))
+    env = _without_outer_job(env)
     if section.inherit is not None:
-        env = {name: env[name] for name in section.inherit if name in env}
+        env = {name: env[name] for name in [*section.inherit, *step] if name in env}
     if (section.wdir != spec.cwd or spec.shipped) and "PWD" in env:
         env["PWD"] = section.wdir
     env |= section.env
@@ -40,6 +57,15 @@ def for_section(spec: JobSpec, section: Section, code_folders: list[str], thread
 def with_failure_hook(env: dict[str, str]) -> dict[str, str]:
     """Put our sitecustomize on PYTHONPATH, so that a Python behind a wrapper script still reports its exceptions."""
     return _searching_first([SITE_FOLDER], env)
+
+
+def _set_by_slurm(spec: JobSpec) -> dict[str, str | None]:
+    """What Slurm has changed for the step that runs this shepherd. Flags that limit inheritance do not affect it."""
+    if IN_OUR_STEP not in os.environ:
+        return {}
+    from mpj.daemon.plan import slurm
+
+    return slurm.step_changes(spec.environ, os.environ) | {name: os.environ.get(name) for name in GPU_LISTS}
 
 
 def _is_nodes_own(name: str) -> bool:
@@ -55,10 +81,9 @@ def _searching_first(folders: list[str], env: dict[str, str]) -> dict[str, str]:
 
 
 def _without_outer_job(environ: dict[str, str]) -> dict[str, str]:
+    outer = _OUTER_JOB | _OUTER_SERVER if "PMIX_NAMESPACE" in environ else _OUTER_JOB
     env = {
-        name: value
-        for name, value in environ.items()
-        if name.startswith("PMIX_MCA_") or not name.startswith(_OUTER_JOB_PREFIXES)
+        name: value for name, value in environ.items() if not (name in outer or name.startswith(_OUTER_JOB_PREFIXES))
     }
     for name in [*FAIL_WITHOUT_PMIX, *environ.get(PMIX_NAMES, "").split(), *mpi_variables.chosen_in(environ)]:
         env.pop(name, None)

@@ -7,10 +7,13 @@ import asyncio
 import contextlib
 import os
 import subprocess
+import sys
 import time
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError
+from mpj.daemon.plan import slurm
+from mpj.daemon.plan.environment import IN_OUR_STEP
 from mpj.launcher.request import Request
 from mpj.launcher.transport import connect, subprocesses
 from mpj.launcher.transport.nodes import NodeConnection, Nodes
@@ -21,11 +24,11 @@ _OPTIONS = (
     *("--whole", "--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"),
     *("--input=all", "--export=ALL", "--chdir=/", "--job-name=mpjrun"),
 )
-# srun would take these, which describe the user's tasks, for options of its own.
-_TASK_VARIABLES = (
-    *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_CPUS_PER_", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
-    *("SRUN_", "SLURM_CPU_BIND", "SLURM_DISTRIBUTION", "SLURM_EXACT", "SLURM_EXCLUSIVE", "SLURM_LABELIO", "SLURM_STD"),
-)
+# Our step must have all of the job's GPUs on each node. Since Slurm 23.11, --external-launcher gives it everything.
+# That is asked for by its variable, which earlier releases ignore. They give a step that counts GPUs by the socket
+# all that the job has, whatever the count, and no other option allows for nodes that have different numbers.
+_VARIABLES = {"SLURM_EXTERNAL_LAUNCHER": "1", IN_OUR_STEP: "1"}
+_ALL_GPUS = "--gpus-per-socket=1"
 
 
 class Srun(connect.Connector):
@@ -38,6 +41,12 @@ class Srun(connect.Connector):
             raise UserError(
                 "--launcher slurm works inside sbatch or salloc; from outside, use --queue --scheduler slurm:"
             )
+        spec = self._request.spec
+        if slurm.gpu_binding(spec.environ)[0] == "closest" and not (spec.gpus_per_rank or self._request.display.quiet):
+            notice = (
+                "cannot follow Slurm's --gpu-bind=closest, so ranks see all of their node's GPUs; see -gpus-per-proc"
+            )
+            print(f"mpjrun: {notice}", file=sys.stderr, flush=True)
         return await super().connect()
 
     async def close(self, grace: float) -> None:
@@ -73,9 +82,12 @@ class Srun(connect.Connector):
 
     def _start(self, hosts: list[str], settings: dict[str, object]) -> subprocesses.Child:
         size = [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1"]
+        environ = self._request.spec.environ
+        if slurm.step_would_lack_gpus(environ):
+            size.append(_ALL_GPUS)
         shepherd = [*subprocesses.own_command(connect.SHEPHERD), "call-back"]
         command = [self._route.ssh or "srun", *size, f"--nodelist={','.join(hosts)}", *_OPTIONS, *shepherd]
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_TASK_VARIABLES)}
+        env = {name: value for name, value in environ.items() if not slurm.is_option(name)} | _VARIABLES
         # Sent TERM, srun would kill shepherd and keeper together. They end by themselves when we do.
         self._steps.append(subprocesses.Child(command, settings, subprocess.DEVNULL, env=env, outlives_us=True))
         return self._steps[-1]

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[08-10],gpu", "SLURM_JOB_CPUS_PER_NODE": "4(x3),2"}
+LSF = {"LSB_MCPU_HOSTS": "a 2 b 1", "LSB_AFFINITY_HOSTFILE": "file"}
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,10 @@ SLURM = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[08-10],gpu", "SLURM_JOB_C
         ({"PE_HOSTFILE": "file"}, "a 2 q@a UNDEFINED\nb 1 q@b <NULL>\na 1 r@a UNDEFINED\n", [], {"a": 3, "b": 1}),
         ({"PBS_NODEFILE": "file"}, "a\nb\na\n", [], {"a": 2, "b": 1}),
         ({"PBS_NODEFILE": "file", "NCPUS": "4"}, "a\nb\n", ["-n", 8], {"a": 4, "b": 4}),
+        ({"PBS_NODEFILE": "file", "NCPUS": "2"}, "a\na\nb\nb\n", ["-nt", 2], {"a": 2, "b": 2}),
+        ({"PBS_NODEFILE": "file", "NCPUS": "2"}, "a\r\n" * 4, ["-n", 4, "-nt", 2], {"a": 4}),
+        (LSF, "a 0,1 0 2\na 2,3 0 2\n\nb 4,5\n", ["-nt", 2], {"a": 2, "b": 1}),
+        (LSF, "", [], {"a": 2, "b": 1}),
         ({"LSB_MCPU_HOSTS": "a 2 b 3 "}, "", [], {"a": 2, "b": 3}),
         ({"LSB_HOSTS": "a a b"}, "", [], {"a": 2, "b": 1}),
     ],
@@ -45,3 +50,11 @@ def test_what_does_not_fit_is_refused(here, env, flags, said):
 def test_a_job_runs_on_pbs_hosts_with_threads_for_its_own_cpus_alone(here):
     env = {"PBS_NODEFILE": here.write("nodes", "localhost\n")}
     assert here.run("sh", "-c", "echo $MPJ_SIZE $OMP_NUM_THREADS", env=env).lines == ["1 1"]
+
+
+def test_slurms_variables_are_true_without_srun_too(here):
+    env = SLURM | {"SLURM_PROCID": "0", "SLURM_NTASKS": "9", "SLURM_GPUS_PER_TASK": "1", "ROCR_VISIBLE_DEVICES": "2,3"}
+    show = "echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NTASKS $ROCR_VISIBLE_DEVICES"
+    words = ["-hosts", "localhost", "-x", "SLURM_*", "-n", 2, "sh", "-c", show]
+    assert here.run(*words, env=env).lines == ["0 0 2 2", "1 1 2 3"]
+    assert "--gpu-bind=odd: mpjrun does not know" in here.run(*words, env=env | {"SLURM_GPU_BIND": "odd"}).refusal(2)

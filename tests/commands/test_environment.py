@@ -44,6 +44,17 @@ def test_variables_are_passed_on_and_set(here, flags, shown):
     assert here.run(*flags, "-n", 1, *show("A", "B", "C"), env={"A": "a", "B": "b"}).lines == [shown]
 
 
+def test_the_users_pmi_settings_arrive_and_another_jobs_do_not(anywhere):
+    env = {"PMI_MMAP_SYNC_WAIT_TIME": "9", "PMIX_SYSTEM_TMPDIR": "/x", "PMI_PORT": "a:1", "PMIX_SERVER_URI41": "b"}
+    assert anywhere.run("-n", 2, *show(*env), env=env).lines == ["9 /x unset unset"] * 2
+
+
+def test_what_another_launchers_pmix_server_has_set_is_left_out(here):
+    env = {"PMIX_NAMESPACE": "outer", "PMIX_SYSTEM_TMPDIR": "/x", "PMIX_DEBUG": "0"}
+    assert "outer" not in (line := here.run("-n", 1, *show(*env), env=env).lines[0])
+    assert "/x" not in line and line.endswith(" 0")
+
+
 def test_mca_parameters_become_variables(here):
     assert here.run("--mca", "btl", "self", "-n", 1, *show("OMPI_MCA_btl")).lines == ["self"]
 

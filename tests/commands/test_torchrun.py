@@ -24,6 +24,36 @@ def test_ranks_can_meet_where_the_variables_say(anywhere):
     assert anywhere.python(4, source, "--torch-env").lines == ["['1', '2', '3']"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "env", "shown"),
+    [
+        ([], {"MASTER_ADDR": "localhost", "MASTER_PORT": "29400"}, "localhost:29400"),
+        (["-x", "MASTER_PORT=29401"], {"MASTER_ADDR": "", "MASTER_PORT": "29400"}, "127.0.0.1:29401"),
+    ],
+)
+def test_the_users_meeting_place_wins(here, flags, env, shown):
+    result = here.run("--torch-env", *flags, "-n", 2, "sh", "-c", "echo $MASTER_ADDR:$MASTER_PORT", env=env)
+    assert result.lines == [shown] * 2
+
+
+def test_a_port_that_is_no_number_is_refused(here):
+    assert "MASTER_PORT must be a whole" in here.run("--torch-env", "true", env={"MASTER_PORT": "x"}).refusal(2)
+
+
+def test_a_nested_job_meets_elsewhere(here):
+    script = "echo $MASTER_PORT; mpjrun --torch-env -n 1 printenv MASTER_PORT"
+    outer, inner = here.run("--torch-env", "-n", 1, "sh", "-c", script, env={"MASTER_PORT": "80"}).out.split()
+    assert outer == "80" != inner
+
+
+def test_ranks_know_their_role_and_the_restarts(here):
+    restarts = "$TORCHELASTIC_RESTART_COUNT/$TORCHELASTIC_MAX_RESTARTS"
+    show = f"$ROLE_NAME $ROLE_RANK/$ROLE_WORLD_SIZE $GROUP_WORLD_SIZE {restarts}"
+    script = f"[ $MPJ_ATTEMPT = 1 ] && [ $TORCHELASTIC_RUN_ID = $MPJ_JOB_ID ] && echo {show}"
+    result = here.run("--torch-env", "--restarts", 3, "-n", 2, "sh", "-c", script)
+    assert (result.status, sorted(result.out.splitlines())) == (0, ["default 0/2 1 1/3", "default 1/2 1 1/3"])
+
+
 def test_gpus_are_divided_and_a_shortage_is_refused(here):
     words = ["-gpus-per-proc", 2, "sh", "-c", "echo $MPJ_RANK $CUDA_VISIBLE_DEVICES"]
     env = {"CUDA_VISIBLE_DEVICES": "4, 5,GPU-a,7,8"}

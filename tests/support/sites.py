@@ -1,10 +1,13 @@
 """A site with Debian's Slurm and Grid Engine. Both have their master on rig1, and four slots on rig2 and on rig3.
 
+Under Slurm, each of those also has four GPUs, for which copies of /dev/null stand in.
 They listen on every address, so they run only inside the rig, and end with it.
 """
 
 import contextlib
+import os
 import re
+import stat
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +17,13 @@ from support.sandbox import wait_until
 
 WORKERS = (2, 3)
 _SHARED, _TOOLS = Path("/usr/share/gridengine"), Path("/usr/lib/gridengine")
+# For the steps of a job that sets WITH_PROLOG, it does what sites' prologs and Slurm's network plugins do.
+_TASK_PROLOG = """#!/bin/sh
+[ -n "$WITH_PROLOG" ] && [ -n "$SLURM_STEP_ID" ] || exit 0
+echo "export SCRATCH=/scratch/$SLURMD_NODENAME"
+echo "export SLINGSHOT_VNIS=1$SLURM_NODEID"
+echo "unset ONLY_FOR_LOGINS"
+"""
 
 
 def _edited(text, **settings):
@@ -61,10 +71,17 @@ class Site(contextlib.ExitStack):
             "SelectTypeParameters": "CR_CPU",
             "SchedulerParameters": "batch_sched_delay=0",
             "SlurmdParameters": "config_overrides",
-            "NodeName": "rig[2-3] CPUs=4",
+            "TaskProlog": home / "task_prolog",
+            "GresTypes": "gpu",
+            "NodeName": "rig[2-3] CPUs=4 Gres=gpu:4",
             "PartitionName": "main Nodes=ALL Default=YES",
         }
         (home / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        for number in range(4):
+            os.mknod(home / f"gpu{number}", stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
+        (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu[0-3]\n")
+        (home / "task_prolog").write_text(_TASK_PROLOG)
+        (home / "task_prolog").chmod(0o755)
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # none is used, but it would look for one
         self._run(1, env, "mungekey", "--create", f"--keyfile={home}/munge.key")
         files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]

@@ -109,9 +109,7 @@ def grant_here() -> bytes:
     """Describe the allocation that we run in, as a grant. Only Slurm can start its tasks from outside it."""
     found = allocations.find({name: value for name, value in os.environ.items() if name != "MPJ_RANK"})
     shares = found.shares if found else [Share(os.uname().nodename, 1, 1)]
-    slurm = {
-        name: value for name, value in os.environ.items() if name.startswith("SLURM_JOB") and name != "SLURM_JOB_NAME"
-    }
+    slurm = {name: value for name, value in os.environ.items() if allocations.is_slurm_jobs(name, os.environ)}
     return msgspec.json.encode(Grant(id=1, shares=shares, launcher="slurm" if slurm else "auto", environ=slurm)) + b"\n"
 
 

@@ -17,6 +17,7 @@ from mpj.core.errors import HostError, UserError, printable
 from mpj.core.placement import Host, Placement
 from mpj.launcher.request import Request, new_job_id
 from mpj.launcher.run import Outcome, Run, SideTask, input_offset, prepare_restart
+from mpj.launcher.transport import allocations
 from mpj.scheduler.allocation import Allocator, Grant
 
 if TYPE_CHECKING:
@@ -58,11 +59,14 @@ def run_once(request: Request, grant: Grant, allocator: Allocator, side_tasks: S
 
 
 def _placed(request: Request, grant: Grant) -> Request:
+    environ = request.spec.environ
+    if grant.launcher == "slurm":  # an enclosing Slurm job's variables must not mix with the new one's
+        environ = {name: value for name, value in environ.items() if not allocations.is_slurm_jobs(name, environ)}
     spec = replace(
         request.spec,
         shares={share.host.lower(): share for share in grant.shares},
         timeout=grant.time_limit or request.spec.timeout,
-        environ=request.spec.environ | grant.environ,
+        environ=environ | grant.environ,
     )
     attempt = grant.id - 1 if grant.attempt is None else grant.attempt
     lease = min(request.route.lease, grant.lease or request.route.lease)
