@@ -2,12 +2,20 @@
 
 import os
 import sys
-from importlib.machinery import PathFinder
 
-from mpj.host.environments import activated
+from mpj.host import environments
 
 
 def default() -> str:
-    """mpjrun's own, unless that lacks mpi4py and another environment is active, as after `uv tool install` or pipx."""
-    other = activated(os.environ, sys.prefix)
-    return os.path.join(other, "bin/python") if other and not PathFinder.find_spec("mpi4py") else sys.executable
+    """mpjrun's own, unless that lacks mpi4py and the user has another, as after `uv tool install` or pipx."""
+    if active := environments.activated(os.environ, sys.prefix):
+        other: str | None = os.path.join(active, "bin/python")
+    elif environments.is_tools(sys.prefix):
+        import shutil
+
+        other = shutil.which("python3")
+    else:
+        return sys.executable
+    from importlib.util import find_spec
+
+    return os.path.abspath(other) if other and not find_spec("mpi4py") else sys.executable

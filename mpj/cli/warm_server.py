@@ -130,7 +130,7 @@ def _call_report(order: Order) -> Report:
     payload = Payload(name, "call", os.fstat(pickled).st_size)
     request = replace(
         request,
-        spec=replace(request.spec, call=payload),
+        spec=replace(request.spec, call=payload, python=sys.executable),
         payloads=request.payloads | {payload.digest: os.fdopen(pickled, "rb")},
         display=replace(request.display, values=caller),
     )

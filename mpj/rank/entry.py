@@ -99,7 +99,7 @@ def _run_module(name: str, set_argv: bool) -> None:
         frames.call_outermost(vars(runpy)["_run_module_as_main"], name, set_argv)  # what `python -m` calls
     except SystemExit as stop:
         if type(stop.__context__).__module__ == "runpy":
-            failure.cannot_start(str(stop.__context__))
+            failure.cannot_import(str(stop.__context__))
         raise
 
 
@@ -122,7 +122,7 @@ def _call(target: str) -> object:
         __import__(module)
     except ModuleNotFoundError as error:
         if f"{module}.".startswith(f"{error.name}."):
-            failure.cannot_start(str(error))
+            failure.cannot_import(str(error))
         raise
     function = sys.modules[module]
     for name in attributes.split("."):

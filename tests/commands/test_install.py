@@ -62,3 +62,42 @@ def test_with_no_mpi_one_line_gives_the_install_command(here, packages, install)
     python = venv_with(here, *packages) / "python"
     result = here.run("--python", python, "-n", 3, ROOT / "examples/hello.py", env={"MPI4PY_LIBMPI": "/nowhere"})
     assert f"`{python} -m pip install {install}`" in result.refusal(1)
+
+
+@pytest.fixture
+def tool(here):
+    """mpjrun in an environment with no mpi4py, as `uv tool install` leaves it. Returns a function that runs it."""
+    bin = venv_with(here, "mpj", "msgspec")
+    here.write("venv/uv-receipt.toml", "")
+    script = here.write("mpjrun", f"#!{bin}/python\nfrom mpj.cli.start import mpjrun\nmpjrun()", executable=True)
+    here.write("app.py", "import sys, mpi4py; print(sys.prefix)")
+    return lambda **env: here.command(f"./{script}", "-n", 1, "app.py", env=env)
+
+
+@pytest.mark.parametrize("variable", ["VIRTUAL_ENV", "CONDA_PREFIX", "NONE"])
+def test_installed_as_a_tool_it_uses_the_users_environment(tool, variable):
+    path = {} if variable == "NONE" else {"PATH": "/usr/bin:/bin"}
+    assert tool(**{variable: sys.prefix}, **path).lines == [sys.prefix]
+
+
+def test_it_never_advises_installing_into_a_tools_environment(tool):
+    assert tool(PATH="/nowhere").refusal(1).endswith("own environment, so activate yours, or name it with --python")
+
+
+@pytest.mark.parametrize("program", [["app.py"], ["-m", "elsewhere"]])
+def test_a_failed_import_names_the_active_environment_too(here, program):
+    active = venv_with(here).parent
+    here.write("app.py", "import elsewhere")
+    result = here.run("-n", 2, *program, env={"VIRTUAL_ENV": str(active)})
+    assert result.err.count(f"but the active environment is {active}; to use that, add --python {active}/bin/") == 1
+    assert f"ran under {sys.prefix}/bin/python" in result.err
+
+
+def test_a_missing_libmpi_gets_advice(here):
+    here.write("lib.c", "int x;")
+    script = (
+        "cc -shared lib.c -Wl,-soname,libmpi.so.99 -o l.so; cc -shared lib.c -Wl,--no-as-needed ./l.so -o solver.so"
+    )
+    assert here.command("sh", "-ec", script).status == 0
+    refusal = here.python(2, "import solver").refusal(1)
+    assert "solver.so needs libmpi.so.99, which was not found; load the module of the MPI" in refusal

@@ -27,6 +27,11 @@ def cannot_start(problem: str, status: int = 127) -> None:
     sys.exit(status if report("unstartable", status, problem) else problem)
 
 
+def cannot_import(problem: str) -> None:
+    """Exit because the program's own module is missing."""
+    cannot_start("; ".join(filter(None, [problem, _advice(ImportError())[1]])))
+
+
 def give_up(problem: str) -> NoReturn:
     """Exit at once for a problem that is mpjrun's and not the program's, which gets no chance to catch it."""
     if not report("unstartable", 125, problem):
@@ -51,12 +56,14 @@ def raised(error: BaseException, hook: Callable[..., object]) -> None:
     if protocol.DEBUG in os.environ:
         debugger.post_mortem(error)
     details = type(error), error, error.__traceback__
-    if (advice := _install_advice(error)) and report("unstartable", 1, advice):
+    instead, after = _advice(error)
+    if instead and report("unstartable", 1, instead):
         return
     stock = is_stock(hook)
     stderr_is_ours = sys.stderr is sys.__stderr__ and notes.is_captured(2)
     name = ("MPI." if type(error).__module__ == _MPI else "") + type(error).__name__
-    reported = report("raised", status_of(error), name, _render(error) if stock else b"")
+    traceback = _render(error) + os.fsencode(f"mpjrun: {after}\n" if after else "") if stock else b""
+    reported = report("raised", status_of(error), name, traceback)
     if not (reported and stock and stderr_is_ours):
         hook(*details)
 
@@ -88,15 +95,13 @@ def report(how: str, status: int, detail: str, traceback: bytes = b"") -> bool:
     return notes.send("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))
 
 
-def _install_advice(error: BaseException) -> str | None:
-    no_binding = isinstance(error, ModuleNotFoundError) and error.name == "mpi4py"
-    no_library = isinstance(error, RuntimeError) and str(error).startswith("cannot load MPI library")
-    if not (no_binding or no_library):
-        return None
-    import shlex  # only for this message
+def _advice(error: BaseException) -> tuple[str | None, str | None]:
+    """What to say in place of the traceback, and what to say after it."""
+    if not isinstance(error, (ImportError, RuntimeError)):
+        return None, None
+    from . import advice  # which imports `re`
 
-    lacks, packages = ("mpi4py", "mpi4py mpich") if no_binding else ("an MPI library", "mpich")
-    return f"the program needs {lacks}; install it with `{shlex.quote(sys.executable)} -m pip install {packages}`"
+    return advice.for_missing_mpi(error), advice.other_environment() if isinstance(error, ImportError) else None
 
 
 def _render(error: BaseException) -> bytes:
