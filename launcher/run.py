@@ -10,6 +10,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from msgspec.structs import replace
 from mpj.core import disk
 from mpj.core.errors import BROKEN, TIME_LIMIT, UserError
 from mpj.core.imports import without
+from mpj.core.spec import JobSpec
 from mpj.core.views import Report
 from mpj.daemon import shepherd_start
 from mpj.host import linux
@@ -173,7 +175,7 @@ class Run:
         gc.freeze()
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, connector.add if connector else None)
-        _handle_signals(coordinator, asyncio.get_running_loop())
+        _handle_signals(coordinator, asyncio.get_running_loop(), self._request.spec)
         beside = [asyncio.create_task(side_task(coordinator)) for side_task in self._side_tasks]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
@@ -194,7 +196,7 @@ def _new_loop() -> "AbstractEventLoop":
     return _loops[-1]
 
 
-def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop") -> None:
+def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop", spec: JobSpec) -> None:
     """Turn the signals that mpjrun gets into actions on its job."""
 
     def suspend() -> None:
@@ -203,14 +205,19 @@ def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop") -> No
         terminal.command.stop()
         coordinator.forward(signal.SIGCONT)
 
-    loop.add_signal_handler(signal.SIGTSTP, suspend)
-    loop.add_signal_handler(signal.SIGQUIT, coordinator.show_stacks)
-    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-    for signum in (signal.SIGUSR1, signal.SIGUSR2):
-        loop.add_signal_handler(signum, coordinator.forward, signum)
+    actions: dict[signal.Signals, Callable[[], None]] = {
+        signal.SIGTSTP: suspend,
+        signal.SIGQUIT: coordinator.show_stacks,
+    }
+    for signum in (signal.SIGUSR1, signal.SIGUSR2, *[signal.SIGQUIT] * spec.drop_in):
+        actions[signum] = partial(coordinator.forward, signum)
     for signum in ENDING:
-        if signum is not signal.SIGHUP or signal.getsignal(signum) is not signal.SIG_IGN:  # nohup
-            loop.add_signal_handler(signum, coordinator.interrupt, signum)
+        actions[signum] = partial(coordinator.interrupt, signum)
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    for signum, action in actions.items():
+        nohup = signum is signal.SIGHUP and signal.getsignal(signum) is signal.SIG_IGN
+        if not (nohup or signum.name in spec.ignored_signals):
+            loop.add_signal_handler(signum, action)
 
 
 def input_offset() -> int | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,10 @@ from mpj.core.errors import NOT_FOUND, NOT_RUNNABLE, UserError
 from mpj.core.spec import JobSpec, Section
 from mpj.daemon.plan import python_command, wrappers
 from mpj.daemon.plan.python_command import PythonCommand
+
+_ANY_PYTHON = rb"#!(\s*\S*/env)?\s*(\S*/)?python[\d.]*\s*\n"
+# A script that runs a launcher on itself, which would never end if each rank did the same.
+_STARTS_ITSELF = rb"(?m)^(#!|.*\bexec\b).*\b(mpjrun|mpiexec|mpirun|srun|torchrun)\b"
 
 
 class Program(NamedTuple):
@@ -36,9 +41,25 @@ def resolve(spec: JobSpec, section: Section, entry_point: str | None) -> Program
     if python_command.is_function(word) and not search.file(word):
         return _python(search, PythonCommand(chosen, [], "function", word, args))
     if word.endswith((".py", ".pyz", ".pyc")):
-        return _python(search, PythonCommand(chosen, [], "script", search.script(word), args))
+        return _script(search, section, chosen, spec.drop_in)
     program = _command(search, section)
     return program if program.python else program._replace(wrapped=_wrapped(spec, section))
+
+
+def _script(search: "_Search", section: Section, python: str, drop_in: bool) -> Program:
+    """Resolve a Python file. If it is executable, its shebang counts as `mpiexec`, or when it is more than a Python."""
+    word, *args = section.argv
+    script = search.script(word)
+    path, options = os.path.normpath(os.path.join(section.wdir, script)), []
+    head = _read_head(path) if os.access(path, os.X_OK) and not section.python else b""
+    if head.startswith(b"#!") and not re.search(_STARTS_ITSELF, head):
+        plain = python_command.shebang(head)
+        runner = b"".join(head[2:].partition(b"\n")[0].split()[:1])
+        if (drop_in and runner) or (os.path.isfile(runner) and not re.match(_ANY_PYTHON, head) and not plain):
+            return _command(search, replace(section, argv=[script if "/" in script else f"./{script}", *args]))
+        if plain and (command := python_command.parse([*plain, script])) and command.target == script:
+            options = command.options
+    return _python(search, PythonCommand(python, options, "script", script, args))
 
 
 def _wrapped(spec: JobSpec, section: Section) -> tuple[list[str], PythonCommand] | None:
@@ -80,12 +101,16 @@ def _python(search: "_Search", command: PythonCommand) -> Program:
     return Program(path, argv, command._replace(interpreter=path))
 
 
-def _head(path: str) -> bytes:
+def _read_head(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            head = file.read(4096)
+            return file.read(4096)
     except OSError:
         return b""  # a binary may be executable and not readable
+
+
+def _head(path: str) -> bytes:
+    head = _read_head(path)
     line = head.partition(b"\n")[0]
     if line.startswith(b"#!") and not python_command.shebang(head):
         if line.endswith(b"\r"):

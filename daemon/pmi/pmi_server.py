@@ -128,6 +128,8 @@ class PmiServer:
             case "finalize":
                 self.states[rank] = "finalized"
                 return say("finalize_ack")
+            case "singleton_ended":  # our own command; see singleton_relay.py
+                return [] if self.states[rank] == "finalized" else [Failing(rank, "left", 1)]
             case "abort":
                 return [aborted(rank, int(request.get("exitcode", 1)))]
         raise ProtocolError(f"the unknown command {command[:60]}")

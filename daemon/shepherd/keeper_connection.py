@@ -153,4 +153,5 @@ def _sharing_settings(plan: Plan, commands: dict[int, protocol.Command]) -> dict
 
 def fields(plan: Plan, commands: dict[int, protocol.Command]) -> dict[tuple[int, int], dict[str, Any]]:
     """A world's commands, as the keeper is sent them."""
-    return {(plan.number, section): vars(command) for section, command in commands.items()}
+    ignored = {"ignored_signals": [int(signal.Signals[name]) for name in plan.spec.ignored_signals]}
+    return {(plan.number, section): vars(command) | ignored for section, command in commands.items()}

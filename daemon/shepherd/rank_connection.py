@@ -18,7 +18,7 @@ from mpj.core.errors import printable
 from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, Handover, InputTaken, Message, Output
 from mpj.daemon.pmi.wireup import Wireup
 from mpj.host import ipc
-from mpj.net.pipes import DescriptorReader, Reader
+from mpj.net.pipes import DescriptorReader, Reader, TerminalReader
 from mpj.rank import protocol
 
 DESCRIPTORS = 4  # that the shepherd holds for each rank
@@ -69,6 +69,7 @@ class RankConnection:
         send: Callable[[Message], None],
         wireup: Wireup,
         pipes: socket.socket | None = None,
+        terminal: bool = False,
     ) -> None:
         self._rank = rank
         self._wireup = wireup
@@ -83,15 +84,18 @@ class RankConnection:
         self.pid = 0
         self.comments: dict[int, str] = {}  # by rank
         self.threads: dict[int, tuple[int, int]] = {}  # for ranks that are threads, Python's id and the kernel's
-        pairs = [os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
+        pty = _terminal_pair() if terminal else None
+        pairs = [pty or os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
         self.outputs = {
-            (rank, STDOUT): Reader(stdout, lambda data: self._pass_on(STDOUT, data), window),
+            (rank, STDOUT): (TerminalReader if pty else Reader)(
+                stdout, lambda data: self._pass_on(STDOUT, data), window
+            ),
             (rank, STDERR): Reader(stderr, self.on_stderr, window),
         }
         self._notes = DescriptorReader(notes, self._on_notes)
         self._pmi = Reader(pmi, lambda data: wireup.on_pmi(rank, data))
-        if pipes:
+        if pipes and not pty:
             self.outputs[rank, STDOUT].on_flood = lambda: self._hand_over(pipes)
 
     def _hand_over(self, pipes: socket.socket) -> None:
@@ -188,6 +192,18 @@ class RankConnection:
         for stream in (STDOUT, STDERR, VALUE):
             if reader := self.outputs.get((rank, stream)):
                 reader.drain()
+
+
+def _terminal_pair() -> tuple[int, int] | None:
+    """A pseudo-terminal that passes every byte as it is. None if the system has no more."""
+    import tty
+
+    try:
+        ours, theirs = os.openpty()
+    except OSError:
+        return None
+    tty.setraw(theirs)
+    return ours, theirs
 
 
 def _socket_pair() -> tuple[int, int]:

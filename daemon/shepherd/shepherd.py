@@ -12,7 +12,7 @@ import signal
 import socket
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.ranges import counted
 from mpj.core.spec import Payload
-from mpj.daemon.plan import devices
+from mpj.daemon.plan import binding, devices, line_buffering
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.pmi import pmi_server
 from mpj.daemon.pmi.wireup import Wireup
@@ -122,6 +122,8 @@ class Shepherd:
             self._stream.send(m.Output(min(plan.ranks, default=0), m.STDERR, self._keeper.printed))
         _reserve_descriptors(len(plan.ranks), plan.processes)
         devices.check(plan)
+        for line in binding.report(plan.spec, plan.ranks, plan.cpus):
+            self._stream.send(m.Notice(line))
         with disk.writing_temporary(os.path.dirname(plan.scratch)):
             plan.write_files()
             if plan.spec.call:
@@ -225,7 +227,8 @@ class Shepherd:
         if plan.spec.threads:
             conn: RankConnection = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
         else:
-            conn = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes)
+            terminal = self._needs_terminal(plan, plan.appnums[in_world])
+            conn = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes, terminal)
         self._ranks |= dict.fromkeys(ranks, conn)
         if plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
@@ -242,6 +245,12 @@ class Shepherd:
         self._keeper.send("start", rank, section, variables, cpus, plan.leading_args(in_world), fds=fds)
         for fd in fds:
             os.close(fd)
+
+    @staticmethod
+    @cache
+    def _needs_terminal(plan: Plan, section: int) -> bool:
+        spec = plan.spec
+        return line_buffering.needs_terminal(plan.programs[section], spec.sections[section].wdir, spec.drop_in)
 
     # Messages from the keeper
 

@@ -19,7 +19,7 @@ from mpj.core.views import RankView
 from mpj.launcher.job import stack_table, verdict
 from mpj.launcher.job.exchange import Exchange
 from mpj.launcher.job.snapshots import Snapshots
-from mpj.launcher.job.state import SETTLE, Failure, JobState, Phase
+from mpj.launcher.job.state import SETTLE, TWICE, Failure, JobState, Phase
 from mpj.launcher.request import Request
 from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.stdio.routing import OutputRouter
@@ -98,9 +98,16 @@ class Coordinator:
         return self._job.refused_by
 
     def interrupt(self, signum: signal.Signals) -> None:
-        self._hurry.set()
-        self._job.interrupt(signum, self._loop.time())
+        if signum is signal.SIGINT and self._job.pass_on_interrupt(self._loop.time()):
+            self._loop.call_later(SETTLE, self._say_how_to_end)
+        else:
+            self._hurry.set()
+            self._job.interrupt(signum, self._loop.time())
         self._advance()
+
+    def _say_how_to_end(self) -> None:
+        if self._job.phase is Phase.RUNNING and os.isatty(2):
+            self._output.say(f"the ranks go on after Ctrl-C; twice within {TWICE:g} s ends them")
 
     def forward(self, signum: signal.Signals) -> None:
         self._broadcast(m.Signal(signum.name))

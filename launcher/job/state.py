@@ -16,6 +16,7 @@ from mpj.core.spec import JobSpec
 SETTLE = 1.0  # after a failure, for the other ranks to end by themselves
 LINGER = 0.25  # after the last rank, for what the ranks started to end by itself
 CATCH_UP = 0.5  # after a pause of our own, for reading what the nodes have sent meanwhile
+TWICE = 5.0  # as mpiexec, a second SIGINT within this time ends ranks that have handled the first
 GIVE_UP = 10.0  # after KILL, for the nodes to say that they are done
 
 
@@ -51,6 +52,7 @@ class JobState:
         self.exits: dict[int, m.Exited] = {}
         self.failures: list[Failure] = []
         self._interrupted = False
+        self._passed_on: float | None = None  # when ranks were last sent a SIGINT that they may handle
         self._debugging = False
         self._catching_up = -1.0
         self.suspended = False
@@ -100,6 +102,7 @@ class JobState:
             "aborted": f"called MPI_Abort with code {event.detail}",
             "fatal": "met a fatal MPI error (the library's message is above)",
             "unstartable": f"could not start: {event.detail}",
+            "left": "has ended without calling MPI_Finalize",  # a singleton, whose status only its own parent gets
             "garbled": f"broke the PMI protocol with {event.detail}",
         }[event.how]
         fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)
@@ -159,6 +162,15 @@ class JobState:
         if self.phase < Phase.TERMINATING:
             self._signal(Phase.TERMINATING, now)
 
+    def pass_on_interrupt(self, now: float) -> bool:
+        """As mpiexec, leave it to the ranks whether SIGINT ends the job. False if it must end anyway."""
+        again = self._passed_on is not None and now < self._passed_on + TWICE
+        if not (self._spec.drop_in and self.started and self.phase is Phase.RUNNING) or again:
+            return False
+        self._passed_on = now
+        self._orders.append(m.Signal("SIGINT"))
+        return True
+
     def interrupt(self, signum: signal.Signals, now: float) -> None:
         """The user wants the job ended. Ctrl-C on a job that is already being stopped skips the grace."""
         stopping, self._interrupted = self.phase >= Phase.INTERRUPTED, True
@@ -167,7 +179,7 @@ class JobState:
         if signum is not signal.SIGINT:
             phase = Phase.TERMINATING
         else:
-            phase = Phase.KILLING if stopping else Phase.INTERRUPTED
+            phase = Phase.KILLING if stopping or self._passed_on is not None else Phase.INTERRUPTED
         if phase > self.phase:
             self._signal(phase, now)
 
@@ -190,6 +202,12 @@ class JobState:
 
     def _rank_failed(self, failure: Failure, fatal: bool, now: float) -> None:
         if self.phase > Phase.SETTLING:
+            return
+        if self._passed_on is not None and failure.status == 128 + signal.SIGINT and not self.failures:
+            self._interrupted = True
+            self.failures.append(Failure(failure.status, "interrupted by SIGINT"))
+            self.stopped |= self.running
+            self.phase, self.deadline = Phase.INTERRUPTED, now + self._spec.grace
             return
         if failure.rank is not None and failure.rank not in self._failed:
             self._failed.add(failure.rank)

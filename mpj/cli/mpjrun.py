@@ -4,6 +4,8 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from mpj.core.errors import UserError
 from mpj.core.version import VERSION
 from mpj.launcher import run
@@ -20,6 +22,7 @@ def main(
     templates: "Templates | None" = None,
     cold: str | None = None,
     drop_in: bool = False,
+    ignored_signals: list[str] | None = None,
 ) -> int:
     """`as_node` is for `mpjdaemon run`, which is one node of the job. `cold` says why --warm could not be used."""
     line = command_line.parse(words, drop_in)
@@ -41,6 +44,8 @@ def main(
         if flags.listen:
             raise UserError("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
         request = to_request.build(line, layout)
+        if ignored_signals:
+            request = replace(request, spec=replace(request.spec, ignored_signals=ignored_signals))
         if not (flags.queue or flags.detach):
             return run.Run(request, templates=templates).as_launcher().status
         from mpj.scheduler.client import submission

@@ -12,23 +12,36 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn
 
+_IGNORABLE = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGTSTP")
+
 
 def mpjrun() -> "NoReturn":
     gc.disable()  # imports make many objects and no garbage; it is enabled again once the job starts
+    drop_in = os.path.basename(sys.argv[0]).startswith(("mpiexec", "mpirun"))  # or mpiexec.hydra, and the like
+    ignored = [name for name in _IGNORABLE if drop_in and _signal.getsignal(getattr(_signal, name)) == _signal.SIG_IGN]
 
     def command() -> int:
         if "_MPJRUN_COMPLETE" in os.environ:
             from mpj.cli.help import complete
 
             return complete()
-        drop_in = os.path.basename(sys.argv[0]).startswith(("mpiexec", "mpirun"))  # or mpiexec.hydra, and the like
-        cold = _try_warm("mpiexec" if drop_in else "mpjrun", sys.argv[1:])
+        if "SIGINT" in ignored:
+            _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
+        if sys.argv[-5:-4] == ["-pmi_args"] and sys.argv[1:-5] in ([], ["-v"]):
+            from mpj.cli import singleton
+
+            return singleton.serve(sys.argv[1:], lambda words: exit_status("mpjrun", lambda: start_cold(words, None)))
+        if ignored:  # a warm server has its own handlers
+            return start_cold(sys.argv[1:], None)
+        return start_cold(sys.argv[1:], _try_warm("mpiexec" if drop_in else "mpjrun", sys.argv[1:]))
+
+    def start_cold(words: list[str], why: str | None) -> int:
         from mpj.core.imports import without
 
         with without("typing_extensions"):  # msgspec would import it, and with it inspect, ahead of the keeper's start
             from mpj.cli.mpjrun import main
 
-        return main(sys.argv[1:], cold=cold, drop_in=drop_in)
+        return main(words, cold=why, drop_in=drop_in, ignored_signals=ignored)
 
     _run("mpjrun", command)
 

@@ -276,7 +276,7 @@ class Failing(_Message, frozen=True):
     """A rank has failed, though its process may linger in MPI_Finalize."""
 
     rank: int
-    how: Literal["raised", "exited", "aborted", "fatal", "unstartable", "garbled"]
+    how: Literal["raised", "exited", "aborted", "fatal", "unstartable", "garbled", "left"]
     status: int
     detail: str = ""
     traceback: bytes = b""

@@ -14,7 +14,7 @@ from . import linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Callable, Iterable
 
 # MPI libraries remove these files themselves, unless they are killed first. Most of the names are random,
 # so a file is known to be the job's only while one of the job's processes holds it.
@@ -25,9 +25,9 @@ _TRACKER = "from multiprocessing.resource_tracker import main"
 _MAX_INITS = 64  # MPI sessions let a program start MPI again, each time under a new name
 
 
-def terminate() -> None:
-    """Send SIGTERM to all descendants, after removing the shared-memory files that they hold."""
-    processes = linux.descendants()
+def terminate(processes: list[linux.Process] | None = None) -> None:
+    """Send SIGTERM to these, or to all descendants, after removing the shared-memory files that they hold."""
+    processes = processes or linux.descendants()
     # A stopped process may wake with the signal in any thread, and Python's main thread would sleep on.
     _remove_held_segments(processes, stop=[process for process in processes if not process.handles(signal.SIGTERM)])
     for process in processes:
@@ -124,10 +124,15 @@ def _remove_held_segments(processes: list[linux.Process], stop: list[linux.Proce
     wait_for(lambda: not any(process.runs() for process in stop), 0.5)
     for process in processes:
         remove_openmp_file(process.pid)
-        for path in process.files():
-            folder, name = os.path.split(path)
-            if folder in _SEGMENT_FOLDERS and name.startswith(_SEGMENTS):
-                _remove(path)
+        remove_segments(process.files())
+
+
+def remove_segments(paths: Iterable[str]) -> None:
+    """Remove those of a process's files that are MPI's shared memory."""
+    for path in paths:
+        folder, name = os.path.split(path)
+        if folder in _SEGMENT_FOLDERS and name.startswith(_SEGMENTS):
+            _remove(path)
 
 
 def wait_for(condition: Callable[[], bool], seconds: float) -> bool:

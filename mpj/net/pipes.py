@@ -1,6 +1,7 @@
 """Read a pipe or socket from the event loop, no faster than the receiver allows."""
 
 import asyncio
+import errno
 import os
 import resource
 import socket
@@ -76,6 +77,21 @@ class Reader:
         if flooded and self.on_flood and self._credit and self._credit > 0:
             self.on_flood()
         return len(data)
+
+
+class TerminalReader(Reader):
+    """A Reader of a pseudo-terminal's master side."""
+
+    def _take(self, size: int) -> bytes:
+        """One read gives at most 4 KiB, so go on until there is no more. EIO is the end."""
+        data = bytearray()
+        try:
+            while len(data) < size and (more := os.read(self.fd, size - len(data))):
+                data += more
+        except OSError as error:
+            if not data and error.errno != errno.EIO:
+                raise
+        return bytes(data)
 
 
 class DescriptorReader(Reader):

@@ -22,7 +22,7 @@ _PYTHONS_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT)  # which it s
 
 def spawn_rank(command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]) -> int:
     """Start a rank by posix_spawn, which does not copy the keeper. Returns its pid, or 0 if a fork is needed."""
-    if cpus or command.fork:
+    if cpus or command.fork or command.ignored_signals:
         return 0
     try:
         os.chdir(command.wdir)
@@ -60,7 +60,7 @@ def become_rank(
         os._exit(status)
     protocol.merged(os.environ, env)
     _renew_stdin()
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    _release_signals(command, mask)
     return command.program
 
 
@@ -80,8 +80,14 @@ def _execute(command: protocol.Command, env: Mapping[str, str], mask: Iterable[i
     os.chdir(command.wdir)
     for signum in _PYTHONS_SIGNALS:
         signal.signal(signum, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    _release_signals(command, mask)
     os.execve(command.executable, command.argv, env)
+
+
+def _release_signals(command: protocol.Command, mask: Iterable[int]) -> None:
+    for signum in command.ignored_signals:
+        signal.signal(signum, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _renew_stdin() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 import sys
@@ -18,6 +19,8 @@ def in_rank() -> None:
     notes.connect()
     if notes.is_captured(1) and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+        if not sys.stdout.write_through:  # `python -u` has turned C's buffer off
+            _line_buffer_c_output()
     if notes.descriptor():
         stacks.install()
     if protocol.DEBUG in os.environ:
@@ -33,6 +36,12 @@ def behind_wrapper() -> None:
     """
     in_rank()
     import_hooks.after_import("mpi4py.MPI", _watch_exceptions)
+
+
+def _line_buffer_c_output() -> None:
+    """Have C's stdout write each line, so that what an extension has printed is not lost at a crash."""
+    libc = ctypes.CDLL(None)
+    libc.setlinebuf(ctypes.c_void_p.in_dll(libc, "stdout"))
 
 
 def _watch_exceptions(mpi: Any) -> None:
