@@ -21,7 +21,7 @@ _GRACE = 3
 
 
 def serve(words: list[str], run: Callable[[list[str]], int]) -> int:
-    """Run the job with `run`, which raises nothing. If it fails, end the singleton as any other rank, or it would wait for ever."""
+    """Run the job with `run`, which raises nothing. If it fails, end the singleton, which would wait for ever."""
     *flags, _, port, _, _, pid = words
     if not (port.isdecimal() and pid.isdecimal() and _is_us(int(pid)) and _holds_port(int(port))):
         raise UserError("-pmi_args is for MPICH itself, which gives its own port and process id")
