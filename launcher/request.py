@@ -31,6 +31,8 @@ class Display(Struct, frozen=True, kw_only=True):
     verbose: bool = False
     quiet: bool = False
     values: int | None = None  # the descriptor for ranks' return values. Their reader gives the verdict itself.
+    copies: dict[int, str] = {}  # as `patterns`, but the screen gets the stream too
+    merge: bool = False  # the ranks' standard error goes where their output does
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -41,6 +43,10 @@ class Route(Struct, frozen=True, kw_only=True):
     users: dict[str, str] = {}  # by host, in lower case
     port: int = DAEMON_PORT
     lease: float = 60.0
+    agent: str | None = None  # stands for ssh, but unlike `ssh` never for srun
+    ssh_args: list[str] = []
+    ssh_ports: dict[str, int] = {}  # by host, in lower case
+    own_hosts: list[str] = []  # names of this machine that need no ssh, in lower case
 
 
 class Request(Struct, frozen=True, kw_only=True):

@@ -7,15 +7,29 @@ about as long as MPI_Init takes.
 import io
 import os
 import re
+import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from mpj.core.errors import UserError
+from mpj.core.errors import UserError, printable
 from mpj.launcher.options.flags import BY_SPELLING, FLAGS, Flag
+from mpj.launcher.options.mapping import Binding
 from mpj.launcher.staging.sources import read_text
 
 _Given = list[tuple[Flag, object]]
+_SETTINGS = ("HYDRA_", "I_MPI_", "MPIEXEC_", "MPICH_", "OMPI_MCA_", "PRTE_MCA_")
+# Those of our spellings that only one of the two launchers named mpiexec has.
+_ONLY = {
+    "hydra": "f hosts ppn genv env genvlist envlist genvnone envnone genvall envall l prepend-rank prepend-pattern "
+    "outfile-pattern errfile-pattern configfile launcher launcher-exec bootstrap iface usize rmk rankmap order-nodes",
+    "openmpi": "H N npernode x mca prtemca tune app wd oversubscribe nooversubscribe allow-run-as-root tag-output rf "
+    "use-hwthread-cpus cpus-per-rank rank-by rankfile cpu-list cpu-set output-filename prefix default-hostfile "
+    "display-map display-allocation timestamp-output merge-stderr-to-stdout",
+}
+_PEER_OF = {spelling: peer for peer, spellings in _ONLY.items() for spelling in spellings.split()}
+_PEER = Flag("peers", "", None, "", multiple=True)  # a note of the launcher that a flag came from
+_PLACING = ("host_file", "hosts", "default_host_file", "rankfile", "mapping", "per_host", "bootstrap", "no_local")
 _QUOTED = r"""'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\."""
 
 
@@ -28,21 +42,81 @@ class CommandLine(NamedTuple):
     flags: SimpleNamespace
     parts: list[Part]
     drop_in: bool = False  # the command was called mpiexec or mpirun, so it does as those do where mpjrun differs
+    peer: str | None = None  # with `drop_in`, the launcher that was meant: hydra or openmpi
+
+    @property
+    def torchrun(self) -> bool:
+        """Whether a size that is left out is torchrun's. mpirun has --max-restarts too."""
+        return "torchrun" in self.flags.peers and not self.drop_in
 
 
 def parse(words: list[str], drop_in: bool = False) -> CommandLine:
     job: _Given = []
-    parts = list(_cut(words, job, []))
+    parts = list(_cut(words, job, [], drop_in))
     if (path := _settings(job).config_file) is not None:
         if len(parts) > 1 or parts[0][1]:
             raise UserError(f"the programs are in {path}, so the command line cannot name one too")
         parts = _read_sections(path, job, parts[0][0])
-    return CommandLine(_settings(job), [Part(_settings(flags), argv) for flags, argv in parts], drop_in)
+    flags = _settings(job)
+    peer = _peer(flags) if drop_in else None
+    given = flags.mca or flags.prte_mca or flags.tune or any(name.startswith(_SETTINGS) for name in os.environ)
+    if (given or peer == "openmpi") and not (flags.help or flags.version):
+        _add_settings(job, parts[0][0], peer)
+    return CommandLine(_settings(job), [Part(_settings(own), argv) for own, argv in parts], drop_in, peer)
+
+
+def _peer(flags: SimpleNamespace) -> str:
+    """The launcher whose flags these are, or if both have them, that of the MPI library."""
+    if flags.mpi:
+        return "openmpi" if flags.mpi == "openmpi" else "hydra"
+    if told := [peer for peer in flags.peers if peer in _ONLY]:
+        return str(told[0])
+    if flags.mapping and flags.mapping.is_open_mpis:
+        return "openmpi"
+    from mpj.launcher.options import dialect
+
+    return dialect.of_installation()
+
+
+def _add_settings(job: _Given, first: _Given, peer: str | None) -> None:
+    """Add the flags that other launchers' variables and parameters stand for, where the command line has none."""
+    from mpj.launcher.options import settings
+
+    paths = [path for paths in _settings(job).tune for path in paths]
+    for flag, value in _translated(list(settings.tuned(paths)), "--tune")[::-1]:
+        (first if flag.section else job).insert(0, (flag, value))
+    flags = _settings(job)
+    for origin, words, typed in settings.find(flags, peer == "openmpi"):
+        try:
+            if words is None:
+                raise UserError(f"{origin}: mpjrun has no such setting")
+            found = _translated(words, origin)
+            _check_setting(found, origin, bool(peer or typed))
+        except UserError as error:
+            if not flags.quiet:
+                print(f"mpjrun: ignoring {printable(error.message)}", file=sys.stderr, flush=True)
+            continue
+        taken = {flag.name for flag, _ in job + first} - {"exports", "ssh_args"}
+        for names in ({"host_file", "hosts"}, {"genvall", "genvnone", "genvlist"}, {"mapping", "rankfile"}):
+            taken |= names if names & taken else set()
+        if flags.queue or flags.detach or flags.conf:  # these place the ranks themselves
+            taken |= {*_PLACING, *(() if flags.conf else ("bind_to", "cpu_list", "display_map", "display_allocation"))}
+        for flag, value in found[::-1]:
+            if flag.name not in taken:
+                if flag.name in ("host_file", "default_host_file") and not os.path.exists(str(value)):
+                    raise UserError(f"{origin} names the host file {value}, which does not exist")
+                (first if flag.section else job).insert(0, (flag, value))
+
+
+def _check_setting(found: _Given, origin: str, may_bind: bool) -> None:
+    if not may_bind and any(flag.name == "bind_to" and value != Binding() for flag, value in found):
+        raise UserError(f"{origin}: under the name mpjrun, only --bind-to binds ranks")
 
 
 def _settings(given: _Given) -> SimpleNamespace:
     """A value for every flag. The last one wins, so that a command line can override an alias."""
     settings: dict[str, Any] = {flag.name: [] if flag.multiple else None if flag.value else False for flag in FLAGS}
+    settings[_PEER.name] = []
     for flag, value in given:
         if flag.multiple:
             settings[flag.name].append(value)
@@ -51,16 +125,24 @@ def _settings(given: _Given) -> SimpleNamespace:
     return SimpleNamespace(**settings)
 
 
-def _cut(words: list[str], job: _Given, shared: _Given) -> Iterator[tuple[_Given, list[str]]]:
-    """Yield each section's flags, which start as `shared`, and its program. Flags of the job go to `job`."""
+def _cut(words: list[str], job: _Given, shared: _Given, strict: bool = False) -> Iterator[tuple[_Given, list[str]]]:
+    """Yield each section's flags, which start as `shared`, and its program. Flags of the job go to `job`.
+
+    The peers take some of those for each section, so if `strict`, two sections may not differ in them.
+    """
     rest = words[::-1]
     while True:
-        own = list(shared)
+        own, earlier = list(shared), {flag.name: value for flag, value in job} if strict else {}
         while rest and rest[-1].startswith("-") and rest[-1] != "-m":
             if (word := rest.pop()) == "--":
                 break
-            flag, joined = _recognise(word)
-            (own if flag.section else job).append((flag, _value(flag, word.partition("=")[0], joined, rest)))
+            for flag, value in _read_flag(word, rest, word.partition("=")[0]):
+                if (
+                    flag.name in ("mapping", "per_host", "bind_to", "cpu_list")
+                    and earlier.get(flag.name, value) != value
+                ):
+                    raise UserError(f"{word} holds for the whole job, so it cannot differ between sections")
+                (own if flag.section else job).append((flag, value))
         argv = []
         while rest and rest[-1] != ":":
             argv.append(rest.pop())
@@ -70,9 +152,28 @@ def _cut(words: list[str], job: _Given, shared: _Given) -> Iterator[tuple[_Given
         rest.pop()
 
 
+def _read_flag(word: str, rest: list[str], origin: str) -> _Given:
+    """One flag, with the values that it takes from the end of `rest`. Another launcher's may stand for several."""
+    flag, joined = _recognise(word)
+    value = _value(flag, origin, joined, rest)
+    peer = flag.peer or _PEER_OF.get(word.partition("=")[0].lstrip("-"))
+    notes: _Given = [(_PEER, peer)] if peer else []
+    if flag.name:
+        return [*notes, (flag, value)]
+    assert isinstance(value, list)
+    return notes + _translated(value, origin)
+
+
+def _translated(words: list[str], origin: str) -> _Given:
+    """The flags that another launcher's flag or setting stands for. Each has its value joined to it."""
+    return [given for word in words for given in _read_flag(word, [], origin) if given[0] is not _PEER]
+
+
 def _value(flag: Flag, spelling: str, words: list[str], rest: list[str]) -> object:
     if not flag.value:
         return True
+    if not flag.words:
+        return flag.value.parse()
     # MPJ Express's -src takes no value. A folder is never a program, so one that follows must be the value.
     if flag.name == "ship" and not (words or (rest and os.path.isdir(rest[-1]))):
         return "."
@@ -94,11 +195,9 @@ def _recognise(word: str) -> tuple[Flag, list[str]]:
     spelling, equals, value = word.partition("=")
     flag = BY_SPELLING.get(spelling.removeprefix("-").removeprefix("-"))
     if not flag:
-        import difflib
+        from mpj.launcher.options import peers
 
-        known = {spelling.lstrip("-"): spelling for flag in FLAGS for spelling in flag.spellings.split()}
-        nearest = difflib.get_close_matches(spelling.lstrip("-")[:100], known, 1, 0)[0]
-        raise UserError(f"{spelling} is not a flag of mpjrun; the nearest is {known[nearest]} (see mpjrun --help)")
+        flag = peers.flag(spelling)
     if equals and not flag.words:
         raise UserError(f"{spelling} takes no value")
     return flag, [value] if equals else []

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mpj.launcher.options import values
+from mpj.launcher.options import mapping, values
 from mpj.launcher.options.values import Value, one_of
 
 
@@ -13,6 +13,7 @@ class Flag(NamedTuple):
     help: str
     section: bool = False  # it belongs to one `:` section, not to the whole job
     multiple: bool = False
+    peer: str = ""  # the launcher that it is from, for a flag that only stands for others
 
     @property
     def words(self) -> int:
@@ -24,6 +25,8 @@ _SECONDS = Value("S", values.seconds)
 _NAMES = Value("A,B", values.names)
 _PATTERN = Value("PATTERN", values.pattern)
 _PAIR = Value("K V", values.pair)
+_LAUNCHERS = one_of("auto", "daemon", "ssh", "slurm", "fork", "rsh", "sge")
+_BOOTSTRAPS = one_of("ssh", "rsh", "fork", "isolated", "slurm", "sge", "lsf", "pbs", "pbsdsh", "tm")
 
 # fmt: off
 TOPICS = {
@@ -36,14 +39,14 @@ TOPICS = {
     ],
     "Hosts": [
         Flag("host_file", "-f -hostfile -machinefile -machinesfile", Value("FILE"), "A file of hosts.", True),
-        Flag("hosts", "-hosts -host -H", Value("A,B:4"), "A list of hosts, with slots if wanted.", True, multiple=True),
+        Flag("hosts", "-hosts -host -H", Value("A,B:4"), "Hosts, with slots if wanted. With -f, it picks.", True, True),
         Flag("conf", "--conf", Value("FILE|URL"), "An mpjdev.conf, with a host@port@rank line for each rank."),
-        Flag("mapping", "--map-by", Value("HOW", values.mapping),
-             "slot, core, socket, node or ppr:N:node; add :PE=N for cores per rank."),
+        Flag("mapping", "--map-by", Value("HOW", mapping.mapping),
+             "slot, node, a unit such as core or numa, or ppr:N:UNIT; add :PE=N for cores per rank."),
         Flag("dry_run", "--dry-run", None, "Print the placement as an mpjdev.conf, and start nothing."),
     ],
     "Reaching them": [
-        Flag("launcher", "--launcher", one_of("auto", "daemon", "ssh", "slurm", "fork"),
+        Flag("launcher", "--launcher", Value("auto|daemon|ssh|slurm|fork", _LAUNCHERS.parse),
              "auto tries a host's daemon, then this machine, then ssh."),
         Flag("ssh", "-launcher-exec", Value("PROGRAM"), "What to run in place of ssh."),
         Flag("port", "-dport", Value("PORT", values.port), "The daemons' port. Default: 10055."),
@@ -58,8 +61,8 @@ TOPICS = {
         Flag("mode", "--mode", one_of("process", "thread"), "What a rank is. Default: process."),
         Flag("device", "-dev", one_of("niodev", "native", "multicore", "hybdev"),
              "MPJ Express's name for the mode: the last two are threads."),
-        Flag("bind_to", "--bind-to", one_of("none", "hwthread", "core", "socket", "numa"),
-             "Bind each rank to CPUs. Default: none."),
+        Flag("bind_to", "--bind-to", Value("none|hwthread|core|socket|numa", mapping.binding),
+             "Bind each rank to CPUs. Default: none. Also l3cache, core:N and the other launchers' forms."),
         Flag("gpus_per_rank", "-gpus-per-proc", _COUNT, "Give each rank this many of CUDA_VISIBLE_DEVICES."),
         Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
     ],
@@ -130,11 +133,38 @@ TOPICS = {
         Flag("verbose", "-v -verbose", None, "Say how the ranks are started."),
         Flag("quiet", "-q", None, "Leave out the verdict on a job's ranks."),
         Flag("oversubscribe", "--oversubscribe", None, "The default, except beyond an allocation's CPUs."),
-        Flag("default", "--allow-run-as-root --use-hwthread-cpus", None, "Accepted: these are the default."),
+        Flag("default", "--allow-run-as-root", None, "Accepted: this is the default."),
+        Flag("hwthreads", "--use-hwthread-cpus", None, "Count hardware threads as cores, as only mpirun does not."),
         Flag("switch_limit", "-psl", Value("BYTES"), "Accepted: the MPI library decides."),
     ],
 }
+# Other launchers' flags that do something new. They are not in the short help, and are no keywords of `mpj.run`.
+FROM_PEERS = [
+    Flag("default_host_file", "--default-hostfile", Value("FILE"), "Hosts for a job that has no others."),
+    Flag("rankfile", "--rankfile -rf", Value("FILE"), "Each rank's host and cores, as `rank 0=a slot=0-1`."),
+    Flag("rankmap", "-rankmap", Value("0,0,1"), "Each rank's host, by its number."),
+    Flag("rank_by", "--rank-by", Value("HOW", mapping.ranking), "Number the ranks by slot, node, fill or a unit."),
+    Flag("no_local", "--nolocal", None, "Put no rank on this machine."),
+    Flag("no_oversubscribe", "--nooversubscribe", None, "Refuse more ranks than slots."),
+    Flag("host_order", "-order-nodes", one_of("ascending", "descending"), "Sort the hosts by their slots."),
+    Flag("manager", "-rmk", Value("NAME"), "With `user`, pay no heed to an allocation."),
+    Flag("cpu_list", "--cpu-list --cpu-set", Value("0,2-3", values.numbers), "Use only these cores of each node."),
+    Flag("memory_policy", "-membind", Value("none|firsttouch", values.memory_policy), "Accepted: Linux does so."),
+    Flag("report_bindings", "--report-bindings", None, "Say which CPUs each rank is bound to."),
+    Flag("display_map", "--display-map", None, "Print each host's ranks, and run."),
+    Flag("display_allocation", "--display-allocation", None, "Print each host's slots, and run."),
+    Flag("report_pid", "--report-pid", Value("FILE|-|+"), "Write mpjrun's process id; - is stdout and + stderr."),
+    Flag("bootstrap", "-bootstrap", Value("NAME", _BOOTSTRAPS.parse), "ssh, rsh, fork, or an allocation's manager."),
+    Flag("agent", "-bootstrap-exec", Value("COMMAND", values.shell_words), "What to run for ssh, with arguments."),
+    Flag("ssh_args", "-bootstrap-exec-args", Value("ARGS", values.shell_words), "Arguments for ssh.", multiple=True),
+    Flag("install_prefix", "--prefix", Value("DIR"), "Put DIR/bin on PATH, and DIR/lib on LD_LIBRARY_PATH."),
+    Flag("prte_mca", "--prtemca", _PAIR, "Set a parameter of Open MPI 5's launcher.", multiple=True),
+    Flag("tune", "--tune", Value("FILE,FILE", values.names), "Read -x and --mca flags from files.", multiple=True),
+    Flag("output_files", "--output-filename", Value("DIR[:nojobid,nocopy]", values.output_files),
+         "Also keep output, as DIR/1/rank.N/stdout and stderr."),
+    Flag("merge", "--merge-stderr-to-stdout", None, "Send the ranks' standard error where their output goes."),
+]
 # fmt: on
 
-FLAGS = [flag for flags in TOPICS.values() for flag in flags]
+FLAGS = [flag for flags in TOPICS.values() for flag in flags] + FROM_PEERS
 BY_SPELLING = {spelling.lstrip("-"): flag for flag in FLAGS for spelling in flag.spellings.split()}

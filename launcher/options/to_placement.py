@@ -9,12 +9,13 @@ from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
-from mpj.core.placement import Host, Placement, place
+from mpj.core.placement import Host, Placement, place, renumbered
 from mpj.core.ranges import counted
-from mpj.host import linux
+from mpj.core.spec import Slot
+from mpj.launcher.options import to_hosts
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.options.flags import TOPICS
-from mpj.launcher.options.values import Mapping
+from mpj.launcher.options.mapping import Mapping
 from mpj.launcher.staging.sources import read_text
 from mpj.launcher.transport.allocations import Allocation
 
@@ -27,10 +28,13 @@ class Layout(NamedTuple):
     hosts: list[Host]  # those that the user named
     conf_lines: list[int] | None = None
     allocation: Allocation | None = None
+    domains: int | None = None  # for ppr:N:socket, the sockets that a node is taken to have
+    rank_slots: dict[int, Slot] | None = None  # from a rankfile
 
 
 def build(line: CommandLine, within: Allocation | None = None) -> Layout:
     """Place the ranks. Inside an allocation, its hosts are the default, and its CPUs the limit."""
+    within = None if line.flags.manager == "user" else within
     layout = _build(line, within)
     if not within or line.flags.queue or line.flags.detach:
         return layout
@@ -51,13 +55,14 @@ def build(line: CommandLine, within: Allocation | None = None) -> Layout:
 
 def _may_oversubscribe(flags: SimpleNamespace) -> bool:
     threads = flags.mode == "thread" or flags.device in ("multicore", "hybdev")
-    return bool(threads or flags.oversubscribe or (flags.mapping and flags.mapping.oversubscribe))
+    return bool(threads or flags.oversubscribe or (flags.mapping and "oversubscribe" in flags.mapping.qualifiers))
 
 
 def _fitted(within: Allocation, size: int | None, cpus: int | None) -> list[Host]:
     """An allocation's hosts. Slots are the manager's task counts if the job fits those, and else come from CPUs."""
     planned = sum(share.ranks for share in within.shares)
-    if (size or 0) <= planned and all(share.ranks * (cpus or 1) <= share.cpus for share in within.shares):
+    fits = not within.cpus_are_exact or (size or 0) <= planned
+    if fits and all(share.ranks * (cpus or 1) <= share.cpus for share in within.shares):
         return [Host(share.host, share.ranks) for share in within.shares if share.ranks]
     roomy = [share for share in within.shares if share.cpus >= (cpus or 1)] or within.shares
     return [Host(share.host, share.cpus // (cpus or 1) or 1) for share in roomy]
@@ -66,42 +71,92 @@ def _fitted(within: Allocation, size: int | None, cpus: int | None) -> list[Host
 def _build(line: CommandLine, within: Allocation | None) -> Layout:
     flags = line.flags
     mapping = flags.mapping or Mapping()
-    per_host = _agreed("-ppn", flags.per_host, mapping.per_host)
+    domains = _domains(mapping)
+    per_host = _agreed("-ppn", flags.per_host, mapping.each and mapping.each * (domains or 1))
     cpus = _agreed("-nt", flags.cpus_per_rank, mapping.cpus_per_rank)
     # Many sections may name the same long list of hosts, so each list is read and gone through only once.
     sources = [(part.flags.host_file, *part.flags.hosts) for part in line.parts]
+    sources[0] = (mapping.file,) if mapping.by == "seq" and mapping.file else sources[0]
     sources = [sources[0] if source == (None,) else source for source in sources]
-    named = {source: _named_hosts(*source) for source in dict.fromkeys(sources)}
+    has_hosts = set(sources) != {(None,)}
+    by_rank = flags.rankfile or flags.rankmap or mapping.by == "rankfile"
     sizes = [part.flags.size for part in line.parts]
+    if line.torchrun and not (per_host or any(sizes)):
+        per_host = 1
     if flags.queue or flags.detach:
-        return _for_queue(flags, any(named.values()), sizes, per_host, cpus)
+        return _for_queue(flags, bool(has_hosts or by_rank), sizes, per_host, cpus)
     if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False)]:
         raise UserError(f"{stray[0]} needs --queue or --detach")
     if flags.conf is not None:
-        if any(named.values()) or per_host or flags.nodes or mapping.by == "node":
+        if has_hosts or by_rank or flags.per_host or mapping.each or flags.nodes or mapping.by == "node":
             raise UserError("--conf places every rank, so it cannot go with hosts, -nn, -ppn or --map-by node")
         return _from_conf(flags.conf, sizes, cpus)
 
     def slots(hosts: list[Host]) -> int:
         if per_host:
             return per_host * (len(hosts) or 1)
-        return sum(host.slots or 1 for host in hosts) or max(linux.usable_cores() // (cpus or 1), 1)
+        return sum(host.slots or 1 for host in hosts) or max(to_hosts.cores(line) // (cpus or 1), 1)
 
-    if within and not named[sources[0]]:
-        named[sources[0]] = _fitted(within, sum(size or 1 for size in sizes), cpus)
-    named = {source: _first(flags.nodes, hosts) for source, hosts in named.items()}
-    sizes = [size or (slots(named[sources[0]]) if len(sizes) == 1 else 1) for size in sizes]
-    if sum(sizes) > MAX_RANKS:
-        raise UserError(f"{sum(sizes):,} ranks is past the limit of {MAX_RANKS:,}")
-    shared = all(hosts == named[sources[0]] for hosts in named.values())
-    here = [Host(os.uname().nodename)]
-    wanted = [(sources[0], sum(sizes))] if shared else list(zip(sources, sizes, strict=True))
-    pieces = {
-        key: place(named[key[0]] or here, key[1], per_host, mapping.by == "node") for key in dict.fromkeys(wanted)
-    }
+    allocated = _fitted(within, sum(size or 1 for size in sizes), cpus) if within else []
+    named = {source: to_hosts.named(line, allocated, *source) for source in dict.fromkeys(sources)}
+    if line.torchrun and not (flags.nodes or any(sizes)):  # torchrun takes one node unless it is told
+        allocated = allocated[:1]
+    named[sources[0]] = named[sources[0]] or allocated
+    named = {source: to_hosts.narrowed(line, hosts) for source, hosts in named.items()}
+    first = named[sources[0]]
+    if by_rank:
+        return _by_rank(flags, host_files.merged(first), sizes, cpus)
+    lone = len(sizes) > 1 or (line.peer == "hydra" and not (first or per_host))
+    counts = [size or (1 if lone else slots(first)) for size in sizes]
+    if sum(counts) > MAX_RANKS:
+        raise UserError(f"{sum(counts):,} ranks is past the limit of {MAX_RANKS:,}")
+    shared = all(hosts == first for hosts in named.values())
+    wanted = [(sources[0], sum(counts))] if shared else list(zip(sources, counts, strict=True))
+    pieces = {}
+    for source, count in dict.fromkeys(wanted):
+        if (flags.no_oversubscribe or "nooversubscribe" in mapping.qualifiers) and count > slots(named[source]):
+            have = counted(slots(named[source]), "slot")
+            raise UserError(f"{count:,} ranks would oversubscribe {have}, and the flags forbid that")
+        pieces[source, count] = _placed(line, named[source] or [Host(os.uname().nodename)], count, per_host)
     placement = Placement.of((pieces[key].host(rank), 0) for key in wanted for rank in range(key[1]))
-    everyone = list({host.name.lower(): host for hosts in named.values() for host in hosts}.values())
-    return Layout(placement, sizes, slots(everyone), cpus, everyone)
+    everyone = list({host.name.lower(): host for hosts in named.values() for host in host_files.merged(hosts)}.values())
+    return Layout(placement, counts, slots(everyone), cpus, everyone, domains=domains)
+
+
+def _domains(mapping: Mapping) -> int | None:
+    """For ppr:N:socket and the like. Only this machine can be looked at now, so each node checks that it is alike."""
+    if not mapping.each or mapping.per_host:
+        return None
+    from mpj.daemon.plan import binding
+
+    return binding.count(mapping.by)
+
+
+def _placed(line: CommandLine, hosts: list[Host], count: int, per_host: int | None) -> Placement:
+    mapping, rank_by = line.flags.mapping or Mapping(), line.flags.rank_by
+    span = "span" in mapping.qualifiers
+    by_node = mapping.by == "node" or span
+    placement = place(hosts, count, per_host, by_node, line.peer == "openmpi" and mapping.by != "seq")
+    if rank_by or (span and mapping.by != "node"):
+        return renumbered(placement, rank_by == "node")
+    return placement
+
+
+def _by_rank(flags: SimpleNamespace, hosts: list[Host], sizes: list[int | None], cpus: int | None) -> Layout:
+    from mpj.launcher.options import rank_files
+
+    slots: dict[int, Slot] = {}
+    if flags.rankmap:
+        places = rank_files.parse_rankmap(flags.rankmap, hosts or [Host(os.uname().nodename)])
+    else:
+        where = flags.rankfile or flags.mapping.file
+        places, slots = rank_files.parse_rankfile(read_text(where), where, hosts)
+    counts = [size or (len(places) if len(sizes) == 1 else 1) for size in sizes]
+    if sum(counts) > (MAX_RANKS if flags.rankmap else len(places)):  # Hydra repeats its map
+        raise UserError(f"there are places for {counted(len(places), 'rank')}, but -n asks for {sum(counts):,}")
+    placement = Placement.of((places[rank % len(places)].name, 0) for rank in range(sum(counts)))
+    known = {host.name.lower(): host for host in [*host_files.merged(places), *hosts]}
+    return Layout(placement, counts, len(places), cpus, list(known.values()), rank_slots=slots)
 
 
 def _for_queue(
@@ -113,7 +168,12 @@ def _for_queue(
         "--launcher": flags.launcher,
         "--dry-run": flags.dry_run,
         "--map-by node; see -nn": flags.mapping and flags.mapping.by == "node",
-        "--bind-to, since jobs share nodes": flags.bind_to not in (None, "none"),
+        "--bind-to, since jobs share nodes": flags.cpu_list or (flags.bind_to and flags.bind_to.unit != "none"),
+        "ranks counted by socket or core; see -ppn": flags.mapping
+        and flags.mapping.each
+        and not flags.mapping.per_host,
+        "--display-map or --display-allocation": flags.display_map or flags.display_allocation,
+        "--rank-by node or --nolocal": flags.rank_by == "node" or flags.no_local,
     }
     if clash := next((what for what, given in clashes.items() if given), None):
         raise UserError(f"the scheduler places a queued job, which cannot have {clash}")
@@ -129,21 +189,6 @@ def _agreed(flag: str, value: int | None, from_mapping: int | None) -> int | Non
     if value and from_mapping and value != from_mapping:
         raise UserError(f"{flag} says {value}, but --map-by says {from_mapping}")
     return value or from_mapping
-
-
-def _named_hosts(file: str | None, *lists: str) -> list[Host]:
-    if file is not None and lists:
-        raise UserError("give the hosts in a file or in a list, not both")
-    if file is not None:
-        return host_files.parse_file(read_text(file), file)
-    return host_files.parse_list(",".join(lists), "-hosts") if lists else []
-
-
-def _first(count: int | None, hosts: list[Host]) -> list[Host]:
-    if count and count > (len(hosts) or 1):
-        have = counted(len(hosts), "host") if hosts else "only this machine; name hosts with -hosts or -f"
-        raise UserError(f"-nn asks for {count} nodes, but the job has {have}")
-    return hosts[:count]
 
 
 def _from_conf(where: str, sizes: list[int | None], cpus: int | None) -> Layout:

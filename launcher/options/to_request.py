@@ -10,7 +10,7 @@ from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
 from mpj.core.spec import JobSpec, Payload, Section
 from mpj.host import limits
-from mpj.launcher.options import interpreter, to_placement, values
+from mpj.launcher.options import interpreter, to_binding, to_hosts, to_placement, values
 from mpj.launcher.options.command_line import CommandLine, Part
 from mpj.launcher.request import Display, Request, Route
 from mpj.launcher.staging import sources
@@ -49,7 +49,6 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         fork=not flags.no_preload,
         universe=flags.universe or max(layout.slots, size),
         cpus_per_rank=layout.cpus_per_rank,
-        spread_sockets=bool(flags.mapping and flags.mapping.by == "socket"),
         mpj_args=flags.mpj_args,
         stdin_rank=None if reader == -1 else reader,
         timeout=_timeout(flags),
@@ -58,19 +57,22 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         drop_in=line.drop_in,
         restarts=flags.restarts or 0,
         **_mode(flags),
-        **_given(
-            flags, "bind_to", "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"
-        ),
+        **to_binding.fields(line, layout),
+        **_given(flags, "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"),
     )
+    if flags.display_map or flags.display_allocation or flags.report_pid:
+        from mpj.launcher.options import summary
+
+        summary.show(flags, layout)
     return Request(
         spec=spec,
         placement=layout.placement,
         hosts=layout.hosts,
         report=flags.report and _writable(flags.report),
         restarts=flags.restarts or 0,
-        display=_display(flags, size),
+        display=_display(line, size),
         payloads=files,
-        route=_route(flags, layout),
+        route=_route(line, layout),
         conf=flags.conf,
         conf_lines=layout.conf_lines or [],
     )
@@ -87,14 +89,32 @@ def _mode(flags: SimpleNamespace) -> dict[str, Any]:
     return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
 
 
-def _route(flags: SimpleNamespace, layout: to_placement.Layout) -> Route:
-    launcher, hosts = flags.launcher or "auto", layout.hosts
-    if launcher == "auto" and layout.allocation:
+def _route(line: CommandLine, layout: to_placement.Layout) -> Route:
+    flags, hosts = line.flags, layout.hosts
+    launcher = flags.launcher or "auto"
+    agent = flags.agent or (["rsh"] if "rsh" in (launcher, flags.bootstrap) else [])
+    # The peers start their own machine's ranks directly, whichever way they are told to reach the others.
+    as_peers = line.drop_in or not flags.launcher
+    if launcher == "auto" and flags.bootstrap in ("ssh", "rsh", "fork"):
+        launcher = flags.bootstrap
+    elif launcher == "auto" and layout.allocation:
         launcher = layout.allocation.launcher
-    if (launcher == "auto" and not hosts) or (launcher == "fork" and len(hosts) <= 1):
+    elif launcher == "auto" and line.drop_in and (flags.agent or flags.ssh_args or flags.ssh):
+        launcher = "ssh"
+    launcher = {"rsh": "ssh", "sge": "qrsh"}.get(launcher, launcher)
+    own = [host.name.lower() for host in hosts if to_hosts.is_local(host.name)] if as_peers else []
+    all_own = launcher == "ssh" and as_peers and len(own) == len(hosts)
+    if all_own or (launcher == "auto" and not hosts) or (launcher == "fork" and len(hosts) <= 1):
         launcher = "here"
-    users = {host.name.lower(): host.user for host in hosts if host.user}
-    return Route(launcher=launcher, users=users, **_given(flags, "ssh", "port", "lease"))
+    return Route(
+        launcher=launcher,
+        users={host.name.lower(): host.user for host in hosts if host.user},
+        ssh_ports={host.name.lower(): host.port for host in hosts if host.port},
+        agent=agent[0] if agent else None,
+        ssh_args=[*agent[1:], *(word for words in flags.ssh_args for word in words)],
+        own_hosts=own if launcher == "ssh" else [],
+        **_given(flags, "ssh", "port", "lease"),
+    )
 
 
 def _writable(path: str) -> str:
@@ -129,7 +149,11 @@ def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str
         raise UserError(f"--entry chooses what to run from a wheel, and {part.argv[0]} is not one")
     python, path = own.python or first.python, own.path
     env = {f"OMPI_MCA_{name}": value for name, value in job.mca} | dict(job.genv)
-    env |= _exported(own.exports or first.exports) | dict(own.env)
+    exports = first.exports + own.exports if line.drop_in and own is not first else own.exports or first.exports
+    env |= _exported(exports) | dict(own.env)
+    for name, folder in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items() if job.install_prefix else ():
+        folders = [os.path.join(os.path.abspath(job.install_prefix), folder), env.get(name, os.environ.get(name))]
+        env[name] = ":".join(filter(None, folders))
     return Section(
         size=size,
         argv=part.argv,
@@ -177,14 +201,30 @@ def _timeout(flags: SimpleNamespace) -> float | None:
         raise UserError(f"MPIEXEC_TIMEOUT: {error}") from None
 
 
-def _display(flags: SimpleNamespace, size: int) -> Display:
+def _output_files(files: values.OutputFiles) -> dict[int, str]:
+    """Open MPI's names for the files, by stream. It numbers the job that it starts 1."""
+    path = os.path.abspath(files.path).replace("%", "%%")
+    job = [] if "nojobid" in files.qualifiers else ["1"]
+    if "file" in files.qualifiers:
+        return {STDOUT: ".".join([path, *job, "%R.out"]), STDERR: ".".join([path, *job, "%R.err"])}
+    return dict.fromkeys((STDOUT, STDERR), "/".join([path, *job, "rank.%R/%s"]))
+
+
+def _display(line: CommandLine, size: int) -> Display:
+    flags = line.flags
     for first, _ in flags.only_ranks or ():
         if first >= size:
             raise UserError(f"--only-ranks names rank {first}, but the job has {counted(size, 'rank')}")
     patterns = {STDOUT: flags.out_pattern, STDERR: flags.err_pattern}
+    copies = _output_files(flags.output_files) if flags.output_files else {}
+    if copies and [word for word in flags.output_files.qualifiers if word.endswith("copy")][-1:] == ["nocopy"]:
+        patterns, copies = {stream: pattern or copies[stream] for stream, pattern in patterns.items()}, {}
+    tag = "[1,%r]<%s>:" if line.peer == "openmpi" else "[%r] "
     return Display(
-        prefix=flags.prefix or ("[%r] " if flags.tag else ""),
+        prefix=flags.prefix or (tag if flags.tag else ""),
         patterns={stream: pattern for stream, pattern in patterns.items() if pattern},
+        copies=copies,
+        merge=flags.merge,
         folder=flags.output_dir,
         **_given(flags, "timestamps", "only_ranks", "exit_codes", "verbose", "quiet"),
     )

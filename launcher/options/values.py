@@ -17,11 +17,9 @@ class Value(NamedTuple):
     parse: Callable[..., object] = str  # raises ValueError
 
 
-class Mapping(NamedTuple):
-    by: str = "slot"
-    per_host: int | None = None
-    cpus_per_rank: int | None = None
-    oversubscribe: bool = False
+class OutputFiles(NamedTuple):
+    path: str
+    qualifiers: list[str]
 
 
 def count(text: str) -> int:
@@ -91,14 +89,46 @@ def one_of(*choices: str) -> Value:
     return Value("|".join(choices), parse)
 
 
-def mapping(text: str) -> Mapping:
-    found = re.fullmatch(r"(slot|core|socket|node|ppr:(\d+):node)((?:[:,](?:oversubscribe|pe=\d+))*)", text.lower())
-    if not found:
-        forms = "slot, core, socket, node or ppr:N:node, then :OVERSUBSCRIBE or :PE=N if wanted"
-        raise ValueError(f"expected {forms}; not {quoted(text)}")
-    cpus = re.search(r"pe=(\d+)", found[3])
-    per_host = count(found[2]) if found[2] else None
-    return Mapping(found[1], per_host, count(cpus[1]) if cpus else None, "oversubscribe" in found[3])
+def truth(text: str) -> bool:
+    if text.lower() in ("true", "t", "yes", "y", "on", "enable", "enabled"):
+        return True
+    return text.lower() not in ("false", "f", "no", "n", "off", "disable", "disabled") and whole(text) > 0
+
+
+def numbers(text: str) -> tuple[int, ...]:
+    """CPUs' numbers, in the order given."""
+    try:
+        runs = ranges.unfold(text)
+    except ValueError:
+        runs = []
+    if not runs or sum(run.stop - run.start for run in runs) > 1 << 16:
+        raise ValueError(f"expected numbers of CPUs such as 0,2-3, not {quoted(text)}")
+    return tuple(dict.fromkeys(number for run in runs for number in run))
+
+
+def shell_words(text: str) -> list[str]:
+    import shlex
+
+    if not (words := shlex.split(text)):
+        raise ValueError("the value is blank")
+    return words
+
+
+def output_files(text: str) -> OutputFiles:
+    """A path, and after a colon Open MPI's qualifiers."""
+    path, _, last = text.rpartition(":")
+    qualifiers = names(last.lower())
+    if not (path and qualifiers and {"copy", "nocopy", "nojobid", "file"}.intersection(qualifiers)):
+        return OutputFiles(text, [])
+    for word in qualifiers:
+        one_of("copy", "nocopy", "nojobid", "file").parse(word)
+    return OutputFiles(path, qualifiers)
+
+
+def memory_policy(text: str) -> str:
+    if text.lower() not in ("none", "firsttouch"):  # which is what Linux does
+        raise ValueError(f"memory is not bound; for {quoted(text)}, put numactl before the program")
+    return text
 
 
 def universe(text: str) -> int:
@@ -114,6 +144,8 @@ def rank_set(text: str) -> tuple[tuple[int, int], ...]:
 
 
 def rank_or_none(text: str) -> int:
+    if text.lower() == "all":
+        raise ValueError("only one rank can read the input; have each rank open a file, and not `all`")
     return -1 if text.lower() == "none" else number(text, "the rank", 0, MAX_RANKS - 1)
 
 

@@ -40,6 +40,7 @@ class OutputRouter:
         self._nodes = nodes
         self._fail = fail
         self._window = window_for(len(nodes.of_rank))
+        self._digits = len(str(len(request.placement)))
         self._writers = [Writer() for _ in range(4)]  # for files, then by stream
         self._values_under_way = 0
         self._value_written = asyncio.Event()
@@ -150,7 +151,8 @@ class OutputRouter:
     def _open_channel(self, rank: int, stream: int) -> _Channel:
         display = self._display
         channel = self._channels[rank, stream] = _Channel(rank, stream)
-        tag = self._tagger(rank)
+        stream = STDOUT if display.merge else stream
+        tag = self._tagger(rank, stream)
         for path in self._paths(rank, stream):
             if path in self._files:
                 channel.routes.append((self._files[path], Source(rank, tag)))
@@ -160,20 +162,20 @@ class OutputRouter:
         return channel
 
     def _paths(self, rank: int, stream: int) -> list[str]:
-        paths = []
-        if pattern := self._display.patterns.get(stream):
-            paths.append(self._expand(pattern, rank))
+        stream = STDOUT if self._display.merge else stream
+        patterns = [self._display.patterns.get(stream), self._display.copies.get(stream)]
+        paths = [self._expand(pattern, rank, stream) for pattern in patterns if pattern]
         if folder := self._display.folder:
             paths.append(os.path.join(folder, f"rank-{rank}.{'out' if stream == STDOUT else 'err'}"))
         return list(dict.fromkeys(map(os.path.abspath, paths)))
 
-    def _tagger(self, rank: int) -> Callable[[], bytes] | None:
-        prefix = os.fsencode(self._expand(self._display.prefix, rank))
+    def _tagger(self, rank: int, stream: int) -> Callable[[], bytes] | None:
+        prefix = os.fsencode(self._expand(self._display.prefix, rank, stream))
         if self._display.timestamps:
             return lambda: _timestamp() + prefix
         return (lambda: prefix) if prefix else None
 
-    def _expand(self, pattern: str, rank: int) -> str:
+    def _expand(self, pattern: str, rank: int, stream: int) -> str:
         nodes = self._nodes
         values = {
             "r": rank,
@@ -181,6 +183,8 @@ class OutputRouter:
             "p": nodes.of_rank[rank],
             "g": nodes.world_of(rank),
             "%": "%",
+            "R": str(rank).zfill(self._digits),  # this and the next are for Open MPI's tags and file names
+            "s": "stdout" if stream == STDOUT else "stderr",
         }
         return re.sub("%(.)", lambda found: str(values[found[1]]), pattern)
 

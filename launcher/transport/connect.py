@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, HostError, UserError
+from mpj.core.placement import Host
 from mpj.daemon.matching import is_own_name
 from mpj.launcher.request import Request
 from mpj.launcher.transport import subprocesses
@@ -67,7 +68,8 @@ class Connector:
             answered = await _all(self._try_daemon(host, m.Survey(known), context) for host in hosts)
             claimed = {host for owner in self._owners.values() for host in owner.hosts}
             hosts = [host for host, found in zip(hosts, answered, strict=True) if not found and host not in claimed]
-        if here := [host for host in hosts if launcher in ("auto", "qrsh") and is_here(host, known[host])]:
+        here = [host for host in hosts if launcher in ("auto", "qrsh") and is_here(host, known[host])]
+        if here := here or [host for host in hosts if host.lower() in self._route.own_hosts]:
             await self._own_here("here", here)
         await _all(self._try_ssh(host) for host in hosts if host not in here)
         for stream in {conn.stream for conn in self._opened} - {owner.conn.stream for owner in self._owners.values()}:
@@ -124,8 +126,9 @@ class Connector:
             await self._through(subprocesses.over_qrsh(SHEPHERD, host), host, "".join(found[:1]))
 
     async def _try_ssh(self, host: str) -> None:
-        user = self._route.users.get(host.lower())
-        await self._through(subprocesses.over_ssh(SHEPHERD, host, user, self._route.ssh), host)
+        route = self._route
+        target = Host(host, user=route.users.get(host.lower()), port=route.ssh_ports.get(host.lower()))
+        await self._through(subprocesses.over_ssh(SHEPHERD, target, route.ssh or route.agent, route.ssh_args), host)
 
     async def _through(self, command: list[str], host: str, address: str = "") -> None:
         """Start a shepherd with ssh or qrsh. It cannot resolve ssh's aliases, so it owns the name that we used."""

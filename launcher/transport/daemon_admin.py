@@ -74,10 +74,10 @@ class Admin:
             raise UserError(problem or f"started, but {no_answer.message}; is a firewall in the way?") from None
 
     async def _start_daemon(self, host: Host) -> str | None:
-        if not self._ssh_program and not host.user and is_here(host.name, await addresses.resolve(host.name)):
+        if not (self._ssh_program or host.user or host.port) and is_here(host.name, await addresses.resolve(host.name)):
             command = subprocesses.own_command(_BOOT)
         else:
-            command = subprocesses.over_ssh(_BOOT, host.name, host.user, self._ssh_program)
+            command = subprocesses.over_ssh(_BOOT, host, self._ssh_program)
         listen = self._listen or (host.name if addresses.is_loopback(host.name) else "::")
         settings: dict[str, object] = {
             "key": key.path().read_text("utf-8"),

@@ -8,8 +8,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 
 from mpj.core.errors import BROKEN, UserError, reason
+from mpj.core.placement import Host
 from mpj.host import linux
 
 
@@ -17,11 +19,14 @@ def own_command(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def over_ssh(module: str, host: str, user: str | None, program: str | None) -> list[str]:
+def over_ssh(module: str, host: Host, program: str | None, args: Sequence[str] = ()) -> list[str]:
     """The ssh command. It holds nothing of the user's job, and hosts or users that look like options were refused."""
-    # ssh runs with no terminal, where it could not ask for a password.
-    options = ["-x", "-T", "-o", "BatchMode=yes"] if os.path.basename(program or "ssh") == "ssh" else []
-    return [program or "ssh", *options, f"{user}@{host}" if user else host, shlex.join(["exec", *own_command(module)])]
+    options = [*(["-p", str(host.port)] if host.port else []), *args]
+    if os.path.basename(program or "ssh") == "ssh":
+        # ssh runs with no terminal, where it could not ask for a password. Of two -o the first wins, of -x -X the last.
+        options = ["-x", *options, "-T", "-o", "BatchMode=yes"]
+    target = f"{host.user}@{host.name}" if host.user else host.name
+    return [program or "ssh", *options, target, shlex.join(["exec", *own_command(module)])]
 
 
 def over_qrsh(module: str, host: str) -> list[str]:

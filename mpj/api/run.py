@@ -12,7 +12,7 @@ import cloudpickle
 
 from mpj.api.server_call import Call
 from mpj.core.errors import BROKEN, USAGE
-from mpj.launcher.options.flags import BY_SPELLING
+from mpj.launcher.options.flags import BY_SPELLING, FROM_PEERS
 from mpj.rank.sharing.scan import SETTING_NAMES
 
 _T = TypeVar("_T")
@@ -101,7 +101,7 @@ def _may_change_settings(func: object) -> bool:
 
 def _flag_words(name: str, value: Any) -> Iterator[str]:
     spelling = "x" if name == "env" else name.rstrip("_").replace("_", "-")
-    if not (flag := BY_SPELLING.get(spelling)) or flag.name in _NO_KEYWORD:
+    if not (flag := BY_SPELLING.get(spelling)) or flag.name in _NO_KEYWORD or flag in FROM_PEERS:
         raise TypeError(f"mpj.run() has no option {name!r}; to pass it to the function, use functools.partial")
     if value is False and name == "warm":
         yield "--no-warm"

@@ -5,8 +5,9 @@ import os
 import click
 from click.shell_completion import shell_complete
 
+from mpj.core import peer_flags
 from mpj.core.errors import UserError
-from mpj.launcher.options.flags import FLAGS, TOPICS, Flag
+from mpj.launcher.options.flags import FLAGS, FROM_PEERS, TOPICS, Flag
 
 _INTRODUCTION = """\
 Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...
@@ -18,8 +19,9 @@ Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...
   mpjrun -n 4 -l --timeout 60 app.py    tagged lines, and stacks if it hangs
 """
 _ENDING = """
-It takes mpiexec's and mpirun's flags, with one dash or two, before the program.
+It takes the flags of mpiexec, mpirun and torchrun too; see `--help other`.
 `mpjrun --help TOPIC` or `--help all` explains them. `mpjctl` shows your jobs."""
+_OTHERS = "Other launchers' flags"
 _WIDTH = 79
 
 
@@ -27,15 +29,29 @@ def page(topic: str) -> str:
     """With no topic, it fits a screen of 24 lines."""
     if not topic:
         return "\n".join([_INTRODUCTION, *map(_summary, TOPICS), _ENDING])
-    chosen = [name for name in TOPICS if topic == "all" or name.lower().startswith(topic.lower())]
+    topics = TOPICS | {_OTHERS: FROM_PEERS}
+    chosen = [name for name in topics if topic == "all" or name.lower().startswith(topic.lower())]
     if not chosen:
-        raise UserError(f"{topic} is not a topic; try all, {', '.join(name.split()[0].lower() for name in TOPICS)}")
+        raise UserError(f"{topic} is not a topic; try all, {', '.join(name.split()[0].lower() for name in topics)}")
     text = click.HelpFormatter(max_width=110)
     for name in chosen:
         with text.section(name):
-            rows = [(f"{flag.spellings} {flag.value.name if flag.value else ''}", flag.help) for flag in TOPICS[name]]
-            text.write_dl(rows, col_max=28)
+            rows = [(f"{flag.spellings} {flag.value.name if flag.value else ''}", flag.help) for flag in topics[name]]
+            text.write_dl(rows + (_translations() if name == _OTHERS else []), col_max=28)
     return text.getvalue().rstrip()
+
+
+def _translations() -> list[tuple[str, str]]:
+    rows = []
+    for peer, table in peer_flags.TAKEN.items():
+        for key, meaning in table.items():
+            names = [word for word in key.split() if word[0] != "-"]
+            own = meaning.format(*" ".join(names).replace(":", " ").split() if "{1}" in meaning else names)
+            own = f"{own} --torch-env".strip() if peer == "torchrun" else own
+            rows.append((key, f"As {own}" if own else "Accepted: it changes nothing here."))
+    for key, directives in peer_flags.DIRECTIVES.items():
+        rows.append((f"{key} LIST", f"Any of {', '.join(names.split()[0] for names in directives)}."))
+    return rows
 
 
 def _summary(topic: str) -> str:

@@ -15,6 +15,8 @@ class Host(Struct, frozen=True):
     slots: int | None = None
     max_slots: int | None = None
     user: str | None = None
+    port: int | None = None  # for ssh
+    binding: str | None = None  # as for --bind-to
 
 
 class Placement(Struct, frozen=True):
@@ -53,23 +55,34 @@ class Placement(Struct, frozen=True):
         return "".join(f"{self.host(rank)}@{port}@{rank}\n" for rank, port in enumerate(self.ports))
 
 
-def place(hosts: list[Host], size: int, per_host: int | None = None, by_node: bool = False) -> Placement:
-    """Deal out `size` ranks: `per_host` at a time, else by slots, else in even blocks."""
+def place(
+    hosts: list[Host], size: int, per_host: int | None = None, by_node: bool = False, share_extra: bool = False
+) -> Placement:
+    """Deal out `size` ranks: `per_host` at a time, else by slots, else in even blocks.
+
+    Ranks beyond the slots go round the hosts again. With `share_extra` they widen each host's block evenly instead.
+    """
     if size > MAX_RANKS:
         raise UserError(f"{size:,} ranks is past the limit of {MAX_RANKS:,}")
-    if per_host:
-        shares = [per_host] * len(hosts)
-    elif any(host.slots for host in hosts):
-        shares = [host.slots or 1 for host in hosts]
-    else:
-        even, extra = divmod(size, len(hosts))
-        shares = [even + (index < extra) for index in range(len(hosts))]
+    has_counts = per_host or any(host.slots for host in hosts)
+    shares = [per_host or host.slots or (1 if has_counts else 0) for host in hosts]
+    if share_extra or not has_counts:
+        even, extra = divmod(max(size - sum(shares), 0), len(hosts))
+        shares = [share + even + (index < extra) for index, share in enumerate(shares)]
     room = [size if host.max_slots is None else host.max_slots for host in hosts]
     if sum(room) < size:
         raise UserError(f"max_slots leaves room for {counted(sum(room), 'rank')}, not {size:,}")
     order = _one_by_one(shares) if by_node else _in_blocks(shares)
     chosen = islice(_within(order, room), size)
     return Placement.of((hosts[index].name, 0) for index in chosen)
+
+
+def renumbered(placement: Placement, by_node: bool) -> Placement:
+    """The same count on each host, with the ranks numbered one host at a time, or `by_node` in turns."""
+    shares = [0] * len(placement.hosts)
+    for index in placement.host_index:
+        shares[index] += 1
+    return Placement(placement.hosts, list(_one_by_one(shares) if by_node else _in_blocks(shares)), placement.ports)
 
 
 def _in_blocks(shares: list[int]) -> Iterator[int]:

@@ -7,13 +7,15 @@ A test checks that the two agree.
 import os
 
 _CHOICES = {"--warm": True, "-warm": True, "--no-warm": False, "-no-warm": False}
-# Any other flag takes one value.
-_PAIRS = ("genv", "env", "mca")
+_COMMON = ("n", "np")  # which need no look at the other launchers' flags
+# Any other flag of our own takes one value.
+_PAIRS = ("genv", "env", "mca", "prtemca")
 _SWITCHES = (
     *("dry-run", "mpj-args", "no-preload", "warm", "no-warm", "genvnone", "envnone", "genvall", "envall", "torch-env"),
     *("l", "prepend-rank", "tag-output", "timestamp-output", "keep-going", "disable-auto-cleanup"),
     *("print-all-exitcodes", "queue", "detach", "hold", "h", "help", "version", "v", "verbose", "q"),
-    *("oversubscribe", "allow-run-as-root", "use-hwthread-cpus"),
+    *("oversubscribe", "allow-run-as-root", "use-hwthread-cpus", "nolocal", "nooversubscribe", "report-bindings"),
+    *("display-map", "display-allocation", "merge-stderr-to-stdout"),
 )
 
 
@@ -34,9 +36,14 @@ def wanted(words: list[str]) -> bool:
 
 def _skip_value(word: str, rest: list[str]) -> None:
     name, joined, value = word.removeprefix("-").removeprefix("-").partition("=")
-    if not rest or name in _SWITCHES or (name[-1:].isdigit() and name.rstrip("0123456789") in ("n", "np", "N")):
+    count = 0 if name in _SWITCHES else 2 if name in _PAIRS else 1
+    if count == 1 and name not in _COMMON:
+        from mpj.core import peer_flags
+
+        count = len(found[1].split()) if (found := peer_flags.find(name)) else 1
+    if not (rest and count) or (name[-1:].isdigit() and name.rstrip("0123456789") in ("n", "np", "N")):
         return
     if not joined and (name not in ("src", "ship") or os.path.isdir(rest[-1])):
         value = rest.pop()
-    if name in _PAIRS and "=" not in value:
+    if count == 2 and "=" not in value:
         del rest[-1:]

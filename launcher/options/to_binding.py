@@ -1,0 +1,70 @@
+"""Turn the binding flags into the fields of the spec from which each node works out its ranks' CPUs."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from mpj.core.errors import UserError
+from mpj.core.spec import CpuMap
+from mpj.launcher.options.command_line import CommandLine
+from mpj.launcher.options.mapping import Binding, Mapping, binding
+from mpj.launcher.options.to_placement import Layout
+
+_PLAIN = ("none", "hwthread", "core", "socket", "numa")
+
+
+def fields(line: CommandLine, layout: Layout) -> dict[str, Any]:
+    flags = line.flags
+    wanted = _cpu_map(line, layout, flags.bind_to)
+    by_host = {}
+    for host in layout.hosts:
+        try:
+            if host.binding:
+                by_host[host.name.lower()] = _cpu_map(line, layout, binding(host.binding))
+        except ValueError as error:
+            raise UserError(f"binding= of {host.name}: {error}") from None
+    wanted = replace(wanted, by_host=by_host)
+    # What nodes of any release can do goes in the plain fields, which keep the kernel's order of CPUs.
+    width = (layout.cpus_per_rank or 1) if wanted.unit in ("hwthread", "core") else 1
+    plain = CpuMap(unit=wanted.unit, width=width, over="socket" if wanted.over == "socket" else "machine")
+    if wanted == plain and wanted.unit in (_PLAIN[:1] if line.drop_in else _PLAIN):
+        return {"bind_to": wanted.unit, "spread_sockets": wanted.over == "socket"}
+    return {"bind_to": "map", "cpu_map": wanted}
+
+
+def _cpu_map(line: CommandLine, layout: Layout, given: Binding | None) -> CpuMap:
+    flags, cpus = line.flags, layout.cpus_per_rank
+    mapping = flags.mapping or Mapping()
+    hwthreads = flags.hwthreads or "hwtcpus" in mapping.qualifiers
+    small = "hwthread" if hwthreads else "core"
+    only = flags.cpu_list or mapping.cpu_list
+    bind = given or Binding()
+    implied = not given and line.peer == "openmpi" and bool(cpus or mapping.level not in (None, "machine"))
+    unit = (small if cpus else mapping.by) if implied else bind.unit
+    if unit == "cpu-list" or (not given and "ordered" in mapping.qualifiers):
+        if not only:
+            raise UserError("an ordered binding needs its CPUs, from --cpu-list or --map-by pe-list=")
+        unit = small if "ordered" in bind.qualifiers | mapping.qualifiers else "none"
+    elif line.peer == "openmpi" and cpus and unit != "none":  # it takes the count of CPUs to be the binding
+        unit = "hwthread" if unit == "hwthread" else small
+    over = mapping.level or "machine"
+    if not (line.drop_in or mapping.each or mapping.stride > 1) and over == "core":
+        over = "machine"
+    each = None if mapping.per_host else mapping.each
+    # How many sockets a node has matters to the placement, unless -n puts every rank on one.
+    assumes = each and (len(layout.hosts) > 1 or layout.allocation or not line.parts[0].flags.size)
+    return CpuMap(
+        unit=unit,
+        width=bind.width or ((cpus or 1) if unit in ("hwthread", "core", "cpu") else 1),
+        over=over if unit != "none" or each else "machine",
+        stride=mapping.stride,
+        each=each,
+        domains=layout.domains if assumes else None,
+        rank_by={"slot": None, "node": None, "fill": "machine"}.get(flags.rank_by, flags.rank_by),
+        if_room=implied,
+        hwthreads=hwthreads and bool(only or layout.rank_slots or implied),
+        only=list(only),
+        listed=list(map(list, bind.listed)),
+        slots=layout.rank_slots or {},
+        report=flags.report_bindings or "report" in bind.qualifiers,
+    )
