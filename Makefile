@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-openmpi test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-openmpi test-libraries test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -21,6 +21,11 @@ test-slow: $(VENV)/installed $(VENV)/tools
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
 test-openmpi:
 	$(MAKE) test test-slow MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
+
+# The same jobs on real builds of each MPI library, checked against the table in docs/libraries.md. It needs micromamba
+# and gcc. BUILDS chooses some, as in BUILDS='intel mvapich', and BUILDS=--write rewrites the table.
+test-libraries: $(VENV)/installed $(VENV)/tools
+	$(CAMPAIGN)/libraries.py $(BUILDS)
 
 # The steps of docs/upgrading.md, from an earlier commit to this one. A shallow clone lacks that commit, and fails.
 test-upgrade: $(VENV)/installed $(VENV)/tools
@@ -75,7 +80,7 @@ test-real: .venv-real/installed $(VENV)/tools
 	$(BIN)/pytest -m real $(TESTS)
 
 clean:
-	rm -rf $(VENV) .venv-openmpi .venv-real .venv-conda build dist *.egg-info
+	rm -rf $(VENV) .venv-openmpi .venv-libraries .venv-real .venv-conda build dist *.egg-info
 
 # The commands that an old pip writes import `re`, which slows every start.
 $(BIN)/pip:
