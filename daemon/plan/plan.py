@@ -3,7 +3,6 @@
 import marshal
 import os
 import sys
-from bisect import bisect_left
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -206,7 +205,7 @@ class Plan:
 
     def open_mpi_variables(self, rank: int) -> dict[str, str]:
         """What Open MPI's mpirun would tell this rank's process about its place in the world."""
-        place = (self.start.node, 0) if self.spec.threads else (rank, bisect_left(self.ranks, rank))
+        place = (self.start.node, 0) if self.spec.threads else (rank, self.ranks.index(rank))
         return self._open_mpi_world | open_mpi.rank_variables(*place)
 
     @cached_property

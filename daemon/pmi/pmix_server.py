@@ -119,12 +119,14 @@ class PmixServer:
             proc = c.byref(p.Proc(*self._procs[rank]))
             self._call("server_register_client", proc, os.geteuid(), os.getegid(), None, None, None)
 
-    def variables(self, plan: Plan, rank: int, installation: libraries.Installation) -> dict[str, str | None]:
+    def variables(
+        self, plan: Plan, rank: int, installation: libraries.Installation, guessed: bool
+    ) -> dict[str, str | None]:
         name, index = self._procs[rank]
         given = p.Strings()
         self._call("server_setup_fork", c.byref(p.Proc(name, index)), c.byref(given))
         env = dict(os.fsdecode(pair).partition("=")[::2] for pair in p.strings(given))
-        env |= pmix_world.variables(plan, index, self._oversubscribed(), installation)
+        env |= pmix_world.variables(plan, index, self._oversubscribed(), installation, guessed)
         return {**dict.fromkeys(protocol.FAIL_WITHOUT_PMIX), **env, protocol.PMIX_NAMES: " ".join(env)}
 
     def handle(self, message: m.Message) -> None:

@@ -74,8 +74,11 @@ def folder(plan: Plan) -> str:
     return os.path.join(plan.scratch, f"world-{plan.number}")
 
 
-def variables(plan: Plan, index: int, oversubscribed: bool, open_mpi: Installation) -> dict[str, str]:
-    """The settings that Open MPI needs from its launcher, apart from those that the user has made."""
+def variables(plan: Plan, index: int, oversubscribed: bool, open_mpi: Installation, guessed: bool) -> dict[str, str]:
+    """The settings that Open MPI needs from its launcher, apart from those that the user has made.
+
+    If the library is only `guessed`, they must let any other start too.
+    """
     parameters = {f"{owner}_backing_directory": cleanup.segment_folder(plan.scratch) for owner in _SEGMENT_OWNERS}
     parameters |= _FOREIGN_LAUNCHER | {"mpi_oversubscribe": str(int(oversubscribed))}
     if plan.on_one_node and "btl_tcp_if_exclude" not in open_mpi.configured:
@@ -84,7 +87,9 @@ def variables(plan: Plan, index: int, oversubscribed: bool, open_mpi: Installati
         parameters |= {"btl": "^ofi", "mtl": "^ofi"}
     parameters["orte_precondition_transports"] = _transport_key(plan)
     mca = {f"OMPI_MCA_{name}": value for name, value in parameters.items() if name not in open_mpi.configured}
-    if open_mpi.moved_to:
+    if guessed:
+        mca["MPIR_CVAR_PMI_VERSION"] = "1"  # or MPICH, which is offered both, would refuse to choose
+    elif open_mpi.moved_to:
         mca |= dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX"], open_mpi.moved_to)
     return plan.unless_set(plan.world.appnums[index], mca)
 

@@ -93,9 +93,7 @@ class Wireup:
 
     def pmix_variables(self, rank: int, found: list[str], hidden: bool = False) -> dict[str, str | None]:
         plan, installation = self.running[rank], self._installation(tuple(found))
-        if hidden and not plan.spec.mpi:  # another Open MPI could not start with this one's files
-            installation = installation._replace(moved_to=None)
-        variables = self._serve_pmix(found).variables(plan, rank, installation)
+        variables = self._serve_pmix(found).variables(plan, rank, installation, guessed=hidden and not plan.spec.mpi)
         if libraries.are_open_mpi(found):
             variables |= plan.open_mpi_variables(rank - plan.first)
         # An MPICH with PMIx refuses to start if it is offered both. After a wrong --mpi, that is what we want.

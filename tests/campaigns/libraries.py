@@ -84,7 +84,8 @@ def spawn(box, build):
 
 
 def clean_up(box, build):
-    """A rank is killed, so the library has no chance to remove its files. `attempt` looks for what is left."""
+    """Ranks are ended inside MPI_Init and after it, so the library cannot remove its files. `attempt` looks."""
+    assert box.run("--timeout", 2, "-n", 1, box.write("app.py", WAITS), ":", "-n", 1, "sleep", 600).status == 124
     job = box.start("-n", 2, box.write("app.py", WAITS))
     os.kill(int(job.read_until(r"pid (\d+)\n", 2)[0]), signal.SIGKILL)
     assert job.finish().status == 128 + signal.SIGKILL

@@ -1,10 +1,11 @@
 """Debian's MPICH and Open MPI, from C and from Python, and programs that hide which library they use."""
 
 import subprocess
+import venv
 from pathlib import Path
 
 import pytest
-from support.sandbox import C_PROGRAM, LIMIT, ROOT
+from support.sandbox import BIN, C_PROGRAM, LIMIT, ROOT
 
 pytestmark = pytest.mark.rig
 SONAMES = {"mpich": "libmpich.so.12", "openmpi": "libmpi.so.40"}
@@ -62,6 +63,18 @@ def test_a_hidden_open_mpi_never_runs_as_worlds_of_one(here, built, flags):
 def test_the_flag_settles_it(here, built):
     result = here.run("--mpi", "openmpi", "-n", 2, "sh", "-c", f"{built}/openmpi -")
     assert result.lines == ["0 of 2: 1", "1 of 2: 1"]
+
+
+@pytest.mark.parametrize(("name", "module"), [("mpjrun", True), ("mpirun", False)])
+def test_no_flag_is_needed_where_open_mpi_is_the_environments(here, built, c_program, name, module):
+    venv.create(here.dir / "bare", symlinks=True)
+    (here.dir / name).symlink_to(BIN / "mpjrun")
+    if module:
+        (here.dir / "ompi_info").symlink_to("/usr/bin/ompi_info")
+    here.env["PATH"] = f"{here.dir}:/usr/bin"
+    for program in (built / "openmpi", c_program):  # the second is MPICH's, so the guess is wrong
+        result = here.command(name, "--python", "bare/bin/python", "-n", 2, "sh", "-c", f"{program} -")
+        assert result.lines == ["0 of 2: 1", "1 of 2: 1"]
 
 
 def test_the_users_parameter_file_wins_over_our_defaults(here):

@@ -17,8 +17,8 @@ import psutil
 
 FOLDER = Path("/dev/shm")
 _SOURCE = "mpj-tests"  # of our mount
-# Those of mpjrun, MPICH, UCX, Open MPI and multiprocessing.
-_NAMES_OF_JOBS = ("mpj-", "mpich_", "ucx_shm_", "sm_segment.", "vader_segment.", "psm_")
+# Those of mpjrun, MPICH, UCX, Open MPI, Intel MPI and multiprocessing.
+_NAMES_OF_JOBS = ("mpj-", "mpich_", "ucx_shm_", "sm_segment.", "vader_segment.", "Intel_MPI_", "psm_")
 _CLONE_NEWNS = 0x20000
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
 
