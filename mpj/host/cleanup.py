@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 # MPI libraries remove these files themselves, unless they are killed first. Most of the names are random,
 # so a file is known to be the job's only while one of the job's processes holds it.
-_SEGMENTS = ("mpich_shar_tmp", "mpich_shm_", "mpich_vci_", "ucx_shm_posix_", "sm_segment.", "vader_segment.")
+_SEGMENTS = (
+    *("mpich_shar_tmp", "mpich_shm_", "mpich_vci_", "ucx_shm_posix_"),
+    *("sm_segment.", "vader_segment.", "Intel_MPI_"),
+)
 _SEGMENT_FOLDERS = (linux.SHARED_MEMORY, "/tmp")
 _NESTED = "+"
 _TRACKER = "from multiprocessing.resource_tracker import main"
