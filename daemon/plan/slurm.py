@@ -31,7 +31,9 @@ def step_changes(given: Mapping[str, str], got: Mapping[str, str]) -> dict[str, 
     """What Slurm, its plugins and the task prolog have set or removed (None), between srun and its task."""
     changes: dict[str, str | None] = dict.fromkeys(given.keys() - got.keys())
     changes |= {name: value for name, value in got.items() if name.startswith("SLURM") or given.get(name) != value}
-    return {name: value for name, value in changes.items() if not is_option(name) and name != "PWD"}
+    # Our step starts in /, and as an external launcher it has no memory binding. Neither is true of the ranks' job.
+    ours = {name for name in changes if is_option(name) or name == "PWD" or name.startswith("SLURM_MEM_BIND")}
+    return {name: value for name, value in changes.items() if name not in ours}
 
 
 def node_variables(env: Mapping[str, str], nodes: list[int], names: Mapping[int, str], node: int) -> dict[str, str]:

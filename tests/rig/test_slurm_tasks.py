@@ -11,7 +11,8 @@ GPU_LISTS = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK",
 # These tell one step or process from another, or repeat the options that srun has worked out for itself.
 MAY_DIFFER = (
     *("SLURM_STEP_ID", "SLURM_STEPID", "SLURM_TASK_PID", "SLURM_SRUN_COMM_PORT", "SLURM_STEP_LAUNCHER_PORT"),
-    *("SLURM_DISTRIBUTION", "SLURM_CPU_BIND", "SLURMD_TRES_BIND", "SRUN_DEBUG", "SLURM_NTASKS_PER_TRES"),
+    *("SLURM_DISTRIBUTION", "SLURM_CPU_BIND", "SRUN_DEBUG"),
+    *("SLURM_TRES_BIND", "SLURMD_TRES_BIND", "SLURM_NTASKS_PER_TRES"),
 )
 RECORD = """
 import json, os, sys
@@ -50,7 +51,7 @@ def recorded(box, prefix):
         ("sbatch -n4 --ntasks-per-gpu=2", "0 0 1 1"),
         ("salloc -N2 -n2 --gpus=6", "0,1,2,3 0,1"),
         ("salloc -N2 --ntasks-per-node=2 --gres=gpu:2", "0,1 0,1 0,1 0,1"),
-        ("salloc -n3 --gpus-per-node=2 --gpu-bind=single:1", "0 1 0"),
+        ("salloc -n3 --gpus-per-node=2 --gpu-bind=single:2", "0 0 1"),
         ("salloc -n4 --gres=gpu:4 --gpu-bind=map_gpu:3*2,1", "3 3 1 3"),
         ("salloc -n2 --gres=gpu:4 --gpu-bind=mask_gpu:0xf,0xa", "0,1,2,3 1,3"),
         ("salloc -n2 --gpus-per-task=1 --gpu-bind=none", "0,1 0,1"),
