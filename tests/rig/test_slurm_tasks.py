@@ -87,6 +87,22 @@ def test_a_rank_can_run_srun_and_mpjrun(slurm):
     ]
 
 
+def test_the_child_of_an_open_mpi_4_rank_is_still_a_world_of_its_own(slurm):
+    source = """
+        import subprocess, sys
+        from mpi4py import MPI
+        subprocess.run([sys.executable, "-c", "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"])
+        """
+    script = f"mpjrun -x MPI4PY_LIBMPI=libmpi.so.40 {slurm.write('parent.py', source)}"
+    assert in_job(slurm, "salloc -n2", script) == ["1", "1"]
+
+
+def test_what_cannot_work_is_not_followed(slurm):
+    script = "MASTER_ADDR=localhost mpjrun --torch-env printenv MASTER_ADDR"
+    *addresses, notice = in_job(slurm, "salloc -N2 --gres=gpu:2 --gpu-bind=closest", script)
+    assert (addresses, "cannot follow Slurm's --gpu-bind=closest" in notice) == (["10.77.0.2"] * 2, True)
+
+
 def test_spawned_ranks_get_the_next_gpus(slurm):
     source = f"""
         import os, sys

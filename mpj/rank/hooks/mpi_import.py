@@ -47,7 +47,7 @@ def after_mpi_import(mpi: Any) -> None:
         _check_world(mpi)
         _delay_exit_on_old_mpich(mpi)
         mpi_settings.set_pmix_nodelay()
-        _isolate_child_processes()
+        _isolate_child_processes(mpi)
     stacks.watch_crashes()
     # mpi4py calls MPI_Finalize after Python has ended. If that call fails, MPICH tells the launcher nothing.
     if mpi_settings.finalizes(mpi_settings.options()):
@@ -118,7 +118,7 @@ def _delay_exit_on_old_mpich(mpi: Any) -> None:
             atexit.register(time.sleep, 0.5)
 
 
-def _isolate_child_processes() -> None:
+def _isolate_child_processes(mpi: Any) -> None:
     """Make each child process an MPI singleton, since multiprocessing's workers import mpi4py again."""
     pmix = os.environ.pop(protocol.PMIX_NAMES, "").split()
     if os.environ.pop("PMI_FD", None) is None and not pmix:
@@ -129,5 +129,7 @@ def _isolate_child_processes() -> None:
     for name in [*protocol.FAIL_WITHOUT_PMIX, *pmix]:
         if not (name.startswith(protocol.OPEN_MPI_PLACE) or name.endswith(("_directory", "_PREFIX"))):
             os.environ.pop(name, None)
+    if "SLURM_STEP_ID" in os.environ and pmix and mpi.get_vendor()[1] < (5,):
+        del os.environ["SLURM_STEP_ID"]  # Open MPI 4 would take the child for a task of srun, and abort
     os.putenv(protocol.NOTES, "")
     os.putenv("PYTHONPATH", ":".join(filter(None, [protocol.SITE_FOLDER, os.environ.get("PYTHONPATH")])))
