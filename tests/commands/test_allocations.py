@@ -20,6 +20,7 @@ LSF = {"LSB_MCPU_HOSTS": "a 2 b 1", "LSB_AFFINITY_HOSTFILE": "file"}
         ({"PBS_NODEFILE": "file", "NCPUS": "4"}, "a\nb\n", ["-n", 8], {"a": 4, "b": 4}),
         ({"PBS_NODEFILE": "file", "NCPUS": "2"}, "a\na\nb\nb\n", ["-nt", 2], {"a": 2, "b": 2}),
         ({"PBS_NODEFILE": "file", "NCPUS": "2"}, "a\r\n" * 4, ["-n", 4, "-nt", 2], {"a": 4}),
+        ({"PBS_NODEFILE": "file", "NCPUS": "4"}, "a\n" * 4 + "b\n" * 4, ["-n", 10], {"a": 6, "b": 4}),
         (LSF, "a 0,1 0 2\na 2,3 0 2\n\nb 4,5\n", ["-nt", 2], {"a": 2, "b": 1}),
         (LSF, "", [], {"a": 2, "b": 1}),
         ({"LSB_MCPU_HOSTS": "a 2 b 3 "}, "", [], {"a": 2, "b": 3}),
