@@ -56,7 +56,7 @@ def mapped(wanted: CpuMap, ranks: list[int], cpus: list[int], domain: Domain) ->
         cpus = list(chain(*_groups(cpus, level, domain)))
     small = "hwthread" if wanted.hwthreads else "core"
     if wanted.slots:
-        return [_slot(wanted.slots.get(rank, []), cpus, small, domain) for rank in ranks]
+        return [_slot(wanted.slots[rank], cpus, small, domain) for rank in ranks]
     if wanted.only:
         cpus = _picked(_groups(cpus, small, domain), wanted.only, small)
     if wanted.each and ranks:

@@ -13,12 +13,14 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from mpj.core.errors import UserError, printable
+from mpj.daemon.plan import open_mpi
+from mpj.launcher.options import interpreter
 from mpj.launcher.options.flags import BY_SPELLING, FLAGS, Flag
 from mpj.launcher.options.mapping import Binding
 from mpj.launcher.staging.sources import read_text
 
 _Given = list[tuple[Flag, object]]
-_SETTINGS = ("HYDRA_", "I_MPI_", "MPIEXEC_", "MPICH_", "OMPI_MCA_", "PRTE_MCA_")
+_SETTINGS = ("HYDRA_", "I_MPI_", "MPIEXEC_", "OMPI_MCA_", "PRTE_MCA_")
 # Those of our spellings that only one of the two launchers named mpiexec has.
 _ONLY = {
     "hydra": "f hosts ppn genv env genvlist envlist genvnone envnone genvall envall l prepend-rank prepend-pattern "
@@ -29,7 +31,7 @@ _ONLY = {
 }
 _PEER_OF = {spelling: peer for peer, spellings in _ONLY.items() for spelling in spellings.split()}
 _PEER = Flag("peers", "", None, "", multiple=True)  # a note of the launcher that a flag came from
-_PLACING = ("host_file", "hosts", "default_host_file", "rankfile", "mapping", "per_host", "bootstrap", "no_local")
+_PLACING = ("host_file", "hosts", "rankfile", "mapping", "rank_by", "per_host", "bootstrap", "no_local")
 _QUOTED = r"""'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\."""
 
 
@@ -59,7 +61,8 @@ def parse(words: list[str], drop_in: bool = False) -> CommandLine:
         parts = _read_sections(path, job, parts[0][0])
     flags = _settings(job)
     peer = _peer(flags) if drop_in else None
-    given = flags.mca or flags.prte_mca or flags.tune or any(name.startswith(_SETTINGS) for name in os.environ)
+    given = flags.mca or flags.prte_mca or flags.tune
+    given = given or any(name.startswith(_SETTINGS) for name in [*os.environ, *dict(flags.genv)])
     if (given or peer == "openmpi") and not (flags.help or flags.version):
         _add_settings(job, parts[0][0], peer)
     return CommandLine(_settings(job), [Part(_settings(own), argv) for own, argv in parts], drop_in, peer)
@@ -73,9 +76,7 @@ def _peer(flags: SimpleNamespace) -> str:
         return str(told[0])
     if flags.mapping and flags.mapping.is_open_mpis:
         return "openmpi"
-    from mpj.launcher.options import dialect
-
-    return dialect.of_installation()
+    return "openmpi" if open_mpi.is_default(interpreter.default(), dict(os.environ)) else "hydra"
 
 
 def _add_settings(job: _Given, first: _Given, peer: str | None) -> None:

@@ -14,7 +14,7 @@ _LINE = r"(?i)rank\s+([0-9]+)\s*=\s*(\S+)(?:\s+slots?\s*=\s*(\S+))?"
 _BLOCK = r"\(([0-9]{1,7}),([0-9]{1,7}),([0-9]{1,7})\)|([0-9]{1,7})"
 
 
-def parse_rankfile(text: str, where: str, hosts: list[Host]) -> tuple[list[Host], dict[int, Slot]]:
+def parse_rankfile(text: str, where: str, hosts: list[Host]) -> tuple[list[Host], list[Slot]]:
     """Each rank's host and CPUs, from lines such as `rank 0=a slot=1:0-2`. `+n0` is the first of `hosts`."""
     places: dict[int, Host] = {}
     slots = {}
@@ -31,7 +31,8 @@ def parse_rankfile(text: str, where: str, hosts: list[Host]) -> tuple[list[Host]
             raise UserError(f"{where}:{line}: {error}") from None
     if not places or max(places) >= len(places):
         raise UserError(f"{where} has no line for rank {min(set(range(len(places) + 1)) - places.keys())}")
-    return [places[rank] for rank in range(len(places))], slots
+    ranks = range(len(places))
+    return [places[rank] for rank in ranks], [slots.get(rank, []) for rank in ranks if slots]
 
 
 def _cores(text: str) -> tuple[int | None, list[int] | None]:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from mpj.core.errors import UserError
 from mpj.core.hosts import lines_of
-from mpj.launcher.options import dialect, values
+from mpj.daemon.plan import open_mpi
+from mpj.launcher.options import interpreter, values
 from mpj.launcher.staging.sources import read_text
 
 # With `{}` the value goes to the flag. Otherwise the flag is given if the value is true, or after `!` if it is false.
@@ -32,7 +33,7 @@ VARIABLES = {
     "HYDRA_ENV I_MPI_HYDRA_ENV": "!-genvnone",
     "I_MPI_PERHOST": "-ppn={}",
     "I_MPI_JOB_TIMEOUT I_MPI_MPIEXEC_TIMEOUT": "--timeout={}",
-    "MPIEXEC_PORT_RANGE MPIEXEC_PORTRANGE MPICH_PORT_RANGE": "--port-range={}",
+    "MPIEXEC_PORT_RANGE MPIEXEC_PORTRANGE": "--port-range={}",
     "MPIEXEC_UNIVERSE_SIZE": "-usize={}",
     "MPIEXEC_PREFIX_DEFAULT": "-l",
 }
@@ -87,14 +88,17 @@ class Setting(NamedTuple):
 def find(flags: SimpleNamespace, with_files: bool) -> Iterator[Setting]:
     """The settings, the strongest first."""
     found: dict[str, tuple[str, str, bool]] = {}  # by name: origin, value, typed
-    prefix = dialect.open_mpi_prefix() if with_files else None
-    for path in _installed(prefix, "openmpi-mca-params.conf", "prte-mca-params.conf") + _users(with_files):
+    commands = open_mpi.nearest(interpreter.default(), dict(os.environ)) if with_files else None
+    for path in _installed(commands, "openmpi-mca-params.conf", "prte-mca-params.conf") + _users(with_files):
         found |= {_bare(name): (f"{name} in {path}", value, False) for name, value in _parameters(path)}
     for name, value in os.environ.items():
         if name.startswith(("OMPI_MCA_", "PRTE_MCA_")):
             found[_bare(name[9:])] = name, value, False
-        elif name.startswith(("HYDRA_", "I_MPI_", "MPIEXEC_", "MPICH_")):
+        elif name.startswith(("HYDRA_", "I_MPI_", "MPIEXEC_")):
             found[name] = name, value, False
+    for name, value in flags.genv:  # Intel's launcher reads its own among them
+        if name.startswith("I_MPI_"):
+            found[name] = name, value, True
     for name, value in [*flags.mca, *flags.prte_mca]:
         found.pop(_bare(name), None)
         found[_bare(name)] = f"--mca {name}", value, True
@@ -108,7 +112,7 @@ def find(flags: SimpleNamespace, with_files: bool) -> Iterator[Setting]:
             yield Setting(origin, _words(meanings[name], value.strip(), found), typed)
         elif re.fullmatch(_NOT_FOLLOWED, name) and not re.fullmatch(_HARMLESS, name):
             yield Setting(origin, None, typed)
-    for path in _installed(prefix, "openmpi-default-hostfile", "prte-default-hostfile"):
+    for path in _installed(commands, "openmpi-default-hostfile", "prte-default-hostfile"):
         yield Setting(path, [f"--default-hostfile={path}"], False)
 
 
@@ -150,8 +154,12 @@ def _bare(name: str) -> str:
     return name.removeprefix("orte_").removeprefix("prte_")
 
 
-def _installed(prefix: str | None, *names: str) -> list[str]:
-    folders = [] if not prefix else ["/etc/openmpi", "/etc"] if prefix in ("/", "/usr") else [f"{prefix}/etc"]
+def _installed(commands: str | None, *names: str) -> list[str]:
+    """Those of these files that the Open MPI with its commands in this folder has."""
+    if not commands:
+        return []
+    own = os.path.join(os.path.dirname(os.path.abspath(commands)), "etc")
+    folders = ["/etc/openmpi", "/etc"] if commands in open_mpi.SYSTEM_FOLDERS else [own]
     return [path for folder in folders for name in names if os.path.isfile(path := os.path.join(folder, name))]
 
 

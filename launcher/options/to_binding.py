@@ -65,6 +65,6 @@ def _cpu_map(line: CommandLine, layout: Layout, given: Binding | None) -> CpuMap
         hwthreads=hwthreads and bool(only or layout.rank_slots or implied),
         only=list(only),
         listed=list(map(list, bind.listed)),
-        slots=layout.rank_slots or {},
+        slots=layout.rank_slots or [],
         report=flags.report_bindings or "report" in bind.qualifiers,
     )

@@ -8,7 +8,7 @@ from mpj.core import hosts as host_files
 from mpj.core.errors import UserError
 from mpj.core.placement import Host
 from mpj.core.ranges import counted
-from mpj.daemon.matching import is_own_name
+from mpj.daemon.plan import binding
 from mpj.host import linux
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.options.mapping import Mapping
@@ -55,6 +55,8 @@ def narrowed(line: CommandLine, hosts: list[Host]) -> list[Host]:
 
 
 def is_local(name: str) -> bool:
+    from mpj.daemon.matching import is_own_name  # it imports asyncio, which must not come ahead of the keeper's start
+
     return name.lower() in ("localhost", "127.0.0.1", "::1") or is_own_name(name)
 
 
@@ -62,8 +64,6 @@ def cores(line: CommandLine) -> int:
     """This machine's slots. Open MPI counts a core's hardware threads as one, unless it is told not to."""
     if line.peer != "openmpi" or line.flags.hwthreads or "hwtcpus" in (line.flags.mapping or Mapping()).qualifiers:
         return linux.usable_cores()
-    from mpj.daemon.plan import binding
-
     return min(binding.count("core"), linux.usable_cores())
 
 

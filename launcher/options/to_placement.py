@@ -12,6 +12,7 @@ from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host, Placement, place, renumbered
 from mpj.core.ranges import counted
 from mpj.core.spec import Slot
+from mpj.daemon.plan import binding
 from mpj.launcher.options import to_hosts
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.options.flags import TOPICS
@@ -29,7 +30,7 @@ class Layout(NamedTuple):
     conf_lines: list[int] | None = None
     allocation: Allocation | None = None
     domains: int | None = None  # for ppr:N:socket, the sockets that a node is taken to have
-    rank_slots: dict[int, Slot] | None = None  # from a rankfile
+    rank_slots: list[Slot] | None = None  # from a rankfile
 
 
 def build(line: CommandLine, within: Allocation | None = None) -> Layout:
@@ -90,6 +91,8 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     if flags.conf is not None:
         if has_hosts or by_rank or flags.per_host or mapping.each or flags.nodes or mapping.by == "node":
             raise UserError("--conf places every rank, so it cannot go with hosts, -nn, -ppn or --map-by node")
+        if flags.rank_by == "node" or flags.no_local:
+            raise UserError("--conf places every rank, so it cannot go with --rank-by node or --nolocal")
         return _from_conf(flags.conf, sizes, cpus)
 
     def slots(hosts: list[Host]) -> int:
@@ -127,8 +130,6 @@ def _domains(mapping: Mapping) -> int | None:
     """For ppr:N:socket and the like. Only this machine can be looked at now, so each node checks that it is alike."""
     if not mapping.each or mapping.per_host:
         return None
-    from mpj.daemon.plan import binding
-
     return binding.count(mapping.by)
 
 
@@ -145,7 +146,7 @@ def _placed(line: CommandLine, hosts: list[Host], count: int, per_host: int | No
 def _by_rank(flags: SimpleNamespace, hosts: list[Host], sizes: list[int | None], cpus: int | None) -> Layout:
     from mpj.launcher.options import rank_files
 
-    slots: dict[int, Slot] = {}
+    slots: list[Slot] = []
     if flags.rankmap:
         places = rank_files.parse_rankmap(flags.rankmap, hosts or [Host(os.uname().nodename)])
     else:

@@ -102,7 +102,9 @@ def _route(line: CommandLine, layout: to_placement.Layout) -> Route:
     elif launcher == "auto" and line.drop_in and (flags.agent or flags.ssh_args or flags.ssh):
         launcher = "ssh"
     launcher = {"rsh": "ssh", "sge": "qrsh"}.get(launcher, launcher)
-    own = [host.name.lower() for host in hosts if to_hosts.is_local(host.name)] if as_peers else []
+    own = (
+        [host.name.lower() for host in hosts if to_hosts.is_local(host.name)] if as_peers and launcher == "ssh" else []
+    )
     all_own = launcher == "ssh" and as_peers and len(own) == len(hosts)
     if all_own or (launcher == "auto" and not hosts) or (launcher == "fork" and len(hosts) <= 1):
         launcher = "here"
@@ -112,7 +114,7 @@ def _route(line: CommandLine, layout: to_placement.Layout) -> Route:
         ssh_ports={host.name.lower(): host.port for host in hosts if host.port},
         agent=agent[0] if agent else None,
         ssh_args=[*agent[1:], *(word for words in flags.ssh_args for word in words)],
-        own_hosts=own if launcher == "ssh" else [],
+        own_hosts=own,
         **_given(flags, "ssh", "port", "lease"),
     )
 

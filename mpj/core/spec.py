@@ -42,7 +42,7 @@ class CpuMap(Struct, frozen=True, kw_only=True):
     hwthreads: bool = False  # `only` and `slots` count hardware threads, and not cores
     only: list[int] = []  # the cores to use, counted from 0 among those that the node allows
     listed: list[list[int]] = []  # the kernel's CPU numbers, by local rank
-    slots: dict[int, Slot] = {}  # by rank
+    slots: list[Slot] = []  # by rank
     by_host: dict[str, "CpuMap"] = {}  # in place of this one, by host in lower case
     report: bool = False
 

@@ -14,6 +14,7 @@ from mpj.host import linux
 from mpj.launcher.options import command_line, settings, to_placement, to_request
 from mpj.launcher.options.flags import BY_SPELLING
 from mpj.launcher.transport.allocations import Allocation
+from mpj.launcher.transport.nodes import Nodes
 from mpj.warm import choice
 
 HERE = os.uname().nodename
@@ -180,7 +181,8 @@ def test_ranks_are_placed_in_an_allocation(build, line, hosts):
 )
 def test_ranks_are_bound(build, line, cpus):
     request = build(line)
-    bound = binding.of_node(request.spec, list(range(request.spec.size)), request.placement.host(0))
+    spec = Nodes(request, [0] * len(request.placement.hosts)).start(0).unpack()  # as a node gets it
+    bound = binding.of_node(spec, list(range(spec.size)), request.placement.host(0))
     assert " ".join(fold(own) or "-" for own in bound) == cpus
 
 
@@ -242,6 +244,7 @@ def test_what_cannot_be_done_is_named(build, line, said):
         ("OMPI_MCA_rmaps_base_mapping_policy=dist mpjrun", "OMPI_MCA_rmaps_base_mapping_policy"),
         ("PRTE_MCA_ras_base_multiplier=2 mpjrun", "PRTE_MCA_ras_base_multiplier"),
         ("I_MPI_PIN_DOMAIN=omp mpiexec", "I_MPI_PIN_DOMAIN"),
+        ("mpiexec -genv I_MPI_PIN_PROCESSOR_LIST=0,2", "I_MPI_PIN_PROCESSOR_LIST"),
         ("HYDRA_BINDING=core mpjrun", "HYDRA_BINDING"),
     ],
 )
