@@ -100,7 +100,7 @@ def _add_settings(job: _Given, first: _Given, peer: str | None) -> None:
         taken = {flag.name for flag, _ in job + first} - {"exports", "ssh_args"}
         for names in ({"host_file", "hosts"}, {"genvall", "genvnone", "genvlist"}, {"mapping", "rankfile"}):
             taken |= names if names & taken else set()
-        if flags.queue or flags.detach or flags.conf:  # these place the ranks themselves
+        if (flags.queue or flags.detach or flags.conf) and not typed:  # these place the ranks themselves
             taken |= {*_PLACING, *(() if flags.conf else ("bind_to", "cpu_list", "display_map", "display_allocation"))}
         for flag, value in found[::-1]:
             if flag.name not in taken:

@@ -20,17 +20,14 @@ def named(line: CommandLine, allocated: list[Host], file: str | None, *lists: st
     text = ",".join(lists)
     if file is not None:
         hosts = _of_file(line, file)
-        return _picked(text, hosts, file) if lists else hosts
+        return _picked(line, text, hosts, file) if lists else hosts
     if not lists:
         return [] if allocated else _default(line)
-    if re.search(r"(^|,)\s*[!^+]", text):
+    if re.search(r"(^|,)\s*[!^+]", text) or (allocated and ":*" in text):
         first = line.parts[0].flags.host_file
-        return _picked(text, _of_file(line, first) if first else allocated or _default(line), "the job's hosts")
-    hosts = _with_slots(line, host_files.entries_of_list(text, "-hosts"), None)
-    if line.peer == "openmpi":  # a host without a count keeps the slots that it was given
-        known = {host.name.lower(): host.slots for host in allocated or _default(line)}
-        hosts = [replace(host, slots=host.slots or known.get(host.name.lower(), 1)) for host in hosts]
-    return hosts
+        return _picked(line, text, _of_file(line, first) if first else allocated or _default(line), "the job's hosts")
+    entries = host_files.entries_of_list(text.replace(":*", f":{cores(line)}"), "-hosts")
+    return _with_slots(line, entries, 1 if line.peer == "openmpi" else None)
 
 
 def narrowed(line: CommandLine, hosts: list[Host]) -> list[Host]:
@@ -89,23 +86,28 @@ def _with_slots(line: CommandLine, entries: list[Host], bare: int | None) -> lis
     return [replace(host, slots=host.slots or bare) for host in hosts] if bare else hosts
 
 
-def _picked(text: str, pool: list[Host], where: str) -> list[Host]:
-    """Those of `pool` that a list names, with its counts. `+n0` is the first, and `!a,b` is all but those."""
+def _picked(line: CommandLine, text: str, pool: list[Host], where: str) -> list[Host]:
+    """Those of `pool` that a list names, with its counts.
+
+    `+n0` is the first, `a:*` has all its slots, and `!a,b` is all but those. To mpirun a bare name is one slot.
+    """
     if not pool:
         raise UserError(f"-hosts {text} picks from a host file or an allocation, and there is none")
     pool = host_files.merged(pool)
     by_name = {host.name.lower(): host for host in pool}
     leaves_out = text.lstrip().startswith(("!", "^"))
+    bare = 1 if line.peer == "openmpi" and not re.search(r"\+|:\*", text) else None
+    text = re.sub("[!^]", "", text) if leaves_out else text.replace(":*", "")
     try:
         text = re.sub(r"\+[^,:]*", lambda found: _bracketed(host_files.relative(found[0], pool)), text)
     except ValueError as error:
         raise UserError(f"-hosts: {error}") from None
-    picks = host_files.merged(host_files.entries_of_list(re.sub("[!^]", "", text) if leaves_out else text, "-hosts"))
+    picks = host_files.merged(host_files.entries_of_list(text, "-hosts"))
     hosts = []
     for pick in picks:
         if not (host := by_name.pop(pick.name.lower(), None)):
             raise UserError(f"-hosts names {pick.name}, which has no slot in {where}")
-        hosts.append(replace(host, slots=pick.slots or host.slots, user=pick.user or host.user))
+        hosts.append(replace(host, slots=pick.slots or bare or host.slots, user=pick.user or host.user))
     if leaves_out and not by_name:
         raise UserError(f"-hosts leaves out all of {where}")
     return list(by_name.values()) if leaves_out else hosts

@@ -5,6 +5,8 @@ from collections import Counter
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import UserError
@@ -106,6 +108,8 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
         allocated = allocated[:1]
     named[sources[0]] = named[sources[0]] or allocated
     named = {source: to_hosts.narrowed(line, hosts) for source, hosts in named.items()}
+    if line.peer == "openmpi" and cpus and all(sizes) and not within:  # it moves on when a host's cores are taken
+        named = {source: [_with_room(line, host, cpus) for host in hosts] for source, hosts in named.items()}
     first = named[sources[0]]
     if by_rank:
         return _by_rank(flags, host_files.merged(first), sizes, cpus)
@@ -124,6 +128,12 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     placement = Placement.of((pieces[key].host(rank), 0) for key in wanted for rank in range(key[1]))
     everyone = list({host.name.lower(): host for hosts in named.values() for host in host_files.merged(hosts)}.values())
     return Layout(placement, counts, slots(everyone), cpus, everyone, domains=domains)
+
+
+def _with_room(line: CommandLine, host: Host, cpus: int) -> Host:
+    """A host is taken to have this machine's cores, or one for each slot if that is more."""
+    slots = host.slots or 1
+    return replace(host, slots=min(slots, max(to_hosts.cores(line), slots) // cpus or 1))
 
 
 def _domains(mapping: Mapping) -> int | None:

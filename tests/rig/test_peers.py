@@ -40,7 +40,7 @@ HYDRA = [
 ]
 OPEN_MPI = [
     "-H @a,@b -n 5 --oversubscribe --bind-to none -x A=1 --mca btl self ./rank",
-    "--hostfile slots -H @b:2,@a:1 --bind-to none ./rank",
+    "--hostfile slots -H @b:2,@a --bind-to none ./rank",
     "--hostfile slots -n 8 --oversubscribe --bind-to none ./rank",
     "--hostfile slots -N 2 --rank-by node --bind-to none ./rank",
     "--hostfile slots --map-by ppr:1:socket --bind-to socket ./rank",

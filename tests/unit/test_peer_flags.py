@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+import mpj
 from mpj.core import peer_flags
 from mpj.core.errors import UserError
 from mpj.core.ranges import fold
@@ -126,7 +127,9 @@ def hosts_of(request):
         ("hydra", "here"),
         ("openmpi", " ".join(["here"] * 8)),
         ("openmpi --use-hwthread-cpus --map-by slot:pe=8", "here here"),
-        ("openmpi --default-hostfile slots -H b", "b b b"),
+        ("openmpi -f slots -H b", "b"),
+        ("openmpi -f slots -H b:*", "b b b"),
+        ("openmpi -H a:8,b:8 --map-by slot:pe=4 -n 3", "a a b"),
     ],
 )
 def test_ranks_are_placed(build, capsys, line, hosts):
@@ -136,7 +139,7 @@ def test_ranks_are_placed(build, capsys, line, hosts):
 @pytest.mark.parametrize(
     ("line", "hosts"),
     [
-        ("mpiexec -H b", "b b"),
+        ("mpiexec -H b:*", "b b"),
         ("mpjrun -H +n1", "b b"),
         ("mpjrun --default-hostfile slots", "a a b b"),
         ("mpjrun --nproc-per-node 2", "a a"),
@@ -228,6 +231,7 @@ def test_a_smaller_node_refuses(build, monkeypatch, line, said):
         ("mpjrun -rf slots", "slots:1: expected a line such as"),
         ("mpjrun -rf ranks -n 4", "places for 3 ranks"),
         ("mpjrun --queue --map-by ppr:1:socket", "cannot have ranks counted by socket"),
+        ("mpjrun --queue -mca rmaps_base_mapping_policy node", "cannot have --map-by node"),
         ("HYDRA_HOST_FILE=nowhere mpjrun", "HYDRA_HOST_FILE names the host file nowhere"),
         ("mpiexec -N 1 x : -N 2", "-N holds for the whole job"),
     ],
@@ -307,6 +311,12 @@ def test_torchruns_flags_imply_its_variables(build):
     spec = build("mpjrun --master_addr a --master-port=29501 --max_restarts 2").spec
     assert (spec.torch_env, spec.restarts) == (True, 2)
     assert spec.sections[0].env == {"MASTER_ADDR": "a", "MASTER_PORT": "29501"}
+
+
+@pytest.mark.parametrize("keyword", ["report_bindings", "pernode"])
+def test_they_are_no_keywords_of_run(keyword):
+    with pytest.raises(TypeError, match=f"no option '{keyword}'"):
+        mpj.run(print, **{keyword: True})
 
 
 def test_the_tables_name_only_flags_that_exist():
