@@ -23,7 +23,7 @@ echo "%s on ${SSH_CONNECTION-here}, $cpus, in $PWD, A=${A-} B=${B-} MCA=${OMPI_M
 """
 FILES = {
     "bare": "@a\n@b\n",
-    "again": "@a:2\n@b\n@a:1 # once more\n",
+    "again": "@a:2\n@b\n@a:1\n",
     "slots": "@a slots=2\n@b slots=3\n",
     "ranks": "rank 0=@b slot=0\nrank 1=@a slot=0:0\nrank 2=@b slot=0\n",
     "sections": "-n 1 ./rank\n-n 2 ./rank\n",
