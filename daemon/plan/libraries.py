@@ -14,6 +14,7 @@ _COMPONENTS = "openmpi*/**/mca_pmix_*.so"
 _MAX_WORDS = 16  # of a wrapper's command line
 _SMALL = 256 << 10
 _OPEN_MPI = r"libopen-pal|libmpi\.so\.[2-9]0"
+_ANY_MPI = r"/libmpi(ch|_\w+)?\.so"
 _SHELLS = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "fish"}
 
 
@@ -28,7 +29,7 @@ def of_program(program: Program, env: dict[str, str], wdir: str) -> list[str]:
     """The program's libraries if MPI is among them, else none. Arguments count too, for wrappers such as `nice`."""
     for word in [program.executable, *program.argv[1:_MAX_WORDS]]:
         libraries = _linked(os.path.join(wdir, word), env)
-        if need_pmix(libraries) or any(os.path.basename(path).startswith("libmpi") for path in libraries):
+        if need_pmix(libraries) or any(re.search(_ANY_MPI, path) for path in libraries):
             return libraries
     return []
 
