@@ -307,7 +307,7 @@ class Attempt:
     def recall(self, ending):
         self.is_recalled = True
         if self.state.running:
-            self.launcher.ended_running = self.state.started and not self.state.failures
+            self.launcher.ended_running = self.state.started and not (self.state.failures or ending.requeue)
             self.state.end(Failure(ending.status, ending.reason, permanent=True), self.world.now)
             self.advance()
 

@@ -187,7 +187,10 @@ class Simulation(World):
         if "its mpjrun" in cause or "given this job's CPUs" in cause:
             # mpjrun waits 10 s for the scheduler to take its report, and then exits.
             away = sum(fault.seconds for fault in faults({"scheduler"}, {"head", machine}, {job.token})) > 8
-            return break_a_lease(own + faults({"head", machine}), faults({"scheduler"})) or (job.result and away)
+            between = own + faults({"head", machine})
+            if not launcher.old and all(fault.kind == "reset" for fault in between + faults({"scheduler"})):
+                return False
+            return break_a_lease(between, faults({"scheduler"})) or (job.result and away)
         if "time limit" in cause:
             delayed = own or faults(*({host} for host in HOSTS), *({host, machine} for host in HOSTS))
             return job.seconds > job.need.time_limit or delayed

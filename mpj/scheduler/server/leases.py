@@ -19,6 +19,7 @@ from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server.queue import Queue, UnknownJob
 
 _GONE = "its mpjrun has gone"
+_RECONNECT = 2.0  # seconds in which a holder that has lost its connection is expected back
 _LONGEST_TICK = 2  # seconds between checks, beyond which the scheduler itself has stood still
 
 
@@ -40,6 +41,7 @@ class Leases:
         self._is_alive = is_alive
         self._renewed: dict[int, float] = {}  # the time of the last message, by attached job
         self._suspects: dict[int, str] = {}  # what has happened to the holder, by job
+        self._away: dict[int, float] = {}  # the seconds that are left for the holder to connect again, by job
         self._checked: float | None = None
 
     def connect(self, request: p.Request, send: Callable[[p.Answer], None], now: float) -> Holder:
@@ -71,9 +73,11 @@ class Leases:
         self._renewed.pop(job.number, None)
         if job.detached or job.state in p.FINAL:
             return
-        # A connection from another machine also ends when the network fails.
-        if job.process and self._is_alive(job.process) is None and self._runs_on_nodes(job):
-            self._suspects[job.number] = _GONE
+        # A connection from another machine also ends when the network fails, and then mpjrun makes a new one.
+        if job.process and self._is_alive(job.process) is None:
+            self._away[job.number] = _RECONNECT
+            if not job.holds:
+                self._queue.absent.add(job.number)
         else:
             self._lose(job, _GONE)
 
@@ -110,8 +114,13 @@ class Leases:
         attached = [job for job in queue.jobs.values() if not job.detached and job.state not in p.FINAL]
         self._renewed = {job.number: self._renewed.get(job.number, now - excused) + excused for job in attached}
         self._suspects = {job.number: why for job in attached if job.holds and (why := self._suspects.get(job.number))}
+        away, self._away = self._away, {}
         for job in attached:
-            if now > self._renewed[job.number] + lease:
+            if job.number in away and (left := away[job.number] - (stalled - excused)) > 0:
+                self._away[job.number] = left
+            elif job.number in away:
+                self._on_silence(job, _GONE)
+            elif now > self._renewed[job.number] + lease:
                 self._on_silence(job, f"its mpjrun was silent for the lease of {lease:g} s")
 
     def suspects_on(self, host: str) -> list[str]:
@@ -130,6 +139,7 @@ class Leases:
     def _heard(self, job: QueuedJob, when: float) -> None:
         self._renewed[job.number] = when
         self._suspects.pop(job.number, None)
+        self._away.pop(job.number, None)
         self._queue.absent.discard(job.number)
 
     def _on_silence(self, job: QueuedJob, why: str) -> None:
