@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 import psutil
 
 import mpj.daemon.plan.network
-import mpj.daemon.shepherd.job_code
+import mpj.daemon.shepherd.job_environment
 import mpj.daemon.shepherd.sampling
 import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
 from mpj.core import messages as m

@@ -93,7 +93,7 @@ def _serve(
     spec, pipes = local or (None, None)
     plan = Plan(start, spec)
     keeper = None
-    if not (plan.payloads or templates):
+    if not (plan.payloads or plan.spec.install or templates):
         with contextlib.suppress(UserError):  # raised again later, when it can be reported
             keeper = KeeperConnection(plan, lifeline)
 

@@ -87,7 +87,11 @@ class Request(Struct, frozen=True, kw_only=True):
         return f"{host} ({named('rank', ranks)})"
 
     def chunk(self, want: ChunkRequest) -> Chunk:
-        return Chunk(os.pread(self.payloads[want.digest].fileno(), min(want.count, MAX_FRAME // 2), want.offset))
+        return chunk_of(self.payloads[want.digest], want)
+
+
+def chunk_of(file: BinaryIO, want: ChunkRequest) -> Chunk:
+    return Chunk(os.pread(file.fileno(), min(want.count, MAX_FRAME // 2), want.offset))
 
 
 def window_for(ranks: int) -> int:

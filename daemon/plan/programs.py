@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -95,6 +96,9 @@ def _command(search: "_Search", section: Section) -> Program:
 
 
 def _python(search: "_Search", command: PythonCommand) -> Program:
+    if command.interpreter == search.launchers_python and not os.path.exists(command.interpreter):
+        advice = f"name another with --python, or add --install to use this node's own, {sys.executable}"
+        raise UserError(f"the launcher's interpreter {command.interpreter} is not there; {advice}", NOT_FOUND)
     path = search.executable(command.interpreter)
     flag = {"module": ["-m"], "code": ["-c"]}.get(command.kind, [])
     argv = [path, *command.options, *flag, command.target, *command.args]
@@ -125,6 +129,7 @@ class _Search:
     """Finds a program's file in the ranks' working folder, in the folder where the command was typed, or on PATH."""
 
     def __init__(self, spec: JobSpec, section: Section) -> None:
+        self.launchers_python = spec.python
         self._wdir = section.wdir
         self._nearby = [section.wdir, spec.cwd]
         path = section.env.get("PATH", spec.environ.get("PATH", os.defpath))

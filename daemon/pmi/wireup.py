@@ -119,10 +119,13 @@ class Wireup:
             self._connections[rank].on_stderr(text)
 
     def ask(self, about: m.Query, then: Callable[[bytes | None], None]) -> None:
-        if isinstance(about, m.Spawn) and (copy := self.plan.copy):
+        if isinstance(about, m.Spawn) and (self.plan.copy or self.plan.spec.install):
 
             def moved(word: bytes) -> bytes:
-                return os.fsencode(copy.outside(os.fsdecode(word)))
+                """The working copy and the job's environment have another path on each node."""
+                if self.plan.spec.install and os.fsdecode(word) == self.plan.spec.python:
+                    return b"python"
+                return os.fsencode(self.plan.copy.outside(os.fsdecode(word))) if self.plan.copy else word
 
             apps = [replace(app, argv=list(map(moved, app.argv)), wdir=moved(app.wdir)) for app in about.apps]
             about = replace(about, apps=apps)

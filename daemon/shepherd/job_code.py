@@ -10,39 +10,45 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import packaging
+from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, UserError, reason
-from mpj.core.spec import Payload, Section
+from mpj.core.spec import JobSpec, Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.staging.cache import Cache, Manifest
 from mpj.daemon.staging.working_copy import WorkingCopy
+from mpj.net.threads import in_thread
 from mpj.rank.protocol import RANK_FOLDER
 
-_T = TypeVar("_T")
-_Download = Callable[..., Awaitable[None]]  # takes a payload, and the functions that are given its chunks
+Download = Callable[..., Awaitable[None]]  # takes a payload, and the functions that are given its chunks
 
 
-async def install(plan: Plan, download: _Download) -> None:
+async def install(plan: Plan, download: Download) -> None:
     """Fetch what is not cached, and record the code's folders and entry points in `plan`."""
     cache = Cache()
+    if (spec := plan.spec).scripts and not spec.shipped and _lacks_folder(spec):
+        plan.spec = replace(spec, shipped=spec.scripts)
     manifests = {}
     for payload in plan.payloads:
-        with _explained(payload, cache):
-            found = await _in_thread(partial(cache.use, payload.digest))
-            found = found or await _fetch(cache, payload, download, payload != plan.spec.shipped)
+        found = await cached(cache, payload, download, is_wheel=payload != plan.spec.shipped)
         plan.code_folders[payload.digest] = str(found[0] / "site")
         manifests[payload.digest] = found[1]
     if plan.spec.shipped:
-        with _explained(plan.spec.shipped, cache):
-            await _in_thread(partial(_make_working_copy, plan, cache, plan.code_folders[plan.spec.shipped.digest]))
+        with explained(plan.spec.shipped.name, cache):
+            await in_thread(partial(_make_working_copy, plan, cache, plan.code_folders[plan.spec.shipped.digest]))
     for number in plan.sections:
         section = plan.spec.sections[number]
         if section.wheel:
             plan.entry_points[number] = _entry_point(section, section.wheel.name, manifests[section.wheel.digest])
+
+
+async def cached(cache: Cache, payload: Payload, download: Download, is_wheel: bool) -> tuple[Path, Manifest]:
+    """The payload's entry in the cache, which is downloaded and unpacked if need be."""
+    with explained(payload.name, cache):
+        return await in_thread(partial(cache.use, payload.digest)) or await _fetch(cache, payload, download, is_wheel)
 
 
 def _make_working_copy(plan: Plan, cache: Cache, source: str, stop: threading.Event) -> None:
@@ -52,11 +58,11 @@ def _make_working_copy(plan: Plan, cache: Cache, source: str, stop: threading.Ev
 
 
 @contextlib.contextmanager
-def _explained(payload: Payload, cache: Cache) -> Iterator[None]:
+def explained(what: str, cache: Cache) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"cannot unpack {payload.name} in {cache.folder}: {reason(error)}", BROKEN) from None
+        raise UserError(f"cannot unpack {what} in {cache.folder}: {reason(error)}", BROKEN) from None
 
 
 async def check(plan: Plan) -> None:
@@ -77,30 +83,25 @@ async def check(plan: Plan) -> None:
             raise UserError(problem)
 
 
-async def _fetch(cache: Cache, payload: Payload, download: _Download, is_wheel: bool) -> tuple[Path, Manifest]:
+async def _fetch(cache: Cache, payload: Payload, download: Download, is_wheel: bool) -> tuple[Path, Manifest]:
     from mpj.daemon.staging import archives  # slow to import, and needless for code that is cached
 
     unpack = archives.unpack_wheel if is_wheel else archives.unpack_folder
     with contextlib.ExitStack() as stack:
-        folder = await _in_thread(lambda stop: stack.enter_context(cache.building(stop)))
+        folder = await in_thread(lambda stop: stack.enter_context(cache.building(stop)))
         file = stack.enter_context(tempfile.TemporaryFile(dir=folder))
         digest = hashlib.sha256()
         await download(payload, digest.update, file.write)
         if digest.hexdigest() != payload.digest:
             raise UserError(f"{payload.name} changed while it was being read; run the job again", BROKEN)
-        manifest = await _in_thread(partial(unpack, payload.name, file, folder))
-        return await _in_thread(partial(cache.publish, folder, payload.digest, manifest))
+        manifest = await in_thread(partial(unpack, payload.name, file, folder))
+        return await in_thread(partial(cache.publish, folder, payload.digest, manifest))
 
 
-async def _in_thread(task: Callable[[threading.Event], _T]) -> _T:
-    """Run `task` in a thread, so that heartbeats go on. On cancellation, set its event, and wait for it to return."""
-    stop = threading.Event()
-    work = asyncio.ensure_future(asyncio.to_thread(task, stop))
-    try:
-        return await asyncio.shield(work)
-    finally:  # if the job ends first, the folder is removed only after the last write to it
-        stop.set()
-        await asyncio.gather(work, return_exceptions=True)
+def _lacks_folder(spec: JobSpec) -> bool:
+    """Whether this node lacks the folder in which the job was given, or a script that it names."""
+    scripts = [word for section in spec.sections for word in section.argv[:2] if word.endswith(".py")]
+    return not all(os.access(os.path.join(spec.cwd, name), os.R_OK) for name in [".", *scripts])
 
 
 def _entry_point(section: Section, name: str, manifest: Manifest) -> str:

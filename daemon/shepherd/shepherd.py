@@ -55,6 +55,7 @@ class Shepherd:
         self._loop = asyncio.get_running_loop()
         self._over: asyncio.Future[m.Message | None] = self._loop.create_future()  # with a final message, if any
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
+        self._packages: asyncio.Future[m.Packages] = self._loop.create_future()
         self._ranks: dict[int, RankConnection] = {}
         self._wireup = Wireup(plan, self._ranks, stream.send, self._fail)
         self._prepared = {0: plan}  # the worlds that wait for their Go
@@ -111,7 +112,11 @@ class Shepherd:
 
     async def _prepare(self) -> None:
         plan = self._plan
-        if plan.payloads:
+        if plan.spec.install:
+            from mpj.daemon.shepherd import job_environment
+
+            await job_environment.activate(plan, self._ask_for_packages, self._download)
+        if plan.payloads or plan.spec.install:
             from mpj.daemon.shepherd import job_code
 
             await job_code.install(plan, self._download)
@@ -143,6 +148,10 @@ class Shepherd:
                 for take in takers:
                     take(data)
 
+    def _ask_for_packages(self, about: m.Describe) -> "asyncio.Future[m.Packages]":
+        self._stream.send(about)
+        return self._packages
+
     def _prepare_spawned(self, spawned: m.SpawnedWorld) -> None:
         try:
             plan = self._prepared[spawned.world] = self._plan.for_spawned(spawned)
@@ -166,6 +175,8 @@ class Shepherd:
                     continue
                 case m.Chunk(data):
                     self._chunks.put_nowait(data)
+                case m.Packages():
+                    self._packages.set_result(message)
                 case m.SpawnedWorld():
                     self._prepare_spawned(message)
                 case m.Go(world, env):

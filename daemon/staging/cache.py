@@ -34,6 +34,8 @@ _MANIFEST = "manifest.json"
 _DEFAULT_MEGABYTES = 4096
 _JOB_WAIT_SECONDS = 300  # for the cache's lock, whose holder may be removing gigabytes from a file server
 _TRIM_WAIT_SECONDS = 10
+_BUILD_WAIT_SECONDS = 900
+_BUILDERS = 2**30  # where the bytes begin that are locked to build an entry
 _F_OFD_SETLK = 37  # fcntl lacks the name in a Python that was built against glibc before 2.20
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)  # on this file system
 
@@ -75,6 +77,30 @@ class Cache:
             yield partial
         finally:
             cleanup.remove_tree(str(partial))
+
+    @contextlib.contextmanager
+    def only_builder(self, digest: str, stop: threading.Event) -> Iterator[None]:
+        """Wait while another job builds this entry. After a long time go on all the same, since it may be stopped."""
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        deadline = time.monotonic() + _BUILD_WAIT_SECONDS
+        with open(os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+            while time.monotonic() < deadline:
+                try:
+                    fcntl.fcntl(file, _F_OFD_SETLK, _span(_BUILDERS + _byte(digest), shared=False))
+                    break
+                except OSError as error:
+                    if error.errno in _NO_LOCKS:
+                        break
+                    if not isinstance(error, BlockingIOError):
+                        raise
+                if stop.wait(0.02):
+                    raise InterruptedError
+            yield
+
+    def discard(self, digest: str, stop: threading.Event) -> None:
+        """Let the next `publish` replace an entry that has turned out to be of no use."""
+        with self._locked(_JOB_WAIT_SECONDS, stop):
+            (self.folder / digest / _MANIFEST).unlink(missing_ok=True)
 
     def publish(
         self, partial: Path, digest: str, manifest: Manifest, stop: threading.Event | None = None
@@ -139,8 +165,7 @@ class Cache:
 
     def _lock(self, folder: Path, shared: bool) -> list[int]:
         """Lock the cache's folder or an entry until the descriptors are closed, or raise BlockingIOError."""
-        byte = 0 if folder == self.folder else 1 + zlib.crc32(os.fsencode(folder.name)) % 2**30
-        span = struct.pack("hhqqi4x", fcntl.F_RDLCK if shared else fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
+        span = _span(0 if folder == self.folder else _byte(folder.name), shared)
         fds = [os.open(folder, os.O_RDONLY | os.O_DIRECTORY)]
         try:
             fds.append(os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600))
@@ -151,6 +176,14 @@ class Cache:
                 _close(fds)
                 raise
         return fds
+
+
+def _byte(name: str) -> int:
+    return 1 + zlib.crc32(os.fsencode(name)) % 2**30
+
+
+def _span(byte: int, shared: bool) -> bytes:
+    return struct.pack("hhqqi4x", fcntl.F_RDLCK if shared else fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
 
 
 def _close(fds: list[int]) -> None:

@@ -27,6 +27,7 @@ from mpj.launcher.stdio.stdin import StdinRelay
 from mpj.launcher.transport.nodes import NodeConnection, Nodes
 
 if TYPE_CHECKING:
+    from mpj.launcher.job.installer import Installer
     from mpj.launcher.job.spawn import Spawner
 
 _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
@@ -61,7 +62,12 @@ class Coordinator:
         self._timer: asyncio.TimerHandle | None = None
         self._stdin: StdinRelay | None = None
         self._tracebacks_shown = 0
-        self._progress = Progress(self._output.show if os.isatty(2) and not request.display.quiet else lambda _: None)
+        self._progress = Progress((lambda _: None) if request.display.quiet else self._output.show, os.isatty(2))
+        self._installer: Installer | None = None
+        if wanted := request.spec.install:
+            from mpj.launcher.job import installer
+
+            self._installer = installer.Installer(request, wanted, nodes, self._progress.step, self._output.say)
 
     async def run(self) -> int:
         """Run the job to its end, and return its exit status."""
@@ -162,12 +168,21 @@ class Coordinator:
                 return
             case m.Handover(rank) if pipes := self._nodes.connections[node].pipes:
                 self._output.take_over(rank, pipes)
+            case m.Describe() if self._installer:
+                self._installer.heard[node] = message
+                self._start_task(self._install(self._installer.answer()))
+            case m.ChunkRequest(digest, offset, count) if self._installer and digest in self._installer.packages:
+                self._start_task(self._install(self._installer.send_chunk(node, message)))
+                self._progress.update(node, digest, offset + count, self._installer.packages[digest].size)
             case m.ChunkRequest(digest, offset, count):
                 self._nodes.send(node, self._request.chunk(message))
                 size = os.fstat(self._request.payloads[digest].fileno()).st_size
-                self._progress.update(node, digest, offset + count, size, now)
+                self._progress.update(node, digest, offset + count, size)
             case m.Notice(text):
                 self._output.say(self._locate(node, text))
+            case m.Ready() if self._installer and node not in self._installer.heard:
+                old = self._locate(node, "its mpjrun is too old for --install; upgrade it with `mpjboot --install`")
+                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
             case m.Ready() if self._spawner and node not in self._unready:
                 self._spawner.replied(node, 0, None)
             case m.Prepared(world, problem) if self._spawner:
@@ -219,6 +234,13 @@ class Coordinator:
                 self._check_barriers([message])
         self._advance()
 
+    async def _install(self, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except UserError as error:
+            self._progress.finish()
+            self.end(Failure(error.status, error.message, permanent=True))
+
     def _locate(self, node: int, text: str) -> str:
         return text if self._request.route.launcher == "here" else f"on {self._nodes.names[node]}: {text}"
 
@@ -229,6 +251,8 @@ class Coordinator:
         self._unready.remove(node)
         if not self._unready and not self._job.failures:
             self._progress.finish()
+            if self._installer:
+                self._installer.drop_files()
             try:
                 self._output.open_files(range(len(self._nodes.of_rank)))
             except UserError as error:

@@ -5,6 +5,8 @@ import sys
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
+from msgspec.structs import replace
+
 from mpj.core.errors import UserError, printable
 from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
@@ -60,6 +62,10 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         **to_binding.fields(line, layout),
         **_given(flags, "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"),
     )
+    if flags.install or flags.requirements or flags.find_links:
+        from mpj.launcher.options import to_install
+
+        spec = replace(spec, **to_install.fields(line, spec.sections, cwd, files))
     if flags.display_map or flags.display_allocation or flags.report_pid:
         from mpj.launcher.options import summary
 

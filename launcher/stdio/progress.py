@@ -1,28 +1,59 @@
-"""A progress bar for sending code to the nodes. It appears only if that is slow."""
+"""Show the slow steps before a job starts: on a terminal in one line that changes, and elsewhere in a line for each."""
 
+import asyncio
+import time
 from collections.abc import Callable
 
+from mpj.core.errors import printable
+
 _QUIET_SECONDS = 0.5
+_QUIET_SECONDS_IN_LOGS = 5
 _WIDTH = 30
 
 
 class Progress:
-    def __init__(self, show: Callable[[bytes], None]) -> None:
+    def __init__(self, show: Callable[[bytes], None], on_terminal: bool) -> None:
         self._show = show
+        self._on_terminal = on_terminal
         self._transfers: dict[tuple[int, str], tuple[int, int]] = {}
-        self._next: float | None = None
-        self._drawn = False
+        self._step = self._detail = self._logged = ""
+        self._began = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._drawn = 0  # the length of the unfinished line
+        self._finished = False
 
-    def update(self, node: int, digest: str, sent: int, size: int, now: float) -> None:
+    def step(self, text: str) -> None:
+        self._step, self._detail = text, ""
+        if not (self._timer or self._finished):
+            self._began = time.monotonic()
+            self._draw_after(_QUIET_SECONDS if self._on_terminal else _QUIET_SECONDS_IN_LOGS)
+
+    def update(self, node: int, digest: str, sent: int, size: int) -> None:
+        """A node has asked for a payload up to this byte."""
         self._transfers[node, digest] = min(sent, size), size
-        self._next = self._next or now + _QUIET_SECONDS
-        if now >= self._next:
-            self._next, self._drawn = now + 0.1, True
-            done, total = map(sum, zip(*self._transfers.values(), strict=True))
-            bar = ("#" * (_WIDTH * done // total)).ljust(_WIDTH)
-            self._show(f"\rmpjrun: sending code [{bar}] {done >> 20} of {total >> 20} MiB".encode())
+        done, total = map(sum, zip(*self._transfers.values(), strict=True))
+        if self._on_terminal or self._step:  # a job that only ships code prints nothing in a log
+            self.step("sending code")
+            self._detail = f" [{('#' * (_WIDTH * done // total)).ljust(_WIDTH)}] {done >> 20} of {total >> 20} MiB"
 
     def finish(self) -> None:
+        self._finished = True
+        if self._timer:
+            self._timer.cancel()
         if self._drawn:
-            self._drawn = False
+            self._drawn = 0
             self._show(b"\n")
+
+    def _draw_after(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._draw)
+
+    def _draw(self) -> None:
+        line = printable(f"mpjrun: {self._step}")[:70]
+        if self._on_terminal:
+            line += self._detail or f", {time.monotonic() - self._began:.0f} s"
+            self._show(f"\r{line.ljust(self._drawn)}".encode())
+            self._drawn = len(line)
+        elif line != self._logged:
+            self._logged = line
+            self._show(f"{line}\n".encode())
+        self._draw_after(0.1 if self._on_terminal else _QUIET_SECONDS_IN_LOGS)

@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import site
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType
@@ -71,7 +73,7 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
     name = ascii(getattr(func, "__qualname__", type(func).__name__))[1:-1]
     with tempfile.TemporaryFile() as pickled:
         try:
-            pickle.dump([os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)], pickled)
+            pickle.dump(_import_path(bool(options.get("install") or options.get("requirements"))), pickled)
             cloudpickle.dump((func, args), pickled)
             pickled.flush()
         except OSError as error:  # a full disk, whose error names no path
@@ -84,6 +86,13 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
         raise _error(report)
     attempt, size = report["attempt"], options["n"] or len(report["ranks"])  # any further ranks were spawned
     return [pickle.loads(job.values.pop((attempt, rank), b"") or pickle.dumps(None)) for rank in range(size)]
+
+
+def _import_path(installs: bool) -> list[str]:
+    """Where the ranks look first. Our installed packages must not hide those of the job's own environment."""
+    folders = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
+    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")) if installs else ()
+    return [folder for folder in folders if not folder.startswith(installed)]
 
 
 def _may_change_settings(func: object) -> bool:

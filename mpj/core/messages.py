@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal, Union, get_args
 
 import msgspec
 
+from mpj.core.environment import Platform
 from mpj.core.placement import Placement
-from mpj.core.spec import JobSpec
+from mpj.core.spec import JobSpec, Payload
 from mpj.core.views import RankView
 
 STDOUT, STDERR, VALUE = 1, 2, 3
@@ -102,6 +103,12 @@ class Chunk(_Message, frozen=True):
     """The answer to a ChunkRequest."""
 
     data: bytes
+
+
+class Packages(_Message, frozen=True):
+    """The answer to Describe: what this node's environment has. Each can be asked for as a payload."""
+
+    packages: list[Payload]
 
 
 class Go(_Message, frozen=True):
@@ -201,6 +208,14 @@ class ChunkRequest(_Message, frozen=True, tag="Want"):
     digest: str
     offset: int
     count: int
+
+
+class Describe(_Message, frozen=True):
+    """With --install: this node's interpreter. The answer is Packages."""
+
+    platform: Platform
+    python: bytes
+    machine: str  # equal to the coordinator's if the two share their files
 
 
 class Ready(_Message, frozen=True):

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mpj.core.environment import Requirements
+
 # With `map`, the spec's `cpu_map` says how. A node of a release without that field refuses the word.
 Binding = Literal["none", "hwthread", "core", "socket", "numa", "map"]
 Slot = list[
@@ -73,6 +75,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     wheels: list[Payload] = []
     shipped: Payload | None = None
     shipped_from: str = ""  # the folder's path on the launcher's side
+    install: Requirements | None = None
+    scripts: Payload | None = None  # with `install` and nothing shipped: what a node without `cwd` uses as shipped
     preload: list[str] = []
     fork: bool = True
     universe: int | None = None

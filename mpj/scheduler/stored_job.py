@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +15,7 @@ from mpj.launcher.request import Display, Request, Route
 from mpj.scheduler.allocation import Grant
 
 _FORMAT = 1
+_SINCE_FORMAT_2 = ("install",)  # fields of the spec
 
 
 class StoredJob(Struct, frozen=True, kw_only=True):
@@ -43,15 +45,16 @@ class StoredJob(Struct, frozen=True, kw_only=True):
 
     # Python's JSON can carry the surrogates that stand for non-UTF-8 bytes.
     def pack(self) -> str:
-        return json.dumps(msgspec.to_builtins(self))
+        fields = msgspec.to_builtins(self)
+        return json.dumps(fields | {"version": _format(fields)})
 
     @classmethod
     def unpack(cls, text: str) -> "StoredJob":
         """Raises UserError for a job that is damaged, or in a format whose fields may mean something else."""
         try:
             fields = json.loads(text)
-            if isinstance(fields, dict) and (version := fields.get("version", _FORMAT)) != _FORMAT:
-                problem = f"the job is stored in format version {version}, and mpjrun {VERSION} reads version {_FORMAT}"
+            if isinstance(fields, dict) and (version := fields.get("version", _FORMAT)) != (ours := _format(fields)):
+                problem = f"the job is stored in format version {version}, and mpjrun {VERSION} reads version {ours}"
                 raise UserError(f"{problem}; upgrade the scheduler, and submit the job again", BROKEN)
             return msgspec.convert(fields, cls, str_keys=True)
         except (ValueError, msgspec.ValidationError) as error:
@@ -68,6 +71,12 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             report=self.report,
             payloads={digest: (code / digest).open("rb") for digest in self.payloads},
         )
+
+
+def _format(fields: dict[str, Any]) -> int:
+    """Only a job that needs it has format 2, so that an older scheduler refuses what it would run wrongly."""
+    spec = fields.get("spec")
+    return 2 if isinstance(spec, dict) and any(map(spec.get, _SINCE_FORMAT_2)) else _FORMAT
 
 
 class StartOrder(Struct, frozen=True):

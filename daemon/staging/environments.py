@@ -1,0 +1,86 @@
+"""Make a job's environment on a node: a venv whose files are hard links to cached packages.
+
+It is a layer over the node's interpreter, whose own packages come after its own on sys.path. So the node's mpi4py is
+used where it is, and nothing of the node's is changed.
+"""
+
+import hashlib
+import os
+import shlex
+import shutil
+import threading
+from pathlib import Path
+
+from mpj.core.environment import Interpreter
+from mpj.core.spec import Payload
+from mpj.daemon.staging.cache import Cache, Manifest
+
+PLAIN_SHEBANG = b"#!python\n"  # a command in a cached package has this, as in a wheel
+_FORMAT = 1
+_MAX_SHEBANG = 127
+
+
+def digest_of(cache: Cache, base: Interpreter, packages: list[Payload]) -> str:
+    """The entry's name. Commands hold their own path, so a cache that has been moved makes new environments."""
+    digests = sorted(package.digest for package in packages)
+    content = _FORMAT, str(cache.folder), base.base, base.platform.python, base.sites, digests
+    return hashlib.sha256(ascii(content).encode()).hexdigest()
+
+
+def build(folder: Path, final: Path, base: Interpreter, packages: list[Path], stop: threading.Event) -> Manifest:
+    """Fill `folder`, which will be renamed to `final`, from these entries of the cache."""
+    size = 0
+    for package in packages:
+        for part, target in [("packages", folder / base.packages), ("prefix", folder)]:
+            for parent, _, names in os.walk(source := package / "site" / part):
+                if stop.is_set():
+                    raise InterruptedError
+                there = target / os.path.relpath(parent, source)
+                for name in names:
+                    size += link(Path(parent, name), there / name)
+    for part in ("bin", base.packages):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    for command in (folder / "bin").iterdir():
+        _point_at(final / "bin/python", command)
+    for name in ("python", "python3", "python" + base.platform.python.rpartition(".")[0]):
+        (folder / "bin" / name).unlink(missing_ok=True)
+        (folder / "bin" / name).symlink_to(base.base)
+    settings = f"home = {os.path.dirname(base.base)}\ninclude-system-site-packages = false\n"
+    (folder / "pyvenv.cfg").write_bytes(os.fsencode(f"{settings}version = {base.platform.python}\n"))
+    # Such files are read in the order of their names, and this one must come last.
+    layers = "".join(f"import site; site.addsitedir({site!a})\n" for site in base.sites)
+    (folder / base.packages / "~mpjrun-base.pth").write_text(layers)
+    return Manifest(size)
+
+
+def variables(prefix: Path, base: Interpreter, path: str) -> dict[str, str]:
+    """What activates the environment. `path` is the PATH that the ranks would have without it."""
+    own_commands = [folder] if (folder := os.path.dirname(base.path)) not in ("/bin", "/usr/bin") else []
+    env = {"VIRTUAL_ENV": str(prefix), "PATH": ":".join([f"{prefix}/bin", *own_commands, path])}
+    if base.library and not any(prefix.glob("lib/libmpi.so*")):  # mpi4py would not look in the base's prefix
+        env["MPI4PY_LIBMPI"] = base.library
+    return env
+
+
+def link(source: Path, target: Path) -> int:
+    """Hard-link a file, or copy it where that cannot be done. Returns its size."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # packages of one namespace may each bring its __init__.py
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+    return target.stat().st_size
+
+
+def _point_at(python: Path, command: Path) -> None:
+    if command.is_file():
+        with command.open("rb") as file:
+            body = file.read() if file.read(len(PLAIN_SHEBANG)) == PLAIN_SHEBANG else None
+        if body is not None:
+            line = f"#!{python}\n"
+            if len(os.fsencode(line)) > _MAX_SHEBANG or " " in line:  # a line that is both sh and Python
+                line = f"#!/bin/sh\n'''exec' {shlex.quote(str(python))} \"$0\" \"$@\"\n' '''\n"
+            command.unlink()
+            command.write_bytes(os.fsencode(line) + body)
+            command.chmod(0o755)
