@@ -64,7 +64,7 @@ def missing(name: str, requires: list[str]) -> str | None:
             notes.append(f"{requirement} ({version} is installed)")
         wanted.append(str(requirement))
     command = shlex.join([sys.executable, "-m", "pip", "install", *wanted])
-    return f"{name} needs {', '.join(notes)}; add --install, or run `{command}`" if wanted else None
+    return f"{name} needs {', '.join(notes)}; run `{command}`, or add --install" if wanted else None
 
 
 if __name__ == "__main__":
