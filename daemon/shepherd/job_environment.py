@@ -22,6 +22,7 @@ from mpj.daemon.shepherd import job_code
 from mpj.daemon.staging import environments
 from mpj.daemon.staging.cache import Cache
 from mpj.host import linux, python_probe
+from mpj.net.pipes import raise_descriptor_limit
 from mpj.net.threads import in_thread
 
 _PROBE_SECONDS = 120
@@ -77,6 +78,7 @@ async def _cached_or_new(cache: Cache, base: Interpreter, packages: list[Payload
         await in_thread(lambda stop: stack.enter_context(cache.only_builder(digest, stop)))
         if found := await in_thread(partial(cache.use, digest)):
             return found[0]
+        raise_descriptor_limit()  # each package is locked in the cache
         entries = [(await job_code.cached(cache, package, download, is_wheel=False))[0] for package in packages]
         folder = await in_thread(lambda stop: stack.enter_context(cache.building(stop)))
         manifest = await in_thread(partial(environments.build, folder, cache.folder / digest, base, entries))

@@ -14,6 +14,7 @@ from mpj.host import linux
 from mpj.launcher.request import Request, chunk_of
 from mpj.launcher.staging.resolution import Resolution
 from mpj.launcher.transport.nodes import Nodes
+from mpj.net.pipes import raise_descriptor_limit
 from mpj.net.threads import in_thread
 
 _NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
@@ -77,6 +78,7 @@ class Installer:
         self._loop.call_soon_threadsafe(self._show_now, step)
 
     def _new_resolution(self) -> Resolution:
+        raise_descriptor_limit()  # each package is locked in the cache
         spec = self._request.spec
         kinds = (self.heard[node].platform.mpi for node in sorted(self.heard))
         self._mpi = self._mpi or next(filter(None, kinds), "mpich")

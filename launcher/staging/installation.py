@@ -39,7 +39,8 @@ class Installation:
         show: Callable[[str], None],
         stop: threading.Event,
     ) -> None:
-        self._folder, self._wanted, self._environ, self._cwd = folder, wanted, environ, cwd
+        self._folder, self._wanted, self._cwd = folder, wanted, cwd
+        self._environ = {**environ, "TMPDIR": str(folder)}  # where uv leaves a lock file
         self._show, self._stop = show, stop
         self._prefix = folder / "prefix"
         self._present: dict[str, bytes] = {}  # by name==version, the metadata of what needs no installing
@@ -87,7 +88,9 @@ class Installation:
             assert problem
             kept = f"; the node's mpi4py is {platform.mpi4py}, and is never replaced"
             advice = kept if platform.mpi4py and "mpi4py" in problem.message else ""
-            message = re.sub(rf"[^\s`]*{self._folder.name}/(\d+/)?", "", problem.message)
+            message = re.sub(rf"`([^`]*{self._folder.name}|\.\.)/\d+/", "`", problem.message)  # our copies of files
+            if "No space left" in message or "quota exceeded" in message:
+                advice = f"; make room in {self._folder.parent} and uv's cache, on {os.uname().nodename}"
             raise UserError(message + advice, problem.status)
         self._show("storing the packages")
         return [packages.store(cache, self._prefix, info, self._stop) for info in infos]
@@ -110,7 +113,9 @@ class Installation:
             (info / "METADATA").write_bytes(metadata)
 
         def install(*more: str) -> list[Path]:
-            uv.install([*words, *more], self._overrides, self._environ, self._cwd, self._show, self._stop)
+            uv.install(
+                [*dict.fromkeys(words), *more], self._overrides, self._environ, self._cwd, self._show, self._stop
+            )
             return sorted(record.parent for record in site.glob("*.dist-info/RECORD"))
 
         infos = install()

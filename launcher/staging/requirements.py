@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 import tomllib
+from collections.abc import Iterator
 from importlib.util import find_spec
 
 from mpj.core.environment import Requirements
@@ -14,7 +15,7 @@ from mpj.launcher.staging.sources import is_url, read_text
 
 _MAX_FILES = 100
 _OPTION = re.compile(r"(-[rcf]|--requirement|--constraint|--find-links)[\s=]*(.+)")
-_PROJECT = re.compile(r"(?:-e|--editable)?[\s=]*(.+?)(\[[\w\s,.-]*\])?")
+_PROJECT = re.compile(r"(?:-e|--editable)?[\s=]*(?:[\w.-]+\s*@\s*)?(?:file://)?(.+?)(\[[\w\s,.-]*\])?")
 
 
 def collect(files: list[str], scripts: list[str], find_links: list[str]) -> Requirements:
@@ -69,7 +70,7 @@ def _add_file(found: Requirements, path: str, including: tuple[str, ...]) -> str
     if os.path.basename(path) == "pyproject.toml":
         return _keep(found, "pyproject.toml", text)
     lines = []
-    for line in text.splitlines():
+    for line in _joined(text):
         content = re.sub(r"(^|\s)#.*", "", line).strip()
         if (option := _OPTION.fullmatch(content)) and not is_url(path) and not re.match(r"\w+://|\$", option[2]):
             named = os.path.join(os.path.dirname(path), option[2].strip("'\""))
@@ -82,6 +83,16 @@ def _add_file(found: Requirements, path: str, including: tuple[str, ...]) -> str
             line = ""
         lines.append(line + "\n")
     return _keep(found, re.sub(r"[^\w.-]", "_", os.path.basename(path).removesuffix(".txt")) + ".txt", "".join(lines))
+
+
+def _joined(text: str) -> Iterator[str]:
+    """The lines, with those that end in a backslash joined to the next. uv allows that only before an option."""
+    pieces = []
+    for line in [*text.splitlines(), ""]:
+        pieces.append(line.removesuffix("\\"))
+        if not line.endswith("\\") or line.lstrip().startswith("#"):
+            yield from ["".join(pieces), *[""] * (len(pieces) - 1)]
+            pieces = []
 
 
 def _is_project(path: str, line: str) -> bool:

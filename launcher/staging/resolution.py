@@ -66,12 +66,12 @@ class Resolution:
         key = self._key(platform)
         if (packages := self._cached(key, stop)) is not None:
             return packages
-        from mpj.launcher.staging.installation import Installation  # slow to import, and a second run needs none
-
         self._show("resolving the requirements")
         with self.cache.only_builder(key, stop):
             if (packages := self._cached(key, stop)) is not None:
                 return packages
+            from mpj.launcher.staging.installation import Installation  # slow to import, and a second run needs none
+
             with self.cache.building(stop) as folder:
                 work = Installation(folder, self._wanted, self._environ, self._cwd, self._show, stop)
                 work.require(self._wheels, self._pins, platform, self._mpi)
