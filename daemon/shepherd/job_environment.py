@@ -34,7 +34,7 @@ async def activate(plan: Plan, ask: Callable[[m.Describe], Awaitable[m.Packages]
     answer = await ask(m.Describe(base.platform, os.fsencode(base.path), linux.machine_identity()))
     cache = Cache()
     with job_code.explained("the job's environment", cache):
-        prefix = await _cached_or_new(cache, base, answer.packages, download)
+        prefix = await _cached_or_new(cache, base, answer.packages, download, plan.spec)
     python = str(prefix / "bin/python")
 
     def inside(section: Section) -> Section:
@@ -70,7 +70,9 @@ def _describe(spec: JobSpec) -> Interpreter:
     raise UserError(f"cannot make an environment from {python}: {why or 'it is not Python 3'}", BROKEN)
 
 
-async def _cached_or_new(cache: Cache, base: Interpreter, packages: list[Payload], download: job_code.Download) -> Path:
+async def _cached_or_new(
+    cache: Cache, base: Interpreter, packages: list[Payload], download: job_code.Download, spec: JobSpec
+) -> Path:
     digest = environments.digest_of(cache, base, packages)
     if found := await in_thread(partial(cache.use, digest)):
         return found[0]
@@ -82,4 +84,6 @@ async def _cached_or_new(cache: Cache, base: Interpreter, packages: list[Payload
         entries = [(await job_code.cached(cache, package, download, is_wheel=False))[0] for package in packages]
         folder = await in_thread(lambda stop: stack.enter_context(cache.building(stop)))
         manifest = await in_thread(partial(environments.build, folder, cache.folder / digest, base, entries))
+        if spec.environ.get("PYTHONDONTWRITEBYTECODE"):
+            await in_thread(partial(environments.compile_bytecode, folder, base))
         return (await in_thread(partial(cache.publish, folder, digest, manifest)))[0]

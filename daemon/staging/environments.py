@@ -8,6 +8,7 @@ import hashlib
 import os
 import shlex
 import shutil
+import subprocess
 import threading
 from pathlib import Path
 
@@ -51,6 +52,15 @@ def build(folder: Path, final: Path, base: Interpreter, packages: list[Path], st
     layers = "".join(f"import site; site.addsitedir({site!a})\n" for site in base.sites)
     (folder / base.packages / "~mpjrun-base.pth").write_text(layers)
     return Manifest(size)
+
+
+def compile_bytecode(folder: Path, base: Interpreter, stop: threading.Event) -> None:
+    """For jobs that write none themselves, and would compile each module on each run."""
+    command = [base.base, "-I", "-m", "compileall", "-qq", "-x", "/tests/", str(folder / base.packages)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            if stop.wait(0.02):
+                process.kill()
 
 
 def variables(prefix: Path, base: Interpreter, path: str) -> dict[str, str]:

@@ -33,6 +33,7 @@ class Installer:
         self._request, self._wanted, self._nodes, self._say = request, wanted, nodes, say
         self._loop, self._show_now = asyncio.get_running_loop(), show
         self.heard: dict[int, m.Describe] = {}  # by node
+        self._was_slow = False
         self._answered: set[int] = set()
         self._resolution: Resolution | None = None
         self._mpi: str = request.spec.mpi or ""
@@ -58,7 +59,8 @@ class Installer:
             for node, packages in answers.items():
                 self.packages |= {package.digest: package for package in packages}
                 self._nodes.send(node, m.Packages(packages))
-            self._show("making the environment")
+            if self._was_slow:
+                self._show("getting the nodes ready")
 
     async def send_chunk(self, node: int, want: m.ChunkRequest) -> None:
         async with self._in_turn:
@@ -75,6 +77,7 @@ class Installer:
             self._tars.popitem()[1].close()
 
     def _show(self, step: str) -> None:
+        self._was_slow = True
         self._loop.call_soon_threadsafe(self._show_now, step)
 
     def _new_resolution(self) -> Resolution:

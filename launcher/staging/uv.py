@@ -14,6 +14,7 @@ from mpj.core.environment import Platform
 from mpj.core.errors import BROKEN, USAGE, UserError
 from mpj.host import linux
 
+_NOT_THE_INPUT = r"Request failed|Failed to fetch|Network connectivity is disabled|os error"
 _GLIBCS = (17, 28, *range(31, 41))  # the minor versions that --python-platform knows
 
 
@@ -72,7 +73,8 @@ def install(
             os.killpg(process.pid, signal.SIGKILL)  # with any build that it has started
             raise InterruptedError
     if process.returncode:
-        raise UserError(_reason(printed.decode(errors="replace")), USAGE if process.returncode == 1 else BROKEN)
+        why = _reason(printed.decode(errors="replace")) or f"uv ended with status {process.returncode}"
+        raise UserError(why, BROKEN if process.returncode < 0 or re.search(_NOT_THE_INPUT, why) else USAGE)
 
 
 def _reason(printed: str) -> str:

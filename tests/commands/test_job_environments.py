@@ -55,7 +55,8 @@ def test_a_second_run_needs_no_uv_until_its_wheels_change(here):
     trace = {"PYTHONPROFILEIMPORTTIME": "1"}
     assert "staging.installation" not in here.run("-n", 1, "--install", *LINKS, "app.py", env=trace).err
     add(here, "lib", "3")
-    assert here.run("-n", 1, "--install", *LINKS, "app.py").lines == ["3"]
+    assert here.run("-n", 1, "--install", *LINKS, "app.py", env={"PYTHONDONTWRITEBYTECODE": "1"}).lines == ["3"]
+    assert len(list(here.home.glob("**/__pycache__/lib.*.pyc"))) == 2
     assert len(environments(here.home)) == 2
 
 
@@ -70,6 +71,7 @@ def test_requirements_files_mean_what_they_do_to_pip(here):
     ("source", "said"),
     [
         (script("lib==1", "lib==2"), "lib==1 and lib==2"),
+        (script("a b c"), "a b c"),
         (script("absent"), "absent was not found"),
         (script("mpi4py<3"), ", and is never replaced"),
         (script("native"), "native==1 has no wheels with a matching"),
