@@ -12,6 +12,7 @@ import os
 import select
 import shlex
 import signal
+import socket
 import sys
 import time
 from collections import deque
@@ -20,6 +21,7 @@ from dataclasses import dataclass, field
 import psutil
 
 import mpj.daemon.plan.network
+import mpj.daemon.shepherd.file_sender
 import mpj.daemon.shepherd.job_environment
 import mpj.daemon.shepherd.sampling
 import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
@@ -130,6 +132,10 @@ class Daemon:
                 await _refuse(_DRAINING, stream)
             elif isinstance(message, m.Start):
                 await self._run_job(message, stream, peer)
+            elif isinstance(message, m.Collect):
+                job = _Job("fetch", "", printable(f"mpjctl fetch {message.folder}")[:200])
+                log.info("%s from %s", job.program, peer)
+                await self._relay_for(job, *shepherd_start.fork_sender(message), stream)
         except OtherProtocol as error:
             log.warning("refused a job from %s: %s", peer, error.message)
             stream.send(error.answer)
@@ -204,9 +210,13 @@ class Daemon:
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
         self._forks.refresh()
         pid, sock = shepherd_start.fork(start, self._forks.templates, first=self._exec_if_replaced)
+        log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
+        await self._relay_for(job, pid, sock, stream)
+
+    async def _relay_for(self, job: _Job, pid: int, sock: socket.socket, stream: Stream) -> None:
+        """Pass bytes between a peer and the process that was forked for it, until either has gone."""
         self._forks.jobs.add(pid)
         self._jobs[pid] = job
-        log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
         reader, writer = await asyncio.open_connection(sock=sock, limit=READ_SIZE)
         writer.write(stream.decoder.take_rest())
         waits = [_relay(stream.reader, writer), _relay(reader, stream.writer), _long_after(job.over)]

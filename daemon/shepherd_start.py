@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mpj.core.errors import UserError
 from mpj.core.imports import without
-from mpj.core.messages import Claim, Heartbeat, Start, Survey
+from mpj.core.messages import Claim, Collect, Heartbeat, Start, Survey
 from mpj.core.spec import JobSpec
 from mpj.host import linux
 from mpj.net.frames import GREETING, Decoder, OtherProtocol, encode
@@ -48,17 +48,31 @@ def fork(
     The child then calls `first`, with its end of the stream.
     """
 
-    def serve() -> None:
+    def serve(theirs: socket.socket) -> None:
         if templates:
             kept = [each.fileno() for each in (theirs, local and local.pipes) if each]
             linux.close_all_but([*kept, *templates.descriptors()])
         first(start, theirs)
         serve_socket(start, theirs, templates, local)
 
+    return _fork(serve)
+
+
+def fork_sender(order: Collect) -> tuple[int, socket.socket]:
+    """As `fork`, for a daemon's process that only sends kept files."""
+
+    def serve(theirs: socket.socket) -> None:
+        linux.close_all_but([theirs.fileno()])
+        _send_files(order, lambda kind: kind.over(theirs, Decoder(greeted=True)))
+
+    return _fork(serve)
+
+
+def _fork(serve: Callable[[socket.socket], None]) -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()
-        child.run_and_exit(serve)
+        child.run_and_exit(lambda: serve(theirs))
     theirs.close()
     return pid, ours
 
@@ -113,6 +127,24 @@ def _serve(
     os._exit(0)
 
 
+def _send_files(order: Collect, connect: "Callable[[type[Stream]], Awaitable[Stream]]") -> None:
+    """Serve `mpjctl fetch` in place of a job, and exit."""
+    import asyncio
+
+    from mpj.daemon.shepherd import file_sender
+    from mpj.net.stream import Stream
+
+    async def main() -> None:
+        for signum in (signal.SIGTERM, signal.SIGUSR1):
+            asyncio.get_running_loop().add_signal_handler(signum, os._exit, 0)
+        await file_sender.serve(await connect(Stream), order)
+
+    linux.keep_freed_memory()
+    gc.enable()
+    asyncio.new_event_loop().run_until_complete(main())
+    os._exit(0)
+
+
 def _serve_command(how: str) -> None:
     """`how` is empty for a stream on stdin and stdout (ssh), `call-back` (srun), or a socket's number (local)."""
     with contextlib.suppress(UserError, TimeoutError, ConnectionError):  # the launcher has seen the same
@@ -129,16 +161,18 @@ def _serve_command(how: str) -> None:
         except OtherProtocol as error:
             os.write(write_fd, encode(error.answer))
             return
-        if start:
+        if isinstance(start, Collect):
+            _send_files(start, lambda kind: kind.over_pair(read_fd, write_fd, decoder))
+        elif start:
             _serve(start, os.dup(write_fd), lambda kind: kind.over_pair(read_fd, write_fd, decoder))
 
 
-def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | None:
+def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | Collect | None:
     """Answer surveys until the job comes. This needs no event loop, whose import would delay the keeper."""
     claim = Claim(linux.machine_identity(), [], "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]))
     deadline = time.monotonic() + START_SECONDS
     os.write(write_fd, GREETING)
-    while not isinstance(message := decoder.next(), Start):
+    while not isinstance(message := decoder.next(), Start | Collect):
         if isinstance(message, Survey):
             os.write(write_fd, encode(claim))
         elif message is None and select.select([read_fd], [], [], max(deadline - time.monotonic(), 0))[0]:

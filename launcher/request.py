@@ -55,6 +55,8 @@ class Request(Struct, frozen=True, kw_only=True):
     hosts: list[Host] = []  # all that the user named, for spawned ranks
     job_id: str = field(default_factory=new_job_id)
     number: int | None = None  # in a queue
+    first_id: str = ""  # if a queue gives each run of the job another `job_id`
+    detached: bool = False
     report: str | None = None
     restarts: int = 0
     attempt: int = 0
@@ -67,6 +69,11 @@ class Request(Struct, frozen=True, kw_only=True):
     @property
     def label(self) -> str:
         return str(self.number or self.job_id)
+
+    @property
+    def key(self) -> str:
+        """An id that is the same for all of the job's attempts, and for no other job."""
+        return self.first_id or self.job_id
 
     @property
     def command(self) -> str:

@@ -98,7 +98,7 @@ class Run:
                 except UserError as also:
                     error.message += f"; and {also.message}"
                 if self._request.attempt > first:  # ranks have run, so this is no longer a node's refusal
-                    raise UserError(error.message, error.status) from None
+                    raise UserError(self._with_earlier_files(error.message), error.status) from None
                 raise
             if not outcome.again:
                 if self._request.report:
@@ -106,6 +106,16 @@ class Run:
                 return outcome if self._request.attempt == first else outcome._replace(refused_by=None)
             prepare_restart(offset)
             self._request = replace(self._request, attempt=self._request.attempt + 1)
+
+    def _with_earlier_files(self, message: str) -> str:
+        """After a restart that could not reach its nodes, fetch what can be. Returns the message, with what cannot."""
+        if not (target := self._request.spec.fetch):
+            return message
+        from mpj.launcher.job import fetcher, results
+
+        record = results.earlier_record(self._request)
+        failure = record and fetcher.fetch_later(record, target, "mpjrun", self._request.display.quiet)
+        return f"{message}; {failure}" if failure else message
 
     def _write(self, report: Report) -> None:
         if self._request.report:

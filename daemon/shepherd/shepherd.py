@@ -88,9 +88,12 @@ class Shepherd:
             conn.stop_serving()
             conn.drain_output()
         await asyncio.wait([preparing])
-        if self._plan.copy and (notice := await asyncio.to_thread(self._plan.copy.remove)):
+        copy = self._plan.copy
+        if copy and (notice := await asyncio.to_thread(copy.remove, self._plan.start, bool(self._plan.spec.fetch))):
             self._stream.send(m.Notice(notice))
-        self._stream.send(m.Done())
+        self._stream.send(m.Done(bool(copy and copy.keeps_files)))
+        for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1) if self._plan.spec.fetch else ():
+            self._loop.add_signal_handler(signum, listening.cancel)  # the files stay for a later fetch
         await asyncio.wait([listening])
 
     def _end(self, final_message: m.Message | None = None) -> None:
@@ -135,7 +138,7 @@ class Shepherd:
                 with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
                     await self._download(plan.spec.call, file.write)
         self._wireup.detect_pmix(plan)
-        self._stream.send(m.Ready(how, devices.torch_master(plan)))
+        self._stream.send(m.Ready(how, devices.torch_master(plan), bool(plan.spec.fetch)))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""
@@ -171,6 +174,11 @@ class Shepherd:
     async def _listen(self) -> None:
         while (message := await self._stream.receive()) and not isinstance(message, m.Verdict):
             match message:
+                case m.Collect():
+                    from mpj.daemon.shepherd import file_sender
+
+                    await file_sender.serve(self._stream, message)
+                    break
                 case _ if self._over.done():
                     continue
                 case m.Chunk(data):

@@ -28,6 +28,7 @@ from mpj.launcher.transport.nodes import NodeConnection, Nodes
 
 if TYPE_CHECKING:
     from mpj.launcher.job.installer import Installer
+    from mpj.launcher.job.results import Results
     from mpj.launcher.job.spawn import Spawner
 
 _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
@@ -48,6 +49,7 @@ class Coordinator:
         self._env: dict[str, str] = {}
         self.before_stop: Callable[[], None] = lambda: None  # for Ctrl-Z
         self.again = False  # another attempt is to follow
+        self.requeued = False  # a queue will run the job again
         self._loop = asyncio.get_running_loop()
         self._job = JobState(request.spec, len(nodes.connections), began)
         self.snapshots = Snapshots(request, nodes, self._job, began)
@@ -62,7 +64,12 @@ class Coordinator:
         self._timer: asyncio.TimerHandle | None = None
         self._stdin: StdinRelay | None = None
         self._tracebacks_shown = 0
-        self._progress = Progress((lambda _: None) if request.display.quiet else self._output.show, os.isatty(2))
+        self._progress = self._new_progress()
+        self._results: Results | None = None
+        if request.spec.shipped or request.spec.scripts:
+            from mpj.launcher.job import results
+
+            self._results = results.Results(request, nodes, self._output.say)
         self._installer: Installer | None = None
         if wanted := request.spec.install:
             from mpj.launcher.job import installer
@@ -89,22 +96,39 @@ class Coordinator:
         self._progress.finish()
         if (ranks := self.snapshots.final_sample()) and self._job.status == TIME_LIMIT:
             self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
+        notes = await self._finish_results(self._results) if self._results else []
         cause = verdict.lines(self._job, self._nodes)[-1:]
         for conn in self._nodes.connections:
             conn.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
         if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
+        for line in notes:
+            self._output.say(line)
         self._give_verdict()
         await self._unless_hurried(self._output.flush())
         self._output.close()
         return self._job.status
+
+    async def _finish_results(self, results: "Results") -> list[str]:
+        """Fetch the files, if that was asked for. Returns the lines to show ahead of the verdict."""
+        failure = await results.finish(not (self.again or (self.requeued and self._job.status)), self._new_progress())
+        notes = [] if self._request.display.quiet else results.summary
+        if failure and self._job.failures:
+            return [*notes, failure.what]
+        self._job.failures += filter(None, [failure])
+        return notes
+
+    def _new_progress(self) -> Progress:
+        return Progress((lambda _: None) if self._request.display.quiet else self._output.show, os.isatty(2))
 
     @property
     def refused_by(self) -> str | None:
         return self._job.refused_by
 
     def interrupt(self, signum: signal.Signals) -> None:
-        if signum is signal.SIGINT and self._job.pass_on_interrupt(self._loop.time()):
+        if self._results and self._results.give_up(signum):
+            self._hurry.set()
+        elif signum is signal.SIGINT and self._job.pass_on_interrupt(self._loop.time()):
             self._loop.call_later(SETTLE, self._say_how_to_end)
         else:
             self._hurry.set()
@@ -150,6 +174,8 @@ class Coordinator:
             while (message := await conn.stream.receive()) and not isinstance(message, m.Done):
                 self._handle(node, message)
             problem = None if message else conn.explain_loss()
+            if isinstance(message, m.Done) and self._results:
+                self._results.node_done(node, message.keeps_files)
         except UserError as error:
             problem = error.message
         self._busy.remove(node)
@@ -182,6 +208,9 @@ class Coordinator:
                 self._output.say(self._locate(node, text))
             case m.Ready() if self._installer and node not in self._installer.heard:
                 old = self._locate(node, "its mpjrun is too old for --install; upgrade it with `mpjboot --install`")
+                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
+            case m.Ready(will_send_files=False) if self._request.spec.fetch:
+                old = self._locate(node, "its mpjrun is too old for --fetch; upgrade it with `mpjboot --install`")
                 self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
             case m.Ready() if self._spawner and node not in self._unready:
                 self._spawner.replied(node, 0, None)
@@ -257,6 +286,8 @@ class Coordinator:
                 self._output.open_files(range(len(self._nodes.of_rank)))
             except UserError as error:
                 self.end(Failure(error.status, error.message))
+            if self._results:
+                self._results.ranks_start()
             self._job.start(self._env)
 
     async def _spawn(self, question: m.Question, spawn: m.Spawn) -> None:

@@ -71,6 +71,7 @@ TOPICS = {
         Flag("entry", "--entry", Value("NAME|MOD:FUNC"), "What to run from a wheel.", True),
         Flag("wheels", "--with", Value("WHEEL"), "Another wheel to import from.", multiple=True),
         Flag("ship", "-src --ship", Value("[DIR]"), "Send a folder to the nodes, and run in it. Default: this one."),
+        Flag("fetch", "--fetch", Value("DIR"), "Bring back what ranks write in the shipped folder. Implies --ship."),
         Flag("install", "--install", None, "Give each node an environment with what the wheel or script requires."),
         Flag("requirements", "--requirements", Value("FILE"), "More to install. Implies --install.", multiple=True),
         Flag("find_links", "--find-links", Value("DIR"), "Wheels for --install, ahead of any index.", multiple=True),

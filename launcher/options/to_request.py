@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mpj.core.errors import UserError, printable
 from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
-from mpj.core.spec import JobSpec, Payload, Section
+from mpj.core.spec import JobSpec, Section
 from mpj.host import limits
 from mpj.launcher.options import interpreter, to_binding, to_hosts, to_placement, values
 from mpj.launcher.options.command_line import CommandLine, Part
@@ -45,8 +45,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         limits=limits.current(),
         niceness=os.getpriority(os.PRIO_PROCESS, 0),
         wheels=[sources.open_wheel(path, False, files) for path in flags.wheels],
-        shipped=_shipped(flags.ship, files) if flags.ship else None,
-        shipped_from=os.path.abspath(flags.ship or cwd),
+        shipped_from=cwd,
         preload=[name for names in flags.preload for name in names],
         fork=not flags.no_preload,
         universe=flags.universe or max(layout.slots, size),
@@ -66,6 +65,10 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         from mpj.launcher.options import to_install
 
         spec = replace(spec, **to_install.fields(line, spec.sections, cwd, files))
+    if flags.ship or flags.fetch is not None:
+        from mpj.launcher.options import to_shipping
+
+        spec = replace(spec, scripts=None, **to_shipping.fields(line, spec.sections, cwd, files))
     if flags.display_map or flags.display_allocation or flags.report_pid:
         from mpj.launcher.options import summary
 
@@ -133,14 +136,6 @@ def _writable(path: str) -> str:
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise UserError(f"cannot write {path}: {'no permission' if os.path.isdir(folder) else 'no such folder'}")
     return path
-
-
-def _shipped(folder: str, files: dict[str, BinaryIO]) -> Payload:
-    from mpj.launcher.staging import folders
-
-    payload, file = folders.pack(os.path.abspath(folder))
-    files[payload.digest] = file
-    return payload
 
 
 def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:

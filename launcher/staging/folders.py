@@ -5,7 +5,7 @@ import os
 import stat
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ from mpj.core import disk
 from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_CODE
 from mpj.core.spec import Payload
+from mpj.launcher.staging.arrival import PARTIAL
 from mpj.launcher.staging.sources import read_text
 
 _NEVER_SHIPPED = {".git", ".hg", ".svn", "__pycache__"}
@@ -23,12 +24,13 @@ _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _Rules = list[tuple[Path, GitIgnoreSpec]]  # each with the folder that it speaks for, outermost first
 
 
-def pack(folder: str) -> tuple[Payload, BinaryIO]:
+def pack(folder: str, emptied: Sequence[str] = ()) -> tuple[Payload, BinaryIO]:
+    """The `emptied` folders go without their content, as ignored ones do, so that ranks can write in them."""
     root = Path(folder)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         members, size = [], 0
-        for path, status in _walk(root, _inherited_rules(root), {root.resolve()}):
+        for path, status in _walk(root, _inherited_rules(root), {root.resolve()}, set(map(os.path.realpath, emptied))):
             members.append((path, status))
             if (size := size + status.st_size * stat.S_ISREG(status.st_mode)) > MAX_CODE:
                 advice = "list what the job does not need in .gitignore"
@@ -52,19 +54,27 @@ def pack(folder: str) -> tuple[Payload, BinaryIO]:
     return Payload("the shipped folder", hashlib.file_digest(file, "sha256").hexdigest(), file.tell()), file
 
 
-def _walk(folder: Path, rules: _Rules, above: set[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+def _walk(folder: Path, rules: _Rules, above: set[Path], emptied: set[str]) -> Iterator[tuple[Path, os.stat_result]]:
     """Yield the files and folders to ship. Symbolic links are followed, unless they are broken or form a loop."""
     rules = rules + _read_rules(folder, folder / ".gitignore")
     for path in sorted(folder.iterdir()):
-        if path.name in _NEVER_SHIPPED or _is_ignored(path, rules):
+        if path.name in _NEVER_SHIPPED or path.name.startswith(PARTIAL):
             continue
-        if path.is_file():
+        if _is_ignored(path, rules):
+            if os.path.isdir(path) and not _is_environment(path):
+                yield path, path.stat()
+        elif path.is_file():
             yield path, path.stat()
-        elif path.is_dir() and not any((path / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT):
+        elif path.is_dir() and not _is_environment(path):
             real = path.resolve()
             if not any(outer.is_relative_to(real) for outer in above):
                 yield path, path.stat()
-                yield from _walk(path, rules, above | {real})
+                if str(real) not in emptied:
+                    yield from _walk(path, rules, above | {real}, emptied)
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:

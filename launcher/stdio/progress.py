@@ -1,4 +1,4 @@
-"""Show the slow steps before a job starts: on a terminal in one line that changes, and elsewhere in a line for each."""
+"""Show the slow steps around a job: on a terminal in one line that changes, and elsewhere in a line for each."""
 
 import asyncio
 import time
@@ -12,7 +12,8 @@ _WIDTH = 30
 
 
 class Progress:
-    def __init__(self, show: Callable[[bytes], None], on_terminal: bool) -> None:
+    def __init__(self, show: Callable[[bytes], None], on_terminal: bool, program: str = "mpjrun") -> None:
+        self._program = program
         self._show = show
         self._on_terminal = on_terminal
         self._transfers: dict[tuple[int, str], tuple[int, int]] = {}
@@ -34,7 +35,12 @@ class Progress:
         done, total = map(sum, zip(*self._transfers.values(), strict=True))
         if self._on_terminal or self._step:  # a job that only ships code prints nothing in a log
             self.step("sending code")
-            self._detail = f" [{('#' * (_WIDTH * done // total)).ljust(_WIDTH)}] {done >> 20} of {total >> 20} MiB"
+            self.measure(done, total)
+
+    def measure(self, done: int, total: int) -> None:
+        """The current step has moved this many of its bytes."""
+        bar = "#" * min(_WIDTH * done // max(total, 1), _WIDTH)
+        self._detail = f" [{bar.ljust(_WIDTH)}] {done >> 20} of {total >> 20} MiB"
 
     def finish(self) -> None:
         self._finished = True
@@ -48,7 +54,7 @@ class Progress:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._draw)
 
     def _draw(self) -> None:
-        line = printable(f"mpjrun: {self._step}")[:70]
+        line = printable(f"{self._program}: {self._step}")[:70]
         if self._on_terminal:
             line += self._detail or f", {time.monotonic() - self._began:.0f} s"
             self._show(f"\r{line.ljust(self._drawn)}".encode())

@@ -174,6 +174,16 @@ def wait(job: str | None) -> int:
     return _find(job).wait()
 
 
+@_command("fetch")
+@click.argument("job")
+@click.argument("folder", default=".", metavar="[DIR]", type=click.Path(readable=False))
+def fetch_(job: str, folder: str) -> None:
+    """Bring back what an ended job wrote in its shipped folder. DIR is this folder by default."""
+    from mpj.cli import fetch
+
+    fetch.run(job, folder, _scheduler)
+
+
 @_command()
 @_json
 @click.option("--stop", is_flag=True, help="End the servers and their templates. Running jobs go on.")

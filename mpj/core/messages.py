@@ -162,6 +162,21 @@ class BarrierOut(_Message, frozen=True):
     serial: int  # no other barrier of the job has it
 
 
+class Collect(_Message, frozen=True):
+    """Send a folder of kept files. It comes after Done, or in place of Start. The answer is an Offer, or Refused."""
+
+    folder: str
+    lease: float | None = None
+
+
+class FilesTaken(_Message, frozen=True):
+    """Flow control: one Files has been written."""
+
+
+class Arrived(_Message, frozen=True):
+    """All the files are safely on disk: remove them, then send FilesEnd again."""
+
+
 # From a node
 
 
@@ -221,6 +236,7 @@ class Describe(_Message, frozen=True):
 class Ready(_Message, frozen=True):
     how: str  # for --verbose
     env: dict[str, str] = {}  # for the ranks of every node
+    will_send_files: bool = False  # it has understood --fetch
 
 
 class Prepared(_Message, frozen=True):
@@ -335,6 +351,33 @@ class Debugging(_Message, frozen=True):
 
 class Done(_Message, frozen=True):
     """Nothing of the job is left on this node, and all of its output has been sent."""
+
+    keeps_files: bool = False  # which the ranks wrote in the shipped folder
+
+
+class Offer(_Message, frozen=True):
+    """How many bytes of Files follow, up to a FilesEnd. None if there is no such folder, and then nothing follows."""
+
+    size: int | None
+
+
+class FilePiece(msgspec.Struct, frozen=True, array_like=True):
+    """A folder, a link, or part of a file. It is in the latest folder whose depth is one less."""
+
+    depth: int
+    name: bytes
+    mode: int
+    mtime_ns: int
+    data: bytes = b""  # of a link, where it leads
+    more: bool = False  # the next piece continues this file
+
+
+class Files(_Message, frozen=True):
+    pieces: list[FilePiece]
+
+
+class FilesEnd(_Message, frozen=True):
+    """All the files have been sent; or after Arrived, removed."""
 
 
 # Both ways

@@ -101,6 +101,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     call: Payload | None = None  # for mpj.run, the function and its arguments
     restarts: int = 0  # as --restarts gave it, for TORCHELASTIC_MAX_RESTARTS
     cpu_map: CpuMap | None = None
+    fetch: str | None = None  # the launcher's folder for what the ranks write in the shipped one
 
     @property
     def size(self) -> int:

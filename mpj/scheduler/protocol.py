@@ -162,6 +162,12 @@ class Survey(_Message, frozen=True):
     """Ask for the nodes and pools. The answer is a Cluster."""
 
 
+class Locate(_Message, frozen=True):
+    """Ask where a job's kept files are. The answer is Located."""
+
+    job: int
+
+
 # From the scheduler
 
 
@@ -188,11 +194,18 @@ class Cluster(_Message, frozen=True):
     config_error: str | None
 
 
+class Located(_Message, frozen=True):
+    state: State
+    detached: bool
+    key: str  # of the job's record of kept files
+    record: str | None  # from Record.pack, if the scheduler's machine has it
+
+
 class Problem(_Message, frozen=True):
     text: str
     status: int
     kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state
 
 
-Question = Request | Renew | Release | Relayed | Submit | List | Show | Control | Wait | Read | Survey
-Answer = Offer | Relay | Wanted | Jobs | Text | Cluster | Problem
+Question = Request | Renew | Release | Relayed | Submit | List | Show | Control | Wait | Read | Survey | Locate
+Answer = Offer | Relay | Wanted | Jobs | Text | Cluster | Located | Problem

@@ -1,6 +1,7 @@
 """What the queue stores to launch a detached job, and the order that starts its coordinator."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from mpj.launcher.request import Display, Request, Route
 from mpj.scheduler.allocation import Grant
 
 _FORMAT = 1
-_SINCE_FORMAT_2 = ("install",)  # fields of the spec
+_SINCE_FORMAT_2 = ("install", "fetch")  # fields of the spec
 
 
 class StoredJob(Struct, frozen=True, kw_only=True):
@@ -77,6 +78,11 @@ def _format(fields: dict[str, Any]) -> int:
     """Only a job that needs it has format 2, so that an older scheduler refuses what it would run wrongly."""
     spec = fields.get("spec")
     return 2 if isinstance(spec, dict) and any(map(spec.get, _SINCE_FORMAT_2)) else _FORMAT
+
+
+def job_key(token: str) -> str:
+    """The `Request.key` of a job in our queue, which must not give its token away."""
+    return f"{zlib.crc32(token.encode()):08x}"
 
 
 class StartOrder(Struct, frozen=True):

@@ -20,7 +20,7 @@ class LeaseClient(Allocator):
         super().__init__()
         self._address = address
         self._need = need
-        self._token = token or os.urandom(16).hex()
+        self.token = token or os.urandom(16).hex()
         self._client: Client | None = None
         self._renewed = 0.0
         try:
@@ -76,7 +76,7 @@ class LeaseClient(Allocator):
         latest = self.offers.latest
         # A job that has yet to run can be queued again by a scheduler that has lost its record.
         need = None if latest.granted or latest.completed else self._need
-        self._client.send(p.Request(self._token, need, latest.number, p.this_process()))
+        self._client.send(p.Request(self.token, need, latest.number, p.this_process()))
         return self._client
 
     def _try_send(self, message: p.Question) -> None:

@@ -23,7 +23,7 @@ from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address
 from mpj.scheduler.folder import Folder
-from mpj.scheduler.stored_job import StartOrder, StoredJob
+from mpj.scheduler.stored_job import StartOrder, StoredJob, job_key
 
 
 def coordinate(path: str, order_file: int) -> None:
@@ -80,7 +80,7 @@ def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) 
         if (left := job.end_by - time.time()) <= 0:
             raise UserError("its deadline passed before it could start", TIME_LIMIT)
         grant = replace(grant, time_limit=round(min(left, grant.time_limit or left), 3))
-    request = replace(job.request(folder.code), number=order.number)
+    request = replace(job.request(folder.code), number=order.number, first_id=job_key(order.token), detached=True)
     if 0 not in job.streams:
         request = replace(request, spec=replace(request.spec, stdin_rank=None))
     return granted_run.run_once(request, grant, lease, [warn])

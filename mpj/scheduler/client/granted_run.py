@@ -77,6 +77,7 @@ def _placed(request: Request, grant: Grant) -> Request:
         placement=Placement.of(places[: spec.size]),
         hosts=[Host(share.host, share.ranks) for share in grant.shares],
         route=replace(request.route, launcher=grant.launcher, port=grant.port or request.route.port, lease=lease),
+        first_id=request.key,
         job_id=grant.job_id or new_job_id(),
         attempt=attempt,
         restarts=request.restarts + attempt,
@@ -128,7 +129,7 @@ async def _follow_allocator(allocator: Allocator, grant: int, coordinator: "Coor
             if allocator.offers.latest.suspended != suspended:
                 coordinator.suspend(suspended := not suspended)
             if not ended and (ending := allocator.offers.ending(grant)):
-                ended = True
+                ended, coordinator.requeued = True, ending.requeue
                 coordinator.cancel(Failure(ending.status, ending.reason, permanent=True))
             if (fd := allocator.fileno()) >= 0:
                 loop.add_reader(fd, (readable := asyncio.Event()).set)

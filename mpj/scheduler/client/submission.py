@@ -5,6 +5,8 @@ import pwd
 from collections.abc import Sequence
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError, printable
 from mpj.launcher.options import values
@@ -15,11 +17,13 @@ from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
 from mpj.scheduler.connection import Address, Unreachable, with_retries
-from mpj.scheduler.stored_job import StoredJob
+from mpj.scheduler.stored_job import StoredJob, job_key
 
 
 def run(flags: SimpleNamespace, request: Request, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
-    return granted_run.run(request, _allocator(flags.scheduler, need(flags, request)), side_tasks, caller)
+    if isinstance(allocator := _allocator(flags.scheduler, need(flags, request)), LeaseClient):
+        request = replace(request, first_id=job_key(allocator.token))
+    return granted_run.run(request, allocator, side_tasks, caller)
 
 
 def detach(flags: SimpleNamespace, request: Request) -> str:

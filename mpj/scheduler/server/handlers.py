@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from mpj.core.errors import UserError
 from mpj.core.views import Reply
+from mpj.launcher.staging import kept_records
 from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
@@ -23,6 +24,7 @@ from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
+from mpj.scheduler.stored_job import job_key
 
 log = logging.getLogger("mpjdaemon")
 _CUT_SHORT = b"\nmpjrun: the log ends early, because the scheduler's disk had no room for the rest\n"
@@ -132,6 +134,10 @@ class Handlers:
                 return p.Jobs(views.of_jobs(queue, ended))
             case p.Show(number, verb):
                 return p.Jobs([await self.show(number, verb)])
+            case p.Locate(number):
+                job = queue.find(number)
+                record = kept_records.load(str(number), key := job_key(job.token))
+                return p.Located(job.state, job.detached, key, record.pack() if record else None)
             case p.Control(number, action):
                 queue.control(job := queue.find(number), action)
                 return p.Jobs([views.of_job(queue, job)])

@@ -1,0 +1,126 @@
+"""A shipped job's results, in its coordinator: record which nodes keep files, and with --fetch bring them back."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from mpj.core.errors import BROKEN, UserError, reason
+from mpj.daemon.staging import kept_files
+from mpj.launcher.job.state import Failure
+from mpj.launcher.request import Request, Route
+from mpj.launcher.staging import kept_records
+from mpj.launcher.staging.kept_records import Part, Record
+from mpj.launcher.stdio.progress import Progress
+from mpj.launcher.transport.nodes import Nodes
+from mpj.net.inbox import Inbox
+
+
+def earlier_record(request: Request) -> Record | None:
+    """The record that the job's earlier attempts have left."""
+    with contextlib.suppress(OSError, UserError):
+        return kept_records.load(request.label, request.key)
+    return None
+
+
+def _for_later(route: Route) -> Route:
+    """The route, as it works from any folder and outside the allocation. Under Slurm, `ssh` stands for srun."""
+
+    def absolute(word: str | None) -> str | None:
+        return os.path.abspath(word) if word and "/" in word else word
+
+    pairs = zip(["", *route.ssh_args], route.ssh_args, strict=False)
+    args = [os.path.abspath(word) if flag in ("-F", "-i") and os.path.isfile(word) else word for flag, word in pairs]
+    ssh = None if route.launcher == "slurm" else absolute(route.ssh)
+    return replace(route, ssh=ssh, agent=absolute(route.agent), ssh_args=args)
+
+
+class Results:
+    def __init__(self, request: Request, nodes: Nodes, say: Callable[[str], None]) -> None:
+        self._request = request
+        self._nodes = nodes
+        self._say = say
+        self._parts: dict[int, Part] = {}  # of this attempt, by node
+        self._inboxes: dict[int, Inbox] = {}  # of the nodes that are done
+        self._fetching: asyncio.Task[None] | None = None
+        self._ran = False
+        self.summary: list[str] = []
+        earlier = earlier_record(request)
+        self._earlier = earlier.parts if earlier else []
+        self._record = Record(
+            key=request.key,
+            label=request.label,
+            machine=os.uname().nodename,
+            route=_for_later(request.route),
+            last_attempt=request.attempt,
+            parts=list(self._earlier),
+        )
+
+    def ranks_start(self) -> None:
+        """Record that each node may come to keep files."""
+        self._ran = True
+        self._parts |= {node: self._part(node) for node in range(len(self._nodes.connections))}
+        if (problem := self._save()) and self._request.spec.fetch:
+            self._say(f"`mpjctl fetch` will not know this job: {problem}")
+
+    def node_done(self, node: int, keeps_files: bool) -> None:
+        self._parts.pop(node, None)
+        if keeps_files:
+            self._parts[node] = replace(self._part(node), confirmed=True)
+        if self._request.spec.fetch:
+            self._inboxes[node] = Inbox(self._nodes.connections[node].stream)
+
+    async def finish(self, is_last_attempt: bool, progress: Progress) -> Failure | None:
+        self._save()
+        try:
+            target = self._request.spec.fetch
+            if target and is_last_attempt and (self._record.parts or self._ran):
+                return await self._fetch(target, progress)
+            return None
+        finally:
+            for inbox in self._inboxes.values():
+                inbox.close()
+
+    def give_up(self, signum: signal.Signals) -> bool:
+        """Stop the fetch, if one is under way."""
+        return bool(self._fetching and self._fetching.cancel(signum))
+
+    async def _fetch(self, target: str, progress: Progress) -> Failure | None:
+        from mpj.launcher.job.fetcher import Fetcher, Link
+
+        if self._request.detached and not os.path.isdir(target):  # it was made on the machine that submitted the job
+            command = f"mpjctl fetch {self._request.label} DIR"
+            self.summary = [f"{os.uname().nodename} has no {target}, so the nodes keep the files, for `{command}`"]
+            return None
+        nodes, fetcher = self._nodes, Fetcher(self._record, target, progress)
+        links: dict[str, Link | None] = dict.fromkeys(nodes.names)
+        links |= {nodes.names[node]: Link(nodes.connections[node], inbox) for node, inbox in self._inboxes.items()}
+        self._fetching, status = asyncio.create_task(fetcher.run(links)), BROKEN
+        try:
+            await self._fetching
+        except asyncio.CancelledError as stop:
+            status = 128 + (stop.args or [signal.SIGINT])[0]
+        self.summary = fetcher.summary(with_total=os.isatty(2) or self._request.display.verbose)
+        return Failure(status, what) if (what := fetcher.failure(interrupted=status != BROKEN)) else None
+
+    def _part(self, node: int) -> Part:
+        request, conn = self._request, self._nodes.connections[node]
+        if not conn.remote:
+            launcher = "here"
+        elif request.route.launcher in ("slurm", "qrsh"):  # which work only while the allocation lasts
+            launcher = "auto"
+        else:
+            launcher = "ssh" if conn.child else "daemon"
+        folder = kept_files.folder_name(request.job_id, request.attempt, node, bool(request.spec.fetch))
+        return Part(host=self._nodes.names[node], folder=folder, launcher=launcher, attempt=request.attempt)
+
+    def _save(self) -> str | None:
+        self._record.parts = [*self._earlier, *(self._parts[node] for node in sorted(self._parts))]
+        try:
+            kept_records.save(self._record)
+        except OSError as error:
+            return f"{error.filename}: {reason(error)}"
+        return None

@@ -1,0 +1,24 @@
+"""Turn --ship and --fetch into the fields of a JobSpec."""
+
+import os
+from typing import Any, BinaryIO
+
+from mpj.core.spec import Section
+from mpj.launcher.options.command_line import CommandLine
+from mpj.launcher.staging import arrival, folders
+
+
+def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str, BinaryIO]) -> dict[str, Any]:
+    """--fetch implies `--ship .`, except that of a home folder or the root only the scripts are shipped."""
+    flags = line.flags
+    fetch = None if flags.fetch is None else arrival.prepare(flags.fetch)
+    if not flags.ship and cwd in ("/", os.path.realpath(os.path.expanduser("~"))):
+        from mpj.launcher.options import to_install
+
+        scripts = list(dict.fromkeys(filter(None, (to_install._script(section, cwd) for section in sections))))
+        found = to_install._packed(scripts, cwd, files)
+        return {"fetch": fetch, "shipped": found["scripts"], "shipped_from": found["shipped_from"]}
+    root = os.path.abspath(flags.ship or cwd)
+    payload, file = folders.pack(root, emptied=[*filter(None, [fetch]), *flags.find_links])
+    files[payload.digest] = file
+    return {"fetch": fetch, "shipped": payload, "shipped_from": root}
