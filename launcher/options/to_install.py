@@ -1,15 +1,20 @@
 """Turn --install, --requirements and --find-links into the fields of a JobSpec."""
 
+import contextlib
 import hashlib
 import os
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from msgspec.structs import replace
 
 from mpj.core.errors import UserError
 from mpj.core.spec import Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.staging import packages, requirements
+
+_HEAD = 64 << 10
 
 
 def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str, BinaryIO]) -> dict[str, Any]:
@@ -18,18 +23,33 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
         raise UserError("--find-links says where --install looks for wheels, so it needs that flag or --requirements")
     if len({section.python for section in sections}) > 1:
         raise UserError("--install makes one environment for the whole job, so all sections need the same --python")
+    sections = list(map(_under_python, sections))
     scripts = list(dict.fromkeys(filter(None, (_script(section, cwd) for section in sections))))
-    found = {"install": requirements.collect(flags.requirements, scripts, flags.find_links)}
+    found = {"sections": sections, "install": requirements.collect(flags.requirements, scripts, flags.find_links)}
     return found if flags.ship else found | _packed(scripts, cwd, files)
+
+
+def _under_python(section: Section) -> Section:
+    """Run a script that has a block of requirements in the job's environment, whatever its name and its `#!` say."""
+    name, head = section.argv[0], b""
+    if "/" in name and not name.endswith(".py") and os.path.isfile(path := os.path.join(section.wdir, name)):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            head = file.read(_HEAD)
+    is_script = head.startswith(b"#!") and b"\n# /// script" in head
+    return replace(section, argv=["python", *section.argv]) if is_script else section
 
 
 def _script(section: Section, cwd: str) -> str | None:
     """The Python file that a section runs, as the user has named it."""
-    name = section.argv[0]
-    if python_command.is_interpreter(name):
+    name = section.argv[0] if section.argv[0].endswith(".py") else ""
+    if python_command.is_interpreter(section.argv[0]):
         command = python_command.parse(section.argv)
         name = command.target if command and command.kind == "script" else ""
-    paths = [os.path.join(folder, name) for folder in (section.wdir, cwd)] if name.endswith(".py") else []
+    paths = (
+        [os.path.join(folder, name) for folder in (section.wdir, cwd)]
+        if name and not name.endswith((".pyz", ".pyc", ".zip"))
+        else []
+    )
     return next((os.path.relpath(path, cwd) for path in paths if os.path.isfile(path)), None)
 
 

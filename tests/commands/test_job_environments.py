@@ -60,6 +60,13 @@ def test_a_second_run_needs_no_uv_until_its_wheels_change(here):
     assert len(environments(here.home)) == 2
 
 
+@pytest.mark.slow
+def test_a_script_with_uvs_shebang_and_a_wheel_that_comes_with_it(here):
+    here.write("tool", "#!/usr/bin/env -S no-uv run --script\n" + script("extra", body=SHOW), executable=True)
+    extra = add(here, "extra", "1.dev0", "lib<2", folder=".")
+    assert here.run("-n", 2, "--mode", "thread", "--install", "--with", extra, *LINKS, "./tool").lines == ["1", "1"]
+
+
 def test_requirements_files_mean_what_they_do_to_pip(here):
     here.write("needs/all.txt", "-r more.txt  # a comment\r\n--find-links ../wheels\n--no-index\n-c pins.txt\n")
     here.write("needs/more.txt", "lib \\\n  >=1\nabsent; python_version < '3'\n")
