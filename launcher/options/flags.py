@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mpj.core import units
 from mpj.launcher.options import mapping, values
 from mpj.launcher.options.values import Value, one_of
 
@@ -35,6 +36,8 @@ TOPICS = {
         Flag("nodes", "-nn", _COUNT, "Use only the first N hosts."),
         Flag("per_host", "-ppn -N --npernode", _COUNT, "Ranks for each host in turn."),
         Flag("cpus_per_rank", "-nt --cpus-per-rank", _COUNT, "Cores, and so OpenMP threads, for each rank."),
+        Flag("memory", "--mem", Value("SIZE", units.parse_size),
+             "Memory for each rank, such as 500M or 2G. A job that uses more is ended."),
         Flag("universe", "-usize", Value("N|system|infinite", values.universe), "MPI_UNIVERSE_SIZE."),
     ],
     "Hosts": [
@@ -107,6 +110,7 @@ TOPICS = {
         Flag("output_dir", "--output-dir", Value("DIR"), "Also keep output, as rank-N.out and rank-N.err."),
         Flag("only_ranks", "--only-ranks", Value("0,2-3", values.rank_set), "Show only these ranks' output."),
         Flag("stdin", "--stdin", Value("RANK|none", values.rank_or_none), "Who reads input. Default: 0."),
+        Flag("pty", "--pty", None, "Give that rank a terminal, as for an interactive shell."),
     ],
     "Ending": [
         Flag("timeout", "--timeout", _SECONDS, "End the job after this long. Default: MPIEXEC_TIMEOUT."),
@@ -126,6 +130,8 @@ TOPICS = {
              "Or slurm:[PARTITION], or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
         Flag("pool", "--pool", Value("GROUP.POOL"), "Default: default.USER."),
         Flag("prefer", "--prefer", Value("HOSTS"), "Wait a little for these nodes, and then for their racks."),
+        Flag("require", "--require", Value("HOSTS"), "Use no nodes but these.", multiple=True),
+        Flag("exclude", "--exclude", Value("HOSTS"), "Use none of these nodes.", multiple=True),
         Flag("priority", "--priority", Value("N", values.priority), "Higher goes first in its pool. Default: 0."),
         Flag("deadline", "--deadline", Value("S|TIME", values.moment), "Earlier goes first in a deadline pool."),
         Flag("name", "--name", Value("NAME"), "What listings call the job. Default: its program."),

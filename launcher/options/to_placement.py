@@ -88,7 +88,7 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
         per_host = 1
     if flags.queue or flags.detach:
         return _for_queue(flags, bool(has_hosts or by_rank), sizes, per_host, cpus)
-    if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False)]:
+    if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False, [])]:
         raise UserError(f"{stray[0]} needs --queue or --detach")
     if flags.conf is not None:
         if has_hosts or by_rank or flags.per_host or mapping.each or flags.nodes or mapping.by == "node":
@@ -175,7 +175,7 @@ def _for_queue(
 ) -> Layout:
     """A placeholder layout for a queued job, which has only sizes until the scheduler grants it nodes."""
     clashes = {
-        "hosts or --conf; see --prefer": has_hosts or flags.conf,
+        "hosts or --conf; see --prefer and --require": has_hosts or flags.conf,
         "--launcher": flags.launcher,
         "--dry-run": flags.dry_run,
         "--map-by node; see -nn": flags.mapping and flags.mapping.by == "node",
@@ -190,6 +190,8 @@ def _for_queue(
         raise UserError(f"the scheduler places a queued job, which cannot have {clash}")
     if flags.detach and flags.debug_rank is not None:
         raise UserError("a detached job has no terminal for --debug-rank; use --queue")
+    if flags.detach and flags.pty:
+        raise UserError("a detached job has no terminal for --pty; use --queue")
     counts = [size or ((flags.nodes or 1) * (per_host or 1) if len(sizes) == 1 else 1) for size in sizes]
     if flags.nodes and per_host and sum(counts) > flags.nodes * per_host:
         raise UserError(f"-nn {flags.nodes} and -ppn {per_host} leave no room for {sum(counts):,} ranks")

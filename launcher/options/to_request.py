@@ -60,6 +60,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         **_mode(flags),
         **to_binding.fields(line, layout),
         **_given(flags, "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"),
+        **_given(flags, "memory", "pty"),
     )
     if flags.install or flags.requirements or flags.find_links:
         from mpj.launcher.options import to_install

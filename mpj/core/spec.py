@@ -28,6 +28,8 @@ class Share(Struct, frozen=True):
     ranks: int
     cpus: int
     gpus: list[str] | None = None  # None if it does not deal with GPUs there
+    memory: int = 0  # bytes; 0 if the job has asked for none
+    cpu_ids: str = ""  # which of the node's CPUs, as in `0,2-3`, numbered as the scheduler counts them
 
 
 class CpuMap(Struct, frozen=True, kw_only=True):
@@ -102,6 +104,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     restarts: int = 0  # as --restarts gave it, for TORCHELASTIC_MAX_RESTARTS
     cpu_map: CpuMap | None = None
     fetch: str | None = None  # the launcher's folder for what the ranks write in the shipped one
+    memory: int | None = None  # bytes for each rank
+    pty: bool = False  # the rank that reads the input gets a terminal
 
     @property
     def size(self) -> int:

@@ -1,10 +1,23 @@
-"""Times and sizes as people read them."""
+"""Times and sizes as people read and write them."""
+
+import re
 
 
 def duration(seconds: float) -> str:
     minutes, second = divmod(int(max(seconds, 0)), 60)
     hours, minute = divmod(minutes, 60)
     return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def parse_size(text: str) -> int:
+    """Bytes from `500M` or `1.5GiB`. As in Slurm, the units are powers of 1024, and a bare number is megabytes."""
+    found = re.fullmatch(r"(?a)(\d{1,15}(?:\.\d{0,9})?|\.\d{1,9}) ?(?:([KMGT])(?:I?B)?)?", text.strip().upper())
+    if not found:
+        raise ValueError(f"expected a size such as 500M or 2G, not {text[:40]!r}")
+    count = int(float(found[1]) * 1024 ** ("KMGT".index(found[2] or "M") + 1))
+    if not 2**20 <= count <= 2**50:
+        raise ValueError(f"a size must be from 1M to 1024T, not {text.strip()}" + " megabytes" * (not found[2]))
+    return count
 
 
 def size(count: int) -> str:

@@ -19,10 +19,13 @@ class Need(Struct, frozen=True, kw_only=True):
     nodes: int | None = None
     cpus: int = 1  # for each rank
     gpus: int = 0  # for each rank
+    memory: int = 0  # bytes for each rank; 0 is no claim, and no limit
     time_limit: float | None = None
     grace: float = 3
     pool: str | None = None
     prefer: list[str] = []
+    require: tuple[str, ...] = ()  # if there are any, the only nodes that it may use
+    avoid: tuple[str, ...] = ()  # from --exclude
     exclude: tuple[str, ...] = ()  # nodes on which it could not start
     priority: int = 0
     deadline: float | None = None  # these two are times since the epoch

@@ -51,10 +51,13 @@ def need(flags: SimpleNamespace, request: Request) -> Need:
         nodes=flags.nodes or (-(-spec.size // per_host) if per_host else None),
         cpus=spec.cpus_per_rank or 1,
         gpus=spec.gpus_per_rank or 0,
+        memory=spec.memory or 0,
         time_limit=spec.timeout,
         grace=spec.grace,
         pool=flags.pool and printable(flags.pool),
-        prefer=[host.name.lower() for host in host_lists.parse_list(flags.prefer, "--prefer")] if flags.prefer else [],
+        prefer=list(_nodes([flags.prefer] if flags.prefer else [], "--prefer")),
+        require=_nodes(flags.require, "--require"),
+        avoid=_nodes(flags.exclude, "--exclude"),
         priority=flags.priority or 0,
         deadline=flags.deadline,
         hold=flags.hold,
@@ -62,6 +65,10 @@ def need(flags: SimpleNamespace, request: Request) -> Need:
         user=user(),
         command=request.command,
     )
+
+
+def _nodes(lists: list[str], flag: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(host.name.lower() for text in lists for host in host_lists.parse_list(text, flag)))
 
 
 def user() -> str:
