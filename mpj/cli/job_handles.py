@@ -12,6 +12,7 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import ControlRequest, JobView, Reply
 from mpj.net import local, records
 from mpj.scheduler import protocol as p
+from mpj.scheduler.client import submission
 from mpj.scheduler.connection import Address, Client, with_retries
 
 _GLANCE_SECONDS = 2
@@ -93,7 +94,7 @@ class QueuedJobHandle:
 
     def control(self, verb: Any) -> None:
         with Client(self._address, SCHEDULER_SECONDS) as client:
-            client.ask(p.Control(self._number, verb), p.Jobs)
+            client.ask(p.Control(self._number, verb, submission.user()), p.Jobs)
 
     def wait(self) -> int:
         (job,) = with_retries(self._address, lambda client: client.ask(p.Wait([self._number]), p.Jobs)).jobs

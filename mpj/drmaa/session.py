@@ -12,6 +12,7 @@ from mpj.drmaa._contact import Contact
 from mpj.drmaa._entries import Entries
 from mpj.drmaa._template import JobTemplate
 from mpj.scheduler import protocol as p
+from mpj.scheduler.client import submission
 from mpj.scheduler.connection import Client, Declined
 
 __all__ = ["JobInfo", "JobTemplate", "Session"]
@@ -122,7 +123,7 @@ class Session:
         # Newest first, so that no waiting job starts in the place of one that has just been ended.
         for number in sorted(_numbers([jobId]), reverse=verb != "release"):
             try:
-                contact.ask(p.Control(number, verb))
+                contact.ask(p.Control(number, verb, submission.user()))
             except Declined as error:
                 if operation in _WRONG_STATE_ERRORS and os.fsencode(jobId) != const.JOB_IDS_SESSION_ALL:
                     raise _WRONG_STATE_ERRORS[operation](error.message) from None

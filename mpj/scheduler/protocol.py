@@ -38,6 +38,7 @@ class QueuedJobView(Struct, frozen=True, kw_only=True):
     preemptions: int
     status: int | None
     nodes: list[Share]  # ranks fill them in order
+    controlled_by: str = ""  # who last cancelled, held, released, suspended or resumed it
     ranks: list[RankView] = []  # only for one running job
     report: Report | None = None  # only for one that has ended
 
@@ -140,6 +141,7 @@ class Show(_Message, frozen=True):
 class Control(_Message, frozen=True, tag="Steer"):
     job: int
     verb: Literal["cancel", "hold", "release", "suspend", "resume"]
+    user: str = ""  # who asks, by their own word
 
 
 class Wait(_Message, frozen=True):

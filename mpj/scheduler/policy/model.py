@@ -23,6 +23,8 @@ class QueuedJob(Struct, kw_only=True):
     outcome: Ending | None = None  # of the latest grant or, in the end, of the job
     preemptions: int = 0
     process: str = ""  # an attached job's mpjrun, as `protocol.this_process` describes it
+    uid: int | None = None  # of its submitter, under --accounts
+    controlled_by: str = ""  # who last cancelled, held, released, suspended or resumed it
 
     @property
     def cpus(self) -> int:

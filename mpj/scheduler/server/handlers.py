@@ -20,6 +20,7 @@ from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server import views
+from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
@@ -47,11 +48,11 @@ class Handlers:
         self._replies: dict[int, asyncio.Future[Reply]] = {}  # by ticket
         self._waiters: dict[int | str, set[asyncio.Event]] = defaultdict(set)  # by job, and by session
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller) -> None:
         self.connections += 1
         try:
             with contextlib.suppress(OSError, EOFError):
-                while await self._handle_next(reader, writer):
+                while await self._handle_next(reader, writer, caller):
                     await writer.drain()
         finally:
             self.connections -= 1
@@ -72,7 +73,7 @@ class Handlers:
         report = self.queue.store.report(number) if job.state in p.FINAL else None
         return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=report)
 
-    async def _handle_next(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
+    async def _handle_next(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller) -> bool:
         """Read one request and answer it. Returns False when the connection is finished."""
         answer: p.Answer | None = None
         question = None
@@ -80,11 +81,11 @@ class Handlers:
             if isinstance(question := await records.receive(reader, p.Question), p.Request):
                 await self._serve_holder(question, reader, writer)
             elif isinstance(question, p.Submit):
-                answer = await self._submit(question, reader, writer)
+                answer = await self._submit(question, reader, writer, caller)
             elif isinstance(question, p.Wait | p.Read):
-                answer = await _unless_disconnected(self._answer(question), reader)
+                answer = await _unless_disconnected(self._answer(question, caller), reader)
             elif question:
-                answer = await self._answer(question)
+                answer = await self._answer(question, caller)
         except UserError as error:
             kind = "unknown" if isinstance(error, UnknownJob) else "state" if isinstance(error, WrongState) else ""
             answer = p.Problem(error.message, error.status, kind)
@@ -125,7 +126,7 @@ class Handlers:
         self._replies.pop(ticket, None)
         return reply.result() if reply.done() else Reply()
 
-    async def _answer(self, question: p.Question) -> p.Answer:
+    async def _answer(self, question: p.Question, caller: Caller) -> p.Answer:
         queue = self.queue
         match question:
             case p.List(_, str(session)):
@@ -135,11 +136,11 @@ class Handlers:
             case p.Show(number, verb):
                 return p.Jobs([await self.show(number, verb)])
             case p.Locate(number):
-                job = queue.find(number)
+                job = caller.check_job(queue.find(number), "fetch the files of")
                 record = kept_records.load(str(number), key := job_key(job.token))
                 return p.Located(job.state, job.detached, key, record.pack() if record else None)
-            case p.Control(number, action):
-                queue.control(job := queue.find(number), action)
+            case p.Control(number, action, user):
+                queue.control(job := caller.check_job(queue.find(number), action), action, caller.name(user))
                 return p.Jobs([views.of_job(queue, job)])
             case p.Wait():
                 try:
@@ -153,7 +154,9 @@ class Handlers:
                 return self.cluster()
         raise UserError("only a job's holder may say that")
 
-    async def _submit(self, request: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> p.Jobs:
+    async def _submit(
+        self, request: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller
+    ) -> p.Jobs:
         drafts = [(self.queue.draft(e.token, e.need, detached=True), e.stored_job) for e in request.entries]
         with self._detached_jobs.expecting(request.payloads) as missing:
             writer.write(records.encode(p.Wanted(missing)))

@@ -102,10 +102,13 @@ class Queue:
             self._on_change(job)
         return [self.find((known[job.token] or job).number) for job, _ in drafts]
 
-    def control(self, job: QueuedJob, verb: str) -> None:
+    def control(self, job: QueuedJob, verb: str, by: str = "") -> None:
         if verb == "cancel" and job.state not in FINAL:
-            self.stop(job, CANCELLED, "cancelled by mpjctl")
+            if not job.recall or job.recall.requeue:  # the first to cancel it has done it
+                job.controlled_by = by
+            self.stop(job, CANCELLED, f"cancelled by {_controller(job) or 'mpjctl'}")
         elif verb != "cancel" and job.state in _TRANSITIONS[verb]:
+            job.controlled_by = by
             self._enter(job, _TRANSITIONS[verb][1])
         else:
             raise WrongState(f"cannot {verb} job {job.number}: it is {job.state}")
@@ -238,7 +241,8 @@ class Queue:
             absent = job.number in self.absent and "its mpjrun is stopped or out of reach"
             return self.store_error or absent or self.decision.reason(job)
         if job.state == "held":
-            return f"it is held; `mpjctl release {job.number}` lets it go"
+            by = f" by {name}" if (name := _controller(job)) else ""
+            return f"it is held{by}; `mpjctl release {job.number}` lets it go"
         ending = job.recall if job.holds else job.outcome
         return ending.reason if ending else ""
 
@@ -267,6 +271,11 @@ class Queue:
         have = counted(sum(node.cpus for node in nodes), "CPU") + f" and {counted(sum(n.gpus for n in nodes), 'GPU')}"
         cluster = f"{have} on {counted(len(nodes), 'node')}, the largest with {max(node.cpus for node in nodes)}"
         return f"it needs {counted(need.ranks, 'rank')} of {each}{spread}, and the cluster has {cluster}"
+
+
+def _controller(job: QueuedJob) -> str:
+    """Who has controlled the job. Without --accounts it goes unsaid if that is the job's own user."""
+    return job.controlled_by if job.uid is not None or job.controlled_by != job.need.user else ""
 
 
 def _is_cancellation(recall: Ending) -> bool:

@@ -16,6 +16,7 @@ from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, is_alive
+from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.handlers import Handlers
 from mpj.scheduler.server.leases import Leases
@@ -74,11 +75,11 @@ class Scheduler:
         log.info("stopped")
 
     async def _serve_remote(self, stream: Stream) -> None:
-        await self.handlers.serve(stream.reader, stream.writer)
+        await self.handlers.serve(stream.reader, stream.writer, Caller())
 
     async def _serve_local(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if local.is_ours(writer.get_extra_info("socket")):
-            await self.handlers.serve(reader, writer)
+            await self.handlers.serve(reader, writer, Caller())
         writer.close()
 
     def _on_change(self, job: QueuedJob) -> None:

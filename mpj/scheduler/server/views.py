@@ -35,6 +35,7 @@ def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
         preemptions=job.preemptions,
         status=job.outcome.status if over and job.outcome else None,
         nodes=job.shares if job.started else [],
+        controlled_by=job.controlled_by,
     )
 
 
