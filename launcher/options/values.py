@@ -31,13 +31,27 @@ def whole(text: str) -> int:
 
 
 def seconds(text: str) -> float:
+    """A length of time: `90`, `20s`, `1.5h`, `1h30m`, `M:SS`, `H:MM:SS`, or Slurm's `D-H[:MM[:SS]]`."""
     try:
         value = float(text)
     except ValueError:
-        value = math.nan
+        value = _with_units(text.strip().lower()) if len(text) < 100 else math.nan
     if not 0 <= value < 1e9:
-        raise ValueError(f"expected a number of seconds, not {quoted(text)}")
+        raise ValueError(f"expected a number of seconds, or a time such as 15m, 2h, 1d or 1:30:00; not {quoted(text)}")
     return value
+
+
+def _with_units(text: str) -> float:
+    amount = r"(?:([0-9]+(?:\.[0-9]+)?|\.[0-9]+){} ?)?"
+    patterns = ["".join(map(amount.format, "dhms"))]
+    patterns += [
+        r"([0-9]{1,3})-([0-9]+)(?::([0-9]+))?(?::([0-9]+))?",
+        r"()(?:([0-9]+):)?([0-9]+):([0-9]+(?:\.[0-9]+)?)",
+    ]
+    for pattern in patterns if text else ():
+        if found := re.fullmatch(pattern, text):
+            return sum(float(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))
+    return math.nan
 
 
 def priority(text: str) -> int:
@@ -46,13 +60,14 @@ def priority(text: str) -> int:
 
 
 def moment(text: str) -> float:
-    """Seconds from now, or a date and time, as a time since the epoch."""
+    """A time from now, or a date and time, as a time since the epoch. `17:00` could be either, and is refused."""
     try:
-        if re.fullmatch(r"[\d.]+", text):
-            return time.time() + seconds(text)
-        return datetime.fromisoformat(text).timestamp()
+        if re.match(r"\d{4}-|\d{8}T|\d{4}W|\d+:\d+$", text):
+            return datetime.fromisoformat(text).timestamp()
+        return time.time() + seconds(text)
     except (ValueError, OverflowError):
-        raise ValueError(f"expected seconds from now, or a time such as 2030-01-31T17:00; not {quoted(text)}") from None
+        wanted = "a time from now such as 90, 2h or 1:30:00, or a date such as 2030-01-31T17:00"
+        raise ValueError(f"expected {wanted}; not {quoted(text)}") from None
 
 
 def lease(text: str) -> float:

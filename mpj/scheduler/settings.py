@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError
+from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging.sources import read_text
 
@@ -19,6 +20,18 @@ Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _T = TypeVar("_T")
+_TIMES = (
+    *(
+        "max_time",
+        "lease",
+        "keep_days",
+        "keep_logs_days",
+        "generator.every",
+        "locality.node_wait",
+        "locality.rack_wait",
+    ),
+    *("preemption.min_wait", "preemption.share_wait", "preemption.interval", "preemption.young"),
+)
 _DEEP_KEY = r"""(?m)(?:^|[{,])[ \t]*+\[{0,2}(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){32}"""
 
 
@@ -139,11 +152,25 @@ def parse(text: str, where: str, kind: type[_T]) -> _T:
         raise UserError(f"{where}:{line}: no setting has a name of more than 32 parts")
     try:
         text.encode()
-        return msgspec.convert(tomllib.loads(text), kind)
+        return msgspec.convert(_with_times_as_numbers(tomllib.loads(text)), kind)
     except UnicodeError:
         raise UserError(f"{where} is not UTF-8 text; save it as that") from None
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise UserError(f"{where}: {str(error).replace('$.', '').replace('Object c', 'c')}") from None
+
+
+def _with_times_as_numbers(document: dict[str, Any]) -> dict[str, Any]:
+    """Replace each time that is written as on a command line, such as "2h", by a number in its setting's unit."""
+    for path in _TIMES:
+        section, _, name = path.rpartition(".")
+        table = document.get(section) if section else document
+        if isinstance(table, dict) and isinstance(text := table.get(name), str):
+            try:
+                in_days = name.endswith("_days") and not re.fullmatch(r"[\d.\s]+", text)
+                table[name] = values.seconds(text) / (86400 if in_days else 1)
+            except ValueError as error:
+                raise ValueError(f"{path}: {error}") from None
+    return document
 
 
 def _checked(settings: Settings, where: str) -> Settings:
