@@ -1,4 +1,4 @@
-"""Run a daemon's jobs after pip has replaced mpjrun's files under it.
+"""Run a daemon's jobs after pip has replaced mpjrun's files under it, or `mpjboot --install` has brought newer ones.
 
 A forked shepherd would mix the daemon's old modules with new ones: those that it imports late, and the keeper's. So
 it executes this module anew, as `python -m mpj.daemon.fresh_shepherd SOCKET FILE`. The two descriptors are the job's
@@ -14,7 +14,7 @@ import sys
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.daemon import shepherd_start
-from mpj.host import linux
+from mpj.host import home_installs, linux
 from mpj.net import frames
 from mpj.warm import child
 
@@ -36,17 +36,19 @@ def installed_files() -> set[tuple[str, int, int]]:
 
 
 def exec_if_replaced(loaded: set[tuple[str, int, int]], start: m.Start, sock: socket.socket) -> None:
-    """In a shepherd that has just been forked: return only if the installed files are still those in `loaded`."""
-    if installed_files() == loaded:
-        return
-    log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
+    """In a shepherd that has just been forked: return only if the files to run are still those in `loaded`."""
+    if not (python := home_installs.newer_python()):
+        if installed_files() == loaded:
+            return
+        log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
+        python = sys.executable
     try:
         os.stat(__file__)
         file = linux.file_in_memory(frames.GREETING + frames.encode(start))[0]
         fds = [sock.fileno(), file.fileno()]
         for fd in fds:
             os.set_inheritable(fd, True)
-        os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, *map(str, fds)])
+        os.execv(python, [python, "-P", "-m", __name__, *map(str, fds)])
     except OSError as error:
         _refuse(sock, f"was removed or replaced while its daemon ran ({error.filename}: {reason(error)})")
 

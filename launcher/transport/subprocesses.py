@@ -14,19 +14,32 @@ from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.placement import Host
 from mpj.host import linux
 
+# For sh, whatever the login shell is. The words are our interpreter, our package and a module. If the host lacks one of
+# the first two, it runs the script that mpj/host/home_installs.py has written, if that is there.
+_EITHER_PYTHON = (
+    'p=$HOME/.local/share/mpj/python; if test -x "$0" && test -e "$1"; then p=$0; fi; test -x "$p" || p=$0; '
+    'exec "$p" -P -m "$2"'
+)
+_PACKAGE = os.path.dirname(linux.__file__)
 
-def own_command(module: str) -> list[str]:
-    return [sys.executable, "-P", "-m", module]
+
+def own_command(module: str, python: str | None = None) -> list[str]:
+    return [python or sys.executable, "-P", "-m", module]
 
 
 def over_ssh(module: str, host: Host, program: str | None, args: Sequence[str] = ()) -> list[str]:
+    """The command that runs one of our modules on a host, from this mpjrun's path or else from the user's home."""
+    return ssh(["/bin/sh", "-c", _EITHER_PYTHON, sys.executable, _PACKAGE, module], host, program, args)
+
+
+def ssh(command: list[str], host: Host, program: str | None, args: Sequence[str] = ()) -> list[str]:
     """The ssh command. It holds nothing of the user's job, and hosts or users that look like options were refused."""
     options = [*(["-p", str(host.port)] if host.port else []), *args]
     if os.path.basename(program or "ssh") == "ssh":
         # ssh runs with no terminal, where it could not ask for a password. Of two -o the first wins, of -x -X the last.
         options = ["-x", *options, "-T", "-o", "BatchMode=yes"]
     target = f"{host.user}@{host.name}" if host.user else host.name
-    return [program or "ssh", *options, target, shlex.join(["exec", *own_command(module)])]
+    return [program or "ssh", *options, target, shlex.join(["exec", *command])]
 
 
 def over_qrsh(module: str, host: str) -> list[str]:
@@ -81,8 +94,9 @@ class Child:
         size = os.fstat(self._stderr.fileno()).st_size
         lines = os.fsdecode(os.pread(self._stderr.fileno(), 2000, max(size - 2000, 0))).strip().splitlines()
         text = lines[-1] if lines else ""
-        if self._process.returncode == 127 or "No module named 'mpj" in text:
-            return f"it needs mpjrun installed for {sys.executable}, as here ({text})"
+        is_absent = self._process.returncode == 127 or (self._process.returncode == 126 and sys.executable in text)
+        if is_absent or "No module named 'mpj" in text:
+            return f"it needs mpjrun installed for {sys.executable}, as here, or by `mpjboot --install` ({text})"
         return text
 
     def end(self, deadline: float) -> None:

@@ -1,6 +1,7 @@
 """The `mpjdaemon` command: run a daemon or the scheduler, and manage the daemons of a list of hosts."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import re
@@ -20,6 +21,7 @@ from mpj.daemon import service
 from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
+from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.transport.daemon_admin import Admin, Outcome
 from mpj.net import key
 from mpj.net.tls import Listener
@@ -115,19 +117,33 @@ def run(context: click.Context) -> None:
     print(context.get_help())
 
 
-def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, **settings: Any) -> int:
+def _on_hosts(targets: tuple[str, ...], as_json: bool, port: int, install: bool = False, **settings: Any) -> int:
     verb = click.get_current_context().info_name or ""
     hosts = _hosts(targets)
     if verb == "boot" and not key.exists() and key.install(key.generate(), replace=False):
         click.echo(f"made the cluster key {printable(str(key.path()))}", err=True)
-    outcomes = asyncio.new_event_loop().run_until_complete(Admin(port, **settings).on_all(verb, hosts))
+    admin = Admin(port, **settings)
+    work = _install(admin, hosts) if install else admin.on_all(verb, hosts)
+    outcomes = asyncio.new_event_loop().run_until_complete(work)
     if as_json:
         click_support.print_json([_as_record(outcome) for outcome in outcomes])
     else:
         width = max(len(host.name) for host in hosts)
         for outcome in outcomes:
-            print(f"{outcome.host:{width}}  {printable(_describe(verb, outcome))}")
+            print(f"{outcome.host:{width}}  {printable(_describe(verb, outcome) + _describe_install(outcome))}")
     return int(not all(outcome.ok for outcome in outcomes))
+
+
+async def _install(admin: Admin, hosts: list[Host]) -> list[Outcome]:
+    def show(text: bytes) -> None:
+        with contextlib.suppress(OSError):
+            os.write(2, text)
+
+    progress = Progress(show, os.isatty(2))
+    try:
+        return await admin.install_on_all(hosts, progress.step)
+    finally:
+        progress.finish()
 
 
 def _hosts(targets: tuple[str, ...]) -> list[Host]:
@@ -145,7 +161,15 @@ def _hosts(targets: tuple[str, ...]) -> list[Host]:
 
 def _as_record(outcome: Outcome) -> dict[str, object]:
     details = msgspec.structs.asdict(outcome.report) if outcome.report else {}
+    if outcome.installed:
+        details |= {"install": outcome.installed.change, "commands": printable(outcome.installed.commands)}
     return {"host": outcome.host, "ok": outcome.ok, "state": outcome.state, **details}
+
+
+def _describe_install(outcome: Outcome) -> str:
+    if not (installed := outcome.installed):
+        return ""
+    return f"; mpjrun {installed.change}" + (f", in {installed.commands}" if installed.change == "installed" else "")
 
 
 def _describe(verb: str, outcome: Outcome) -> str:
@@ -176,6 +200,7 @@ for _verb, _summary in _ON_HOSTS.items():
                 ["--listen"], metavar="HOST", callback=click_support.parsed(host_files.host_name), help="Default: all."
             ),
             click.Option(["--force"], is_flag=True, help="Replace a different key that a host has."),
+            click.Option(["--install"], is_flag=True, help="First put this mpjrun in your home there, or upgrade it."),
         ]
     _help = f"{_summary}\n\nFILE is a host file or an mpjdev.conf. Default: ./machines, else localhost."
     mpjdaemon.add_command(

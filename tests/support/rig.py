@@ -132,6 +132,10 @@ class Rig(contextlib.AbstractContextManager):
             for number in NUMBERS[1:]:
                 self.run(number, "umount", "--lazy", folder)
 
+    def bind(self, number, source, target):
+        """Put a file or folder in the place of another, on one host and for good."""
+        self.run(number, "mount", "--no-mtab", "--bind", source, target)
+
     def pids(self):
         """Every process on the hosts."""
         ours = {_inode(f"/run/netns/{space}") for space in self._spaces.values()} - {None}
