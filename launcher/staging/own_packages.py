@@ -11,7 +11,6 @@ from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-import mpj
 from mpj.core.environment import Platform
 from mpj.core.errors import UserError
 from mpj.host import python_probe
@@ -28,7 +27,7 @@ def mpjrun() -> metadata.Distribution:
 
 def mpjrun_files() -> dict[str, Path]:
     """By their names in site-packages. They are found as imports find them, so an editable install has them too."""
-    top = Path(mpj.__file__).parent
+    top = Path(python_probe.__file__).parents[1]
     # In the source these two are beside `mpj`.
     folders = {f"mpj/{name}": top.parent / name for name in ("daemon", "launcher") if not (top / name).is_dir()}
     return {name: path for under, folder in {"mpj": top, **folders}.items() for name, path in tree(folder, under)}
