@@ -74,7 +74,7 @@ def test_a_link_in_place_of_the_shipped_folder_moves_no_file(cache, users, tmp_p
     copy.fill(str(source), stop)
     shutil.rmtree(root := copy.inside("/(shipped)"))
     os.symlink(users, root)
-    assert (copy.remove(), os.listdir(cache.folder)) == (None, [])
+    assert (copy.remove(SimpleNamespace(attempt=0, node=0), fetching=False), os.listdir(cache.folder)) == (None, [])
 
 
 def test_code_in_use_is_kept_where_flock_on_a_folder_is_local_to_a_node(cache, monkeypatch):
@@ -94,7 +94,8 @@ def test_code_that_the_first_release_has_locked_is_kept(cache):
 
 def test_a_shepherd_that_waits_for_the_lock_keeps_its_loop_running_and_can_be_ended(cache):
     async def wait_and_give_up():
-        plan = SimpleNamespace(payloads=[Payload("app.whl", DIGEST, 1)])
+        spec = SimpleNamespace(scripts=None, shipped=None)
+        plan = SimpleNamespace(spec=spec, payloads=[Payload("app.whl", DIGEST, 1)])
         await asyncio.wait_for(job_code.install(plan, None), 0.05)
 
     fcntl.flock(fd := os.open(cache.folder, os.O_RDONLY), fcntl.LOCK_EX)
