@@ -24,9 +24,11 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
     if len({section.python for section in sections}) > 1:
         raise UserError("--install makes one environment for the whole job, so all sections need the same --python")
     sections = list(map(_under_python, sections))
-    scripts = list(dict.fromkeys(filter(None, (_script(section, cwd) for section in sections))))
-    found = {"sections": sections, "install": requirements.collect(flags.requirements, scripts, flags.find_links)}
-    return found if flags.ship else found | _packed(scripts, cwd, files)
+    wanted = requirements.collect(flags.requirements, _scripts(sections, cwd), flags.find_links)
+    found = {"sections": sections, "install": wanted}
+    if not flags.ship:
+        found["scripts"], found["shipped_from"] = pack_scripts(sections, cwd, files)
+    return found
 
 
 def _under_python(section: Section) -> Section:
@@ -37,6 +39,10 @@ def _under_python(section: Section) -> Section:
             head = file.read(_HEAD)
     is_script = head.startswith(b"#!") and b"\n# /// script" in head
     return replace(section, argv=["python", *section.argv]) if is_script else section
+
+
+def _scripts(sections: list[Section], cwd: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, (_script(section, cwd) for section in sections))))
 
 
 def _script(section: Section, cwd: str) -> str | None:
@@ -53,12 +59,12 @@ def _script(section: Section, cwd: str) -> str | None:
     return next((os.path.relpath(path, cwd) for path in paths if os.path.isfile(path)), None)
 
 
-def _packed(scripts: list[str], cwd: str, files: dict[str, BinaryIO]) -> dict[str, Any]:
-    """A folder with only the scripts, for a node that lacks ours."""
-    paths = [Path(os.path.abspath(script)) for script in scripts]
+def pack_scripts(sections: list[Section], cwd: str, files: dict[str, BinaryIO]) -> tuple[Payload, str]:
+    """A folder with only the scripts, for a node that lacks ours; and the folder that it stands for."""
+    paths = [Path(os.path.abspath(script)) for script in _scripts(sections, cwd)]
     root = os.path.commonpath([cwd, *(path.parent for path in paths)])
     file = packages.pack_files({str(path.relative_to(root)): path for path in paths}, os.path.relpath(cwd, root))
     file.seek(0)
     digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload, arg-type, unused-ignore]
     files[digest] = file
-    return {"scripts": Payload("the script", digest, file.tell()), "shipped_from": root}
+    return Payload("the script", digest, file.tell()), root

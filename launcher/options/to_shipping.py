@@ -15,10 +15,9 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
     if not flags.ship and cwd in ("/", os.path.realpath(os.path.expanduser("~"))):
         from mpj.launcher.options import to_install
 
-        scripts = list(dict.fromkeys(filter(None, (to_install._script(section, cwd) for section in sections))))
-        found = to_install._packed(scripts, cwd, files)
-        return {"fetch": fetch, "shipped": found["scripts"], "shipped_from": found["shipped_from"]}
-    root = os.path.abspath(flags.ship or cwd)
-    payload, file = folders.pack(root, emptied=[*filter(None, [fetch]), *flags.find_links])
-    files[payload.digest] = file
+        payload, root = to_install.pack_scripts(sections, cwd, files)
+    else:
+        root = os.path.abspath(flags.ship or cwd)
+        payload, file = folders.pack(root, emptied=[*filter(None, [fetch]), *flags.find_links])
+        files[payload.digest] = file
     return {"fetch": fetch, "shipped": payload, "shipped_from": root}

@@ -120,7 +120,7 @@ class Rendezvous(connect.Connector):
         done = False
         while message := await down.receive():
             done = isinstance(message, m.Done)
-            if isinstance(message, m.ChunkRequest):
+            if isinstance(message, m.ChunkRequest) and message.digest in self._request.payloads:
                 down.send(self._request.chunk(message))
             else:
                 up.send(message)
