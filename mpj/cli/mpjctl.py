@@ -10,8 +10,9 @@ import click
 
 from mpj.cli import click_support, job_handles
 from mpj.cli.job_handles import LocalJobHandle, QueuedJobHandle
+from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError, printable
-from mpj.core.ranges import counted
+from mpj.core.ranges import counted, named
 from mpj.core.version import VERSION
 from mpj.launcher.job import stack_table
 from mpj.launcher.options import values
@@ -200,6 +201,31 @@ def warm(as_json: bool, stop: bool) -> None:
         from mpj.cli import tables
 
         tables.warm(found)
+
+
+@_command()
+@click.argument("hosts", nargs=-1, required=True, metavar="HOST...")
+@click.option("--reason", default="", metavar="TEXT", help="For `mpjctl nodes` to show.")
+def drain(hosts: tuple[str, ...], reason: str) -> None:
+    """Give nodes no new job. Those that run there go on."""
+    for node in _set_drain(hosts, False, reason):
+        jobs = f"it still runs {named('job', list(map(int, node.jobs)))}" if node.jobs else "it runs no job"
+        print(printable(f"{node.name} gets no new job; {jobs}"))
+
+
+@_command()
+@click.argument("hosts", nargs=-1, required=True, metavar="HOST...")
+def undrain(hosts: tuple[str, ...]) -> None:
+    """Give drained nodes jobs again."""
+    for node in _set_drain(hosts, True):
+        print(printable(f"{node.name} is {node.state}" + (node.reason and f": {node.reason}")))
+
+
+def _set_drain(lists: tuple[str, ...], undo: bool, reason: str = "") -> list[p.NodeView]:
+    names = dict.fromkeys(host.name.lower() for host in host_lists.parse_list(",".join(lists), "HOST"))
+    with Client(_scheduler(), job_handles.SCHEDULER_SECONDS) as client:
+        cluster = client.ask(p.Drain(list(names), undo, printable(reason), submission.user()), p.Cluster)
+    return [node for node in cluster.nodes if node.name in names]
 
 
 def _control(jobs: tuple[str, ...]) -> int:

@@ -18,7 +18,7 @@ from mpj.core.errors import printable
 from mpj.core.ranges import counted
 from mpj.core.views import JobView
 from mpj.scheduler import protocol as p
-from mpj.scheduler.allocation import cpus_and_gpus
+from mpj.scheduler.allocation import resources
 
 _MAX_FITTED = 500  # rows that are fitted to a terminal; rich takes about a millisecond for each
 
@@ -75,11 +75,14 @@ def jobs(local: list[JobView], queued: list[p.QueuedJobView]) -> None:
 
 
 def queued_job(job: p.QueuedJobView) -> None:
+    each = resources(job.cpus_per_rank, job.gpus_per_rank, job.memory_per_rank)
     fields = {
         "job": f"{job.id}, {job.name}",
         "command": job.command,
         "user": f"{job.user}, in {job.pool}, with priority {job.priority}",
-        "size": f"{counted(job.size, 'rank')} of {cpus_and_gpus(job.cpus_per_rank, job.gpus_per_rank)}",
+        "size": f"{counted(job.size, 'rank')} of {each}",
+        "requires": ",".join(job.require),
+        "excludes": ",".join(job.exclude),
         "time limit": job.time_limit and units.duration(job.time_limit),
         "submitted": _clock(job.submitted),
         "preempted": job.preemptions and counted(job.preemptions, "time"),
@@ -106,10 +109,11 @@ def queued_job(job: p.QueuedJobView) -> None:
 def nodes(cluster: p.Cluster) -> None:
     rows = [
         [node.name, node.state, node.rack or None, node.cpus, node.free_cpus, node.gpus, node.free_gpus,
-         node.reason or ",".join(node.jobs)]
+         *(units.size(count) if node.memory else None for count in (node.memory, node.free_memory)),
+         node.confinement or None, "; ".join(filter(None, [",".join(node.jobs), node.reason]))]
         for node in cluster.nodes
     ]  # fmt: skip
-    show("NODE STATE RACK CPUS FREE GPUS FREE JOBS", rows)
+    show("NODE STATE RACK CPUS FREE GPUS FREE MEMORY FREE LIMITS JOBS", rows)
 
 
 def pools(cluster: p.Cluster) -> None:

@@ -157,6 +157,15 @@ class Input(_Message, frozen=True):
     data: bytes
 
 
+class Terminal(_Message, frozen=True):
+    """With --pty: the user's terminal. It comes before Go, and again when the window changes."""
+
+    rows: int
+    columns: int
+    modes: list[int] = []  # termios's input, output and local flags
+    keys: list[bytes] = []  # its special characters
+
+
 class BarrierOut(_Message, frozen=True):
     name: str
     serial: int  # no other barrier of the job has it
@@ -209,6 +218,7 @@ class DaemonReport(_Message, frozen=True):
     jobs: list[JobSummary]  # after `halt` or `clean`, those that were ended
     freed: int = 0
     gpus: int = 0
+    confinement: str = ""  # how it holds jobs to their CPUs and memory: cgroup or affinity
 
 
 class Notice(_Message, frozen=True):
@@ -237,6 +247,7 @@ class Ready(_Message, frozen=True):
     how: str  # for --verbose
     env: dict[str, str] = {}  # for the ranks of every node
     will_send_files: bool = False  # it has understood --fetch
+    knows_limits: bool = False  # and --mem and --pty
 
 
 class Prepared(_Message, frozen=True):
@@ -307,7 +318,7 @@ class Failing(_Message, frozen=True):
     """A rank has failed, though its process may linger in MPI_Finalize."""
 
     rank: int
-    how: Literal["raised", "exited", "aborted", "fatal", "unstartable", "garbled", "left"]
+    how: Literal["raised", "exited", "aborted", "fatal", "unstartable", "garbled", "left", "memory"]
     status: int
     detail: str = ""
     traceback: bytes = b""

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 
 from msgspec import Struct
 
+from mpj.core import units
 from mpj.core.ranges import counted
 from mpj.core.spec import Share
 from mpj.core.views import Reply, Report
@@ -70,6 +71,7 @@ class Offer(Struct, frozen=True, kw_only=True, tag=True):
     completed: list[Ending] = []
     reason: str = ""  # why the job is pending
     suspended: bool = False
+    note: str = ""  # for the user, at submission
     lease: float = 60
 
 
@@ -131,5 +133,7 @@ class Allocator(ABC):
         """The launcher is about to stop for Ctrl-Z, and will not renew its lease."""
 
 
-def cpus_and_gpus(cpus: int, gpus: int) -> str:
-    return counted(cpus, "CPU") + (f" and {counted(gpus, 'GPU')}" if gpus else "")
+def resources(cpus: int, gpus: int, memory: int) -> str:
+    """Such as `2 CPUs, 1 GPU and 4.0 GiB`."""
+    *first, last = counted(cpus, "CPU"), *[counted(gpus, "GPU")] * bool(gpus), *[units.size(memory)] * bool(memory)
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,6 +1,7 @@
 """The scheduler's folder: its database, shipped code, and a folder for each job that has started.
 
 queue.db
+drains.json                 the nodes that are drained
 last-number                 the highest job number that has been given out
 lost                        made when the database is found to have lost jobs; code older than it is kept
 code/DIGEST
@@ -24,6 +25,7 @@ class Folder:
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = Path(path or platformdirs.user_state_path("mpj") / "queue").absolute()
         self.database = self.path / "queue.db"
+        self.drains = self.path / "drains.json"
         self.last_number = self.path / "last-number"
         self.loss_mark = self.path / "lost"
         self.code = self.path / "code"

@@ -39,6 +39,9 @@ class QueuedJobView(Struct, frozen=True, kw_only=True):
     status: int | None
     nodes: list[Share]  # ranks fill them in order
     controlled_by: str = ""  # who last cancelled, held, released, suspended or resumed it
+    memory_per_rank: int = 0  # bytes; 0 if it has asked for none
+    require: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     ranks: list[RankView] = []  # only for one running job
     report: Report | None = None  # only for one that has ended
 
@@ -53,6 +56,11 @@ class NodeView(Struct, frozen=True, kw_only=True):
     gpus: int
     free_gpus: int
     jobs: dict[str, int]  # CPUs by job
+    memory: int = 0  # bytes
+    free_memory: int = 0  # what no job has asked for
+    confinement: str = ""  # cgroup, or affinity with sampled memory; empty if it confines no job, or has not said
+    drained_by: str | None = None
+    drained_at: float | None = None
 
 
 class PoolView(Struct, frozen=True, kw_only=True):
@@ -170,6 +178,15 @@ class Locate(_Message, frozen=True):
     job: int
 
 
+class Drain(_Message, frozen=True):
+    """Give these nodes no new job or, with `undo`, give them jobs again. The answer is a Cluster."""
+
+    hosts: list[str]
+    undo: bool = False
+    reason: str = ""
+    user: str = ""  # who asks, by their own word
+
+
 # From the scheduler
 
 
@@ -184,6 +201,7 @@ class Wanted(_Message, frozen=True):
 
 class Jobs(_Message, frozen=True):
     jobs: list[QueuedJobView]
+    note: str = ""  # for the user, at submission
 
 
 class Text(_Message, frozen=True):
@@ -209,5 +227,5 @@ class Problem(_Message, frozen=True):
     kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state
 
 
-Question = Request | Renew | Release | Relayed | Submit | List | Show | Control | Wait | Read | Survey | Locate
+Question = Request | Renew | Release | Relayed | Submit | List | Show | Control | Wait | Read | Survey | Locate | Drain
 Answer = Offer | Relay | Wanted | Jobs | Text | Cluster | Located | Problem

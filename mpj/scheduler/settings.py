@@ -1,5 +1,6 @@
 """Parse and validate the scheduler's TOML settings. A file with any error is refused as a whole."""
 
+import difflib
 import os
 import re
 import tomllib
@@ -10,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from mpj.core import hosts as host_lists
+from mpj.core import units
 from mpj.core.errors import UserError
 from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
@@ -59,6 +61,18 @@ class NodeSet(_Table, frozen=True):
     cpus: Annotated[int, Meta(ge=1, le=10**5)] | None = None
     gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
     rack: str = ""
+    memory: str | Count | None = None  # as --mem takes it
+
+    @property
+    def memory_bytes(self) -> int | None:
+        try:
+            return None if self.memory is None else units.parse_size(str(self.memory))
+        except ValueError as error:
+            raise UserError(f"the memory of the nodes {host_lists.quoted(self.listed)}: {error}") from None
+
+    @property
+    def listed(self) -> str:
+        return self.hosts if isinstance(self.hosts, str) else ",".join(self.hosts)
 
 
 class Preemption(_Table, frozen=True):
@@ -111,11 +125,20 @@ class Settings(Pools, frozen=True):
         name = full_name(asked) if asked else f"default.{user}"
         return str(self.redirects.get(name, name))
 
+    def note_on_pool(self, asked: str | None, user: str) -> str:
+        """What to tell a user who has named a pool that is not listed, which may be a typing error."""
+        listed = [f"{name}.{pool}" for name, group in self.groups.items() for pool in group.pools]
+        if not asked or (name := full_name(asked)) in (f"default.{user}", *listed, *self.redirects):
+            return ""
+        nearest = sorted(difflib.get_close_matches(name, listed, 8, 0))
+        others = f"; the settings have {', '.join(nearest)}" + " and more" * (len(listed) > 8) if listed else ""
+        return f"the pool {name} is not configured, so it has no min or max of its own and a weight of 1{others}"
+
     def node_table(self) -> dict[str, NodeSet]:
         table: dict[str, NodeSet] = {}
         for entry in self.nodes:
-            listed = entry.hosts if isinstance(entry.hosts, str) else ",".join(entry.hosts)
-            for host in host_lists.parse_list(listed, "nodes.hosts"):
+            _ = entry.memory_bytes  # which checks it
+            for host in host_lists.parse_list(entry.listed, "nodes.hosts"):
                 if (name := host.name.lower()) in table:
                     raise UserError(f"the node {host.name} is listed twice")
                 table[name] = replace(entry, cpus=entry.cpus or host.slots, rack=entry.rack.strip().lower())
@@ -152,11 +175,15 @@ def parse(text: str, where: str, kind: type[_T]) -> _T:
         raise UserError(f"{where}:{line}: no setting has a name of more than 32 parts")
     try:
         text.encode()
-        return msgspec.convert(_with_times_as_numbers(tomllib.loads(text)), kind)
+        return msgspec.convert(document := _with_times_as_numbers(tomllib.loads(text)), kind)
     except UnicodeError:
         raise UserError(f"{where} is not UTF-8 text; save it as that") from None
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        raise UserError(f"{where}: {str(error).replace('$.', '').replace('Object c', 'c')}") from None
+    except msgspec.ValidationError as error:
+        from mpj.core import schema_errors
+
+        raise UserError(f"{where}: {schema_errors.first_problem(document, kind) or error}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where}: {error}") from None
 
 
 def _with_times_as_numbers(document: dict[str, Any]) -> dict[str, Any]:

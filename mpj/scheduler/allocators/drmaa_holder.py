@@ -18,32 +18,45 @@ import platformdirs
 
 from mpj.launcher.transport.subprocesses import own_command
 from mpj.scheduler.allocation import Need
-from mpj.scheduler.allocators.external import grant_here
+from mpj.scheduler.allocators.external import grant_here, megabytes
 
 _HEARTBEAT_TIMEOUT = 120  # seconds; NFS may take half of that to show a change
 _GRID_ENGINE = ("SGE", "GE", "OGS", "UGE", "AGE", "SOGE", "OCS")
-# How each family of systems is asked for slots, by the start of its drmsInfo.
+# How each family of systems is asked for slots, and then for memory, by the start of its drmsInfo.
 _NATIVE = {
-    _GRID_ENGINE: "-w e -b y -shell no -pe {pe} {slots}",
-    ("SLURM",): "--ntasks={ranks} --cpus-per-task={cpus}",
-    ("PBS",): "-l select={ranks}:ncpus={cpus}",
-    ("Torque",): "-l procs={slots}",
-    ("LSF", "Platform", "IBM"): "-n {slots}",
+    _GRID_ENGINE: ("-w e -b y -shell no -pe {pe} {slots}", " -l mem_free={slot_memory}M"),
+    ("SLURM",): ("--ntasks={ranks} --cpus-per-task={cpus}", " --mem-per-cpu={slot_memory}"),
+    ("PBS",): ("-l select={ranks}:ncpus={cpus}", ":mem={memory}mb"),
+    ("Torque",): ("-l procs={slots}", ",pmem={slot_memory}mb"),
+    ("LSF", "Platform", "IBM"): ("-n {slots}", " -R rusage[mem={slot_memory}MB]"),
 }
+_FLAGS = {"-nn": "nodes", "-gpus-per-proc": "gpus", "--mem": "memory", "--require": "require", "--exclude": "exclude"}
 
 
 def _native_specification(system: str, need: Need) -> str:
-    known = (text for starts, text in _NATIVE.items() if system.upper().startswith(tuple(map(str.upper, starts))))
+    known = (
+        slots + memory * bool(need.memory)
+        for starts, (slots, memory) in _NATIVE.items()
+        if system.upper().startswith(tuple(map(str.upper, starts)))
+    )
     if not (text := os.environ.get("MPJ_DRMAA_NATIVE") or next(known, "")):
         sys.exit(f"mpjrun does not know how to ask {system} for slots; say how in MPJ_DRMAA_NATIVE")
-    for flag, name in [("-nn", "nodes"), ("-gpus-per-proc", "gpus")]:
-        if getattr(need, name) and f"{{{name}}}" not in text:
-            sys.exit(f"DRMAA has no standard way to ask for {flag}; say how in MPJ_DRMAA_NATIVE")
-    environment = os.environ.get("MPJ_DRMAA_PE", "mpi")  # Grid Engine's parallel environment
+    fields = msgspec.structs.asdict(need) | {
+        "slots": need.ranks * need.cpus,
+        "pe": os.environ.get("MPJ_DRMAA_PE", "mpi"),  # Grid Engine's parallel environment
+        "memory": megabytes(need.memory),
+        "slot_memory": megabytes(need.memory / need.cpus),
+        "require": ",".join(need.require),
+        "exclude": ",".join(need.avoid),
+    }
+    for flag, name in _FLAGS.items():
+        if fields[name] and f"{{{name}}}" not in text and f"{{slot_{name}}}" not in text:
+            sys.exit(f"DRMAA has no standard way to ask for {flag}; say how in MPJ_DRMAA_NATIVE, with {{{name}}}")
     try:
-        return text.format(**msgspec.structs.asdict(need), slots=need.ranks * need.cpus, pe=environment)
+        return text.format(**fields)
     except (LookupError, ValueError, AttributeError):
-        sys.exit("in MPJ_DRMAA_NATIVE, braces may hold only ranks, cpus, slots, nodes or gpus")
+        names = "ranks, cpus, slots, nodes, gpus, memory, slot_memory, require or exclude"
+        sys.exit(f"in MPJ_DRMAA_NATIVE, braces may hold only {names}")
 
 
 def _hold(contact: str, need: Need, folder: Path) -> None:

@@ -6,13 +6,14 @@ input ends. So they are released however mpjrun ends. Under `salloc`, this modul
 
 import math
 import os
+import subprocess
 import time
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, UserError
+from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.spec import Share
 from mpj.core.views import Report
 from mpj.launcher.transport import allocations, subprocesses
@@ -39,6 +40,8 @@ def _salloc(partition: str, need: Need) -> list[str]:
         "cpus-per-task": need.cpus,
         "nodes": need.nodes,
         "ntasks-per-node": need.nodes and math.ceil(need.ranks / need.nodes),
+        "mem-per-cpu": need.memory and f"{megabytes(need.memory / need.cpus)}M",
+        "exclude": ",".join(_unwanted_nodes(need)) if need.require or need.avoid else "",
         "gpus-per-task": need.gpus,
         "time": need.time_limit and math.ceil((need.time_limit + need.grace) / 60) + 1,
         "partition": partition,
@@ -46,6 +49,25 @@ def _salloc(partition: str, need: Need) -> list[str]:
     }
     words = [f"--{name}={value}" for name, value in options.items() if value]
     return ["salloc", *words, "--no-bell", "--kill-command", *subprocesses.own_command(__name__)]
+
+
+def megabytes(count: float) -> int:
+    return math.ceil(count / 2**20)
+
+
+def _unwanted_nodes(need: Need) -> list[str]:
+    """Slurm's --nodelist would insist on every node of --require, so the others are excluded instead."""
+    try:
+        asked = subprocess.run(["sinfo", "--all", "-hNo%N"], capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise UserError(f"cannot run sinfo: {reason(error)}", BROKEN) from None
+    if asked.returncode:
+        raise UserError(f"Slurm did not list its nodes: {asked.stderr.strip()}", BROKEN)
+    nodes = {name.lower(): name for name in asked.stdout.split()}
+    if unknown := [name for name in need.require + need.avoid if name not in nodes]:
+        raise UserError(f"{unknown[0]} is not one of Slurm's nodes; `sinfo` lists them")
+    allowed = set(need.require or nodes) - set(need.avoid)
+    return [name for lower, name in nodes.items() if lower not in allowed]
 
 
 class _ExternalAllocator(Allocator):
@@ -102,7 +124,8 @@ class _ExternalAllocator(Allocator):
         shares = [replace(share, ranks=min(share.ranks, share.cpus // self._need.cpus)) for share in grant.shares]
         if sum(share.ranks for share in shares) < self._need.ranks:
             raise UserError(f"{self._name} has granted too few CPUs on each node for these ranks", BROKEN)
-        return replace(grant, shares=[share for share in shares if share.ranks])
+        shares = [replace(share, memory=share.ranks * self._need.memory) for share in shares if share.ranks]
+        return replace(grant, shares=shares)
 
 
 def grant_here() -> bytes:

@@ -1,4 +1,4 @@
-"""Track free CPUs and GPUs by node, and place a job's ranks on them: best fit, on few nodes and few racks."""
+"""Track free CPUs, memory and GPUs by node, and place a job's ranks on them: best fit, on few nodes and racks."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,10 +8,13 @@ from mpj.scheduler.policy.model import Node, QueuedJob
 
 
 class Capacity:
-    def __init__(self, nodes: Mapping[str, Node], cpus: dict[str, int], gpus: dict[str, set[str]]) -> None:
+    def __init__(
+        self, nodes: Mapping[str, Node], cpus: dict[str, int], memory: dict[str, int], gpus: dict[str, set[str]]
+    ) -> None:
         """`gpus` has only the nodes that have any."""
         self.nodes = nodes
         self.cpus = cpus
+        self.memory = memory
         self.gpus = gpus
         self.total = sum(count for count in cpus.values() if count > 0)
 
@@ -19,21 +22,25 @@ class Capacity:
     def of(cls, nodes: Iterable[Node], running: Iterable[QueuedJob] = ()) -> "Capacity":
         by_name = {node.name: node for node in nodes}
         cpus = {name: node.cpus for name, node in by_name.items()}
+        memory = {name: node.memory for name, node in by_name.items()}
         gpus = {name: set(map(str, range(node.gpus))) for name, node in by_name.items() if node.gpus}
         for job in running:
             for share in job.shares:
                 if share.host in cpus:
                     cpus[share.host] -= share.cpus
+                    memory[share.host] -= share.memory
                     if share.gpus and share.host in gpus:
                         gpus[share.host].difference_update(share.gpus)
-        return cls(by_name, cpus, gpus)
+        return cls(by_name, cpus, memory, gpus)
 
     def copy(self) -> "Capacity":
-        return Capacity(self.nodes, dict(self.cpus), {name: set(free) for name, free in self.gpus.items()})
+        gpus = {name: set(free) for name, free in self.gpus.items()}
+        return Capacity(self.nodes, dict(self.cpus), dict(self.memory), gpus)
 
     def intersection(self, other: "Capacity") -> "Capacity":
         cpus = {name: min(count, other.cpus[name]) for name, count in self.cpus.items()}
-        return Capacity(self.nodes, cpus, {name: free & other.gpus[name] for name, free in self.gpus.items()})
+        memory = {name: min(count, other.memory[name]) for name, count in self.memory.items()}
+        return Capacity(self.nodes, cpus, memory, {name: free & other.gpus[name] for name, free in self.gpus.items()})
 
     def take(self, shares: Iterable[Share]) -> None:
         self._change(shares, -1)
@@ -46,6 +53,7 @@ class Capacity:
             if (before := self.cpus.get(share.host)) is not None:
                 self.cpus[share.host] = after = before + sign * share.cpus
                 self.total += max(after, 0) - max(before, 0)
+                self.memory[share.host] += sign * share.memory
                 if share.gpus and (free := self.gpus.get(share.host)) is not None:
                     (free.update if sign > 0 else free.difference_update)(share.gpus)
 
@@ -54,8 +62,13 @@ class Capacity:
         each, free = need.cpus, self.cpus
         pairs = free.items() if names is None else [(name, free[name]) for name in names if name in free]
         slots = {name: count // each for name, count in pairs if count >= each}
-        for name in need.exclude:
+        for name in need.exclude + need.avoid:
             slots.pop(name, None)
+        if need.require:
+            slots = {name: slots[name] for name in need.require if name in slots}
+        if need.memory:
+            most = {name: self.memory[name] // need.memory for name in slots}
+            slots = {name: min(count, most[name]) for name, count in slots.items() if most[name] > 0}
         if not need.gpus:
             return slots
         most = {name: len(self.gpus.get(name, ())) // need.gpus for name in slots}
@@ -89,7 +102,7 @@ class Capacity:
 
     def _share(self, need: Need, name: str, ranks: int) -> Share:
         gpus = sorted(self.gpus[name], key=int)[: ranks * need.gpus] if name in self.gpus else None
-        return Share(name, ranks, ranks * need.cpus, gpus)
+        return Share(name, ranks, ranks * need.cpus, gpus, ranks * need.memory)
 
 
 class SlotCounter:

@@ -4,11 +4,22 @@ Each share is min(demand, max, max(min, weight x r)), with r chosen so that the 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.settings import Limits, Settings
+
+Size = Callable[[QueuedJob], int]  # how many CPUs a job counts for
+
+
+def in_cpus(job: QueuedJob) -> int:
+    return job.need.ranks * job.need.cpus
+
+
+def by_dominant_resource(cpus: int, memory: int) -> Size:
+    """A job counts for as large a part of the cluster's CPUs as it takes of its memory, if that is the larger."""
+    return lambda job: max(in_cpus(job), round(job.need.ranks * job.need.memory * cpus / (memory or math.inf)))
 
 
 @dataclass(eq=False)
@@ -36,20 +47,20 @@ class Account:
 
 
 def accounts(
-    settings: Settings, cpus: int, waiting: Sequence[QueuedJob], running: Sequence[QueuedJob]
+    settings: Settings, cpus: int, waiting: Sequence[QueuedJob], running: Sequence[QueuedJob], size: Size = in_cpus
 ) -> dict[str, Account]:
     """The accounts, by name, of every pool that has jobs or settings, and of their groups."""
     names = {f"{name}.{pool}" for name, group in settings.groups.items() for pool in group.pools}
     names.update([job.pool for job in waiting], [job.pool for job in running])
     found = {name: Account.of(name, settings.pool(name)) for name in sorted(names)}
     for job in running:
-        found[job.pool].used += job.cpus
+        found[job.pool].used += size(job)
         found[job.pool].running.append(job)
     for job in waiting:
         found[job.pool].waiting.append(job)
     groups: dict[str, Account] = {}
     for pool in found.values():
-        pool.demand = pool.used + sum([job.need.ranks * job.need.cpus for job in pool.waiting])
+        pool.demand = pool.used + sum(map(size, pool.waiting))
         group = groups.setdefault(pool.group, Account.of(pool.group, settings.group(pool.group)))
         group.pools.append(pool)
         group.used += pool.used

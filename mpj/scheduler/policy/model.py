@@ -46,6 +46,9 @@ class QueuedJob(Struct, kw_only=True):
 class Node(Struct, kw_only=True):
     name: str
     cpus: int = 0  # 0 until the settings or the node's daemon give the number
+    cores: int = 0  # the CPUs that it really has, if that is known
+    memory: int = 0  # bytes; likewise 0 until it is given
+    confinement: str = ""  # how it holds jobs to their grants: cgroup or affinity
     gpus: int = 0
     rack: str = ""
     state: str = "unknown"  # or up, draining, down

@@ -11,13 +11,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from mpj.core.ranges import counted
 from mpj.core.spec import Share
-from mpj.scheduler.allocation import cpus_and_gpus
+from mpj.scheduler.allocation import resources
 from mpj.scheduler.policy import fair_share
 from mpj.scheduler.policy.capacity import Capacity, release_until_fit
-from mpj.scheduler.policy.fair_share import Account
+from mpj.scheduler.policy.fair_share import Account, Size
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.preemption import StarvationClock, choose_victims
 from mpj.scheduler.settings import Settings
@@ -25,6 +26,7 @@ from mpj.scheduler.settings import Settings
 # The lowest goes first: tier (0 promised, 1 below its min, 2 protected, 3 other), usage ratio, oldest job, name.
 _Precedence = tuple[int, float, int, str]
 _ANYWHERE: list[tuple[list[str] | None, str]] = [(None, "")]
+_shape = attrgetter("ranks", "nodes", "cpus", "gpus", "memory", "require", "avoid", "exclude")  # where a Need fits
 
 
 @dataclass
@@ -68,21 +70,24 @@ class Policy:
             if self._protected not in blocked:
                 self._protected = pass_.reserved.number if pass_.reserved and pass_.capacity.total else None
                 self._protected_was_passed = False
-        starved = self._starvation.starved(pass_.decision.accounts, settings.preemption, now)
+        accounts, size = pass_.accounts_for_preemption()
+        starved = self._starvation.starved(accounts, settings.preemption, now)
         if self._promised is None and now >= self._preempted_at + settings.preemption.interval:
-            self._preempt(pass_, starved)
+            self._preempt(pass_, starved, accounts, size)
         return pass_.decision
 
-    def _preempt(self, pass_: "_Pass", starved: list[tuple[Account, bool]]) -> None:
+    def _preempt(
+        self, pass_: "_Pass", starved: list[tuple[Account, bool]], accounts: dict[str, Account], size: Size
+    ) -> None:
         decision = pass_.decision
         for pool, below_min in starved:
             job = pass_.heads.get(pool.name)
             passes_protected = job is not None and self._protected not in (None, job.number) and not below_min
             # Two jobs that each need more than their share would otherwise evict each other for ever.
-            greedy = job is not None and job.preemptions and pool.used + job.cpus > pool.share
+            greedy = job is not None and job.preemptions and pool.used + size(job) > pool.share
             if not job or greedy or pass_.over_max(job) or (passes_protected and self._protected_was_passed):
                 continue
-            victims = choose_victims(job, pass_.capacity, pass_.running, decision.accounts, pass_.settings, pass_.now)
+            victims = choose_victims(job, pass_.capacity, pass_.running, accounts, size, pass_.settings, pass_.now)
             if victims is not None:
                 decision.victims, decision.starved = victims, pool.name
                 self._promised, self._preempted_at = job.number, pass_.now
@@ -108,7 +113,7 @@ class _Pass:
         self._spare = self.capacity  # what the reserved job will not need even then
         self._too_big: set[tuple[object, ...]] = set()
         self._capped: set[str] = set()  # groups and pools whose next job would pass their max
-        cluster = Capacity.of(nodes)
+        self._cluster = cluster = Capacity.of(nodes)
         self.decision.accounts = fair_share.accounts(
             settings, cluster.total, list(self._eligible(waiting, cluster)), running
         )
@@ -118,11 +123,10 @@ class _Pass:
         unfit: dict[tuple[object, ...], str] = {}
         for job in waiting:
             need = job.need
-            if (
-                why_not := known.get(key := (need.ranks, need.nodes, need.cpus, need.gpus, need.exclude, job.pool))
-            ) is None:
-                if (shape := key[:-1]) not in unfit:
-                    unfit[shape] = "" if cluster.fits(need) else "too few nodes are up for it"
+            if (why_not := known.get(key := (shape := _shape(need), job.pool))) is None:
+                if shape not in unfit:
+                    some = "of the nodes that it may use" if need.require or need.avoid else "nodes"
+                    unfit[shape] = "" if cluster.fits(need) else f"too few {some} are up for it"
                 why_not = known[key] = above_max(job, self.settings) or unfit[shape]
             if need.not_before and need.not_before > self.now:
                 why_not = "its start time has not come"
@@ -162,6 +166,16 @@ class _Pass:
             if self._offer(pool, queues[pool.name]) and queues[pool.name]:
                 enter(pool)
             enter_group(group)
+
+    def accounts_for_preemption(self) -> tuple[dict[str, Account], Size]:
+        """After `run`. Memory counts here, or a pool that holds all of it on one CPU would never be above its share."""
+        if not (self.heads and any(job.need.memory for job in [*self.heads.values(), *self.running])):
+            return self.decision.accounts, fair_share.in_cpus
+        size = fair_share.by_dominant_resource(self._cluster.total, sum(self._cluster.memory.values()))
+        granted = {job.number: job for job, _ in self.decision.grants}
+        waiting = [job for pool in self.decision.accounts.values() for job in pool.waiting if job.number not in granted]
+        holders = [*self.running, *granted.values()]
+        return fair_share.accounts(self.settings, self._cluster.total, waiting, holders, size), size
 
     def _in_order(self, pool: Account) -> list[QueuedJob]:
         """The pool's waiting jobs in reverse order of priority, so that `pop` gives the next."""
@@ -216,7 +230,7 @@ class _Pass:
     def _try(self, job: QueuedJob, behind_head: bool) -> bool:
         need = job.need
         capacity = self.capacity if self._end_of(job, self.now) <= self._start < math.inf else self._spare
-        shape = (need.ranks, need.nodes, need.cpus, need.gpus, need.exclude, capacity is self.capacity)
+        shape = (_shape(need), capacity is self.capacity)
         for hosts, awaited in self._locality_levels(job) if need.prefer else _ANYWHERE:
             if shape not in self._too_big and (placed := capacity.place(need, hosts)):
                 self._grant(job, placed, capacity)
@@ -256,8 +270,9 @@ class _Pass:
 
     def _reserve(self, job: QueuedJob) -> str:
         """Give the job the reservation, unless another has it. Returns why the job waits."""
-        wants = cpus_and_gpus(job.cpus, job.need.ranks * job.need.gpus)
+        wants = resources(job.cpus, job.need.ranks * job.need.gpus, job.need.ranks * job.need.memory)
         wants += f" on {counted(job.need.nodes, 'node')}" if job.need.nodes else ""
+        wants += ", where --require allows" * bool(job.need.require)
         if self.reserved:
             return f"it needs {wants}, and job {self.reserved.number} comes first"
         self.reserved, later = job, self.capacity.copy()

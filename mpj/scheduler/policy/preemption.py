@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from mpj.scheduler.policy.capacity import Capacity, release_until_fit
-from mpj.scheduler.policy.fair_share import Account
+from mpj.scheduler.policy.fair_share import Account, Size
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.settings import Preemption, Settings
 
@@ -38,6 +38,7 @@ def choose_victims(
     capacity: Capacity,
     running: Sequence[QueuedJob],
     accounts: dict[str, Account],
+    size: Size,
     settings: Settings,
     now: float,
 ) -> list[QueuedJob] | None:
@@ -50,7 +51,7 @@ def choose_victims(
     for widening in range(rules.rounds):
         oldest = now - rules.young * 2**widening
         young = [other for other in running if (other.started or 0) >= oldest and not other.recall]
-        victims, trial = list(_preemptable(young, job.pool, accounts, settings)), later.copy()
+        victims, trial = list(_preemptable(young, job.pool, accounts, size, settings)), later.copy()
         if (count := release_until_fit(trial, job.need, (victim.shares for victim in victims))) is not None:
             return _only_necessary(job, trial, victims[:count])
         if len(young) == len(running):
@@ -59,14 +60,14 @@ def choose_victims(
 
 
 def _preemptable(
-    jobs: list[QueuedJob], starved: str, accounts: dict[str, Account], settings: Settings
+    jobs: list[QueuedJob], starved: str, accounts: dict[str, Account], size: Size, settings: Settings
 ) -> Iterator[QueuedJob]:
     """The jobs that may be preempted, newest first, for as long as their pool is above its share."""
     taken: Counter[str] = Counter()
     for job in sorted(jobs, key=lambda job: (job.started, job.number), reverse=True):
         pool = accounts[job.pool]
         if job.pool != starved and settings.pool(job.pool).preemptable and pool.used - taken[job.pool] > pool.share:
-            taken[job.pool] += job.cpus
+            taken[job.pool] += size(job)
             yield job
 
 

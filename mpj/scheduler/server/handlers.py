@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mpj.core.errors import UserError
+from mpj.core.errors import UserError, printable
 from mpj.core.views import Reply
 from mpj.launcher.staging import kept_records
 from mpj.net import records
@@ -22,6 +22,7 @@ from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server import views
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
+from mpj.scheduler.server.drains import Drain
 from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
@@ -150,6 +151,14 @@ class Handlers:
                     return p.Jobs([])
             case p.Read():
                 return await self._read(question)
+            case p.Drain(hosts, undo, reason, user):
+                caller.check_administrator(f"{'un' * undo}drain a node")
+                if undo:
+                    queue.drains.undrain(hosts, queue.nodes, caller.name(user))
+                else:
+                    drain = Drain(caller.name(user), printable(reason)[:200], time.time())
+                    queue.drains.drain(hosts, queue.nodes, drain)
+                return self.cluster()
             case p.Survey():
                 return self.cluster()
         raise UserError("only a job's holder may say that")
@@ -161,7 +170,9 @@ class Handlers:
         with self._detached_jobs.expecting(request.payloads) as missing:
             writer.write(records.encode(p.Wanted(missing)))
             await self._detached_jobs.receive(reader, {digest: request.payloads[digest] for digest in missing})
-            return p.Jobs([views.of_job(self.queue, job) for job in self.queue.submit(drafts, request.payloads)])
+            jobs = self.queue.submit(drafts, request.payloads)
+        note = self.queue.settings.note_on_pool(jobs[0].need.pool, jobs[0].need.user) if jobs else ""
+        return p.Jobs([views.of_job(self.queue, job) for job in jobs], note)
 
     async def _wait(self, request: p.Wait) -> p.Jobs:
         queue = self.queue

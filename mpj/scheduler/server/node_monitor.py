@@ -44,7 +44,14 @@ class NodeMonitor:
             self._tasks |= {place: asyncio.create_task(self._monitor(*place, context)) for place in new}
         if not self._table:
             name = os.uname().nodename.lower()
-            self._queue.nodes[name] = Node(name=name, cpus=linux.usable_cores(), gpus=linux.gpu_count(), state="up")
+            self._queue.nodes[name] = Node(
+                name=name,
+                cpus=linux.usable_cores(),
+                memory=linux.usable_memory(),
+                confinement="affinity",
+                gpus=linux.gpu_count(),
+                state="up",
+            )
 
     async def settle(self, seconds: float) -> None:
         """Wait up to `seconds` for every node to be known as up or down."""
@@ -55,7 +62,9 @@ class NodeMonitor:
 
     def _update_resources(self, name: str) -> None:
         node, entry, report = self._queue.nodes[name], self._table[name], self._reports.get(name)
-        node.cpus = entry.cpus or (report.cores if report else 0)
+        node.cores, node.confinement = (report.cores, report.confinement) if report else (0, "")
+        node.cpus = entry.cpus or node.cores
+        node.memory = entry.memory_bytes or (report.memory if report else 0)
         node.gpus = entry.gpus if entry.gpus is not None else report.gpus if report else 0
         node.rack = entry.rack
 

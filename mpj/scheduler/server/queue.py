@@ -8,14 +8,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, UserError
-from mpj.core.ranges import counted
 from mpj.core.views import Report
 from mpj.host import linux
-from mpj.scheduler.allocation import Ending, Grant, Need, cpus_and_gpus
+from mpj.scheduler.allocation import Ending, Grant, Need
+from mpj.scheduler.policy.admission import why_never
 from mpj.scheduler.policy.capacity import Capacity
+from mpj.scheduler.policy.cpu_choice import CpuChoice
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Decision, Policy, above_max
 from mpj.scheduler.protocol import FINAL, State
+from mpj.scheduler.server.drains import Drains
 from mpj.scheduler.server.refusals import Refusals
 from mpj.scheduler.server.store import Store
 from mpj.scheduler.settings import Settings
@@ -51,6 +53,7 @@ class Queue:
         """`on_change` gets each changed job, once the change is stored. `name` marks this queue's jobs on the nodes."""
         self.absent: set[int] = set()  # jobs whose mpjrun is silent, which are passed over until it is heard again
         self.refusals = Refusals()
+        self.drains = Drains()
         self._lingering: dict[str, QueuedJob] = {}  # by id, failed runs with the shares on which ranks may be left
         self._id_prefix = f"q{name}-"
         self._clock = clock
@@ -81,14 +84,15 @@ class Queue:
         return [job for job in self.jobs.values() if job.state == "waiting"]
 
     def nodes_up(self) -> list[Node]:
-        return [node for node in self.nodes.values() if node.state == "up"]
+        """The nodes that may be given jobs."""
+        return [node for node in self.nodes.values() if node.state == "up" and node.name not in self.drains.by_node]
 
     def draft(self, token: str, need: Need, detached: bool) -> QueuedJob:
         """Make a job for `submit`. Raises UserError if it could never run."""
         now, pool = self._clock(), self.settings.pool_for(need.pool, need.user)
         state: State = "held" if need.hold else "waiting"
         job = QueuedJob(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
-        if why := self._why_never(need) or above_max(job, self.settings):
+        if why := why_never(need, self.nodes, self.settings.max_time) or above_max(job, self.settings):
             raise UserError(f"the job could never run: {why}")
         return job
 
@@ -201,11 +205,12 @@ class Queue:
         )
         for victim in self.decision.victims:
             self.stop(victim, CANCELLED, f"preempted for {self.decision.starved}", requeue=True)
+        cpus = CpuChoice(up, [*self.holders.values(), *lingering] if self.decision.grants else ())
         for job, shares in () if self.store_error else self.decision.grants:
             number = job.grant.id + 1 if job.grant else 1
             job.grant = Grant(
                 id=number,
-                shares=shares,
+                shares=list(map(cpus.assign, shares)),
                 launcher="daemon" if settings.nodes else "here",
                 port=settings.daemon_port,
                 time_limit=job.need.time_limit or settings.max_time,
@@ -255,22 +260,6 @@ class Queue:
         if state != job.state:
             job.state, job.since = state, self._clock()
             self._unsaved[job.number] = job
-
-    def _why_never(self, need: Need) -> str | None:
-        most, nodes = self.settings.max_time, self.nodes.values()
-        if min(need.ranks, need.cpus, need.nodes or 1) < 1 or need.gpus < 0 or (need.nodes or 1) > need.ranks:
-            return f"{counted(need.ranks, 'rank')} cannot be spread over {counted(need.nodes or 1, 'node')}"
-        if most and (need.time_limit or 0) > most:
-            return f"its time limit of {need.time_limit:g} s is above the cluster's of {most:g} s"
-        if unknown := [host for host in need.prefer if host not in self.nodes]:
-            return f"it prefers {unknown[0]}, which is not a node; `mpjctl nodes` lists them"
-        if not all(node.cpus for node in nodes) or Capacity.of(nodes).fits(need):  # a node of unknown size may fit it
-            return None
-        each = cpus_and_gpus(need.cpus, need.gpus)
-        spread = f", evenly over {counted(need.nodes, 'node')}" if need.nodes else ""
-        have = counted(sum(node.cpus for node in nodes), "CPU") + f" and {counted(sum(n.gpus for n in nodes), 'GPU')}"
-        cluster = f"{have} on {counted(len(nodes), 'node')}, the largest with {max(node.cpus for node in nodes)}"
-        return f"it needs {counted(need.ranks, 'rank')} of {each}{spread}, and the cluster has {cluster}"
 
 
 def _controller(job: QueuedJob) -> str:

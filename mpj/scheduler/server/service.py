@@ -18,6 +18,7 @@ from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, is_alive
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
+from mpj.scheduler.server.drains import Drains
 from mpj.scheduler.server.handlers import Handlers
 from mpj.scheduler.server.leases import Leases
 from mpj.scheduler.server.node_monitor import NodeMonitor
@@ -45,6 +46,7 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._recovery = Recovery(folder, store := Store(folder.database))
         self._queue = Queue(store, config.settings, self._on_change, folder.socket_name[1:5])
+        self._queue.drains = Drains(folder.drains)
         self._detached_jobs = DetachedJobs(folder, self._queue)
         self._leases = Leases(self._queue, is_alive)
         self._node_states = NodeStates(self._queue, self._leases, self._request_pass)

@@ -3,12 +3,11 @@
 import math
 from collections import defaultdict
 
-from msgspec.structs import asdict
-
 from mpj.scheduler.policy import fair_share
 from mpj.scheduler.policy.capacity import Capacity
-from mpj.scheduler.policy.model import QueuedJob
+from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.protocol import FINAL, NodeView, PoolView, QueuedJobView
+from mpj.scheduler.server.drains import Drain
 from mpj.scheduler.server.queue import Queue
 
 
@@ -36,6 +35,9 @@ def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
         status=job.outcome.status if over and job.outcome else None,
         nodes=job.shares if job.started else [],
         controlled_by=job.controlled_by,
+        memory_per_rank=need.memory,
+        require=need.require,
+        exclude=need.avoid,
     )
 
 
@@ -51,15 +53,27 @@ def of_nodes(queue: Queue) -> list[NodeView]:
     for job in queue.holders.values():
         for share in job.shares:
             jobs[share.host][str(job.number)] = share.cpus
-    return [
-        NodeView(
-            **asdict(node),
-            free_cpus=max(capacity.cpus[name], 0) if node.state == "up" else 0,
-            free_gpus=len(capacity.gpus.get(name, ())) if node.state == "up" else 0,
-            jobs=jobs[name],
-        )
-        for name, node in queue.nodes.items()
-    ]
+    return [_of_node(node, queue.drains.by_node.get(name), capacity, jobs[name]) for name, node in queue.nodes.items()]
+
+
+def _of_node(node: Node, drain: Drain | None, capacity: Capacity, jobs: dict[str, int]) -> NodeView:
+    state = "draining" if drain and node.state == "up" else node.state
+    return NodeView(
+        name=node.name,
+        state=state,
+        reason="; ".join(filter(None, [str(drain or ""), node.reason])),
+        rack=node.rack,
+        cpus=node.cpus,
+        free_cpus=max(capacity.cpus[node.name], 0) if state == "up" else 0,
+        gpus=node.gpus,
+        free_gpus=len(capacity.gpus.get(node.name, ())) if state == "up" else 0,
+        jobs=jobs,
+        memory=node.memory,
+        free_memory=max(capacity.memory[node.name], 0) if state == "up" else 0,
+        confinement=node.confinement,
+        drained_by=drain.user if drain else None,
+        drained_at=drain.time if drain else None,
+    )
 
 
 def of_pools(queue: Queue) -> list[PoolView]:
