@@ -357,8 +357,13 @@ class Coordinator:
             lines += verdict.lines(self._job, self._nodes)
         for line in lines:
             self._output.say(line)
-        if self._job.failures and not display.quiet:
-            self._output.show(stack_table.table(self._job.failures[0].rows).encode())
+        if self._job.failures:
+            cause = self._job.failures[0]
+            table = "" if display.quiet else stack_table.table(cause.rows)
+            self._output.show(table.encode())
+            if lines and self._request.number:  # a queued job is read from its files
+                said = "".join(f"mpjrun: {printable(line)}\n" for line in lines)
+                self._output.file_verdict(cause.rank, (said + table).encode())
         if self.again:
             self._output.say(f"starting again: restart {self._request.attempt + 1} of {self._request.restarts}")
 

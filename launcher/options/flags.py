@@ -25,6 +25,7 @@ _COUNT = Value("N", values.count)
 _SECONDS = Value("S", values.seconds)
 _NAMES = Value("A,B", values.names)
 _PATTERN = Value("PATTERN", values.pattern)
+_JOBS = Value("JOB[,JOB]", values.jobs)
 _PAIR = Value("K V", values.pair)
 _LAUNCHERS = one_of("auto", "daemon", "ssh", "slurm", "fork", "rsh", "sge")
 _BOOTSTRAPS = one_of("ssh", "rsh", "fork", "isolated", "slurm", "sge", "lsf", "pbs", "pbsdsh", "tm")
@@ -105,7 +106,7 @@ TOPICS = {
         Flag("tag", "-l -prepend-rank --tag-output", None, "Start each line with its rank."),
         Flag("prefix", "-prepend-pattern", _PATTERN, "Start each line with this; %r is the rank, %h the host."),
         Flag("timestamps", "--timestamp-output", None, "Start each line with the time."),
-        Flag("out_pattern", "-outfile-pattern", _PATTERN, "Send standard output to files."),
+        Flag("out_pattern", "-outfile-pattern", _PATTERN, "Send standard output to files; %j is the job, %a the task."),
         Flag("err_pattern", "-errfile-pattern", _PATTERN, "Send standard error to files."),
         Flag("output_dir", "--output-dir", Value("DIR"), "Also keep output, as rank-N.out and rank-N.err."),
         Flag("only_ranks", "--only-ranks", Value("0,2-3", values.rank_set), "Show only these ranks' output."),
@@ -136,6 +137,10 @@ TOPICS = {
         Flag("deadline", "--deadline", Value("S|TIME", values.moment), "Earlier goes first in a deadline pool."),
         Flag("name", "--name", Value("NAME"), "What listings call the job. Default: its program."),
         Flag("hold", "--hold", None, "Do not start until `mpjctl release`."),
+        Flag("array", "--array", Value("1-200[:STEP][%AT_ONCE]", values.tasks),
+             "With --detach, run the job once for each index, which is in MPJ_TASK_ID."),
+        Flag("after", "--after", _JOBS, "Start when these have succeeded, and never if one fails.", multiple=True),
+        Flag("after_any", "--after-any", _JOBS, "Start when these have ended, in any way.", multiple=True),
     ],
     "General": [
         Flag("help", "-h --help", None, "Show a summary. After it, a topic or `all` explains each flag."),

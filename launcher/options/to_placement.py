@@ -188,6 +188,8 @@ def _for_queue(
     }
     if clash := next((what for what, given in clashes.items() if given), None):
         raise UserError(f"the scheduler places a queued job, which cannot have {clash}")
+    if flags.array and not flags.detach:
+        raise UserError("the tasks of an array run by themselves, so --array needs --detach")
     if flags.detach and flags.debug_rank is not None:
         raise UserError("a detached job has no terminal for --debug-rank; use --queue")
     if flags.detach and flags.pty:

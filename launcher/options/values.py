@@ -166,9 +166,22 @@ def rank_or_none(text: str) -> int:
 
 def pattern(text: str) -> str:
     for found in re.finditer("%(.?)", text, re.DOTALL):
-        if found[1] not in ("r", "h", "p", "g", "%"):
-            raise ValueError(f"{found[0]} means nothing; use %r for the rank, %h host, %p node, %g group, or %%")
+        if found[1] not in ("r", "h", "p", "g", "j", "a", "%"):
+            known = "%r for the rank, %h host, %p node, %g group, %j job, %a task, or %%"
+            raise ValueError(f"{found[0]} means nothing; use {known}")
     return text
+
+
+def tasks(text: str) -> object:
+    from mpj.launcher.options import queue_values
+
+    return queue_values.tasks(text)
+
+
+def jobs(text: str) -> list[str]:
+    from mpj.launcher.options import queue_values
+
+    return queue_values.jobs(text)
 
 
 def pair(name: str, value: str) -> tuple[str, str]:

@@ -37,6 +37,7 @@ class OutputRouter:
     def __init__(self, request: Request, nodes: Nodes, fail: Callable[[int, str], None]) -> None:
         self._display = request.display
         self._attempt = request.attempt
+        self._label = request.label
         self._nodes = nodes
         self._fail = fail
         self._window = window_for(len(nodes.of_rank))
@@ -101,6 +102,14 @@ class OutputRouter:
         """Write a traceback to the rank's own stderr files. The screen shows equal tracebacks only once."""
         for path in self._paths(rank, STDERR):
             self._files[path].add(Source(None), traceback)
+
+    def file_verdict(self, rank: int | None, text: bytes) -> None:
+        """Write the verdict to the stderr files of the rank that failed, or else of rank 0."""
+        try:
+            self.open_files(range(rank := rank or 0, rank + 1))  # if the job never got as far as starting
+        except UserError:
+            return
+        self.file_traceback(rank, text)
 
     def show(self, text: bytes) -> None:
         if text:
@@ -182,6 +191,8 @@ class OutputRouter:
             "h": nodes.placement.host(rank),
             "p": nodes.of_rank[rank],
             "g": nodes.world_of(rank),
+            "j": self._label,
+            "a": 0,  # a task's own index has been filled in already
             "%": "%",
             "R": str(rank).zfill(self._digits),  # this and the next are for Open MPI's tags and file names
             "s": "stdout" if stream == STDOUT else "stderr",

@@ -20,7 +20,19 @@ from mpj.rank.sharing.scan import SETTING_NAMES
 _T = TypeVar("_T")
 _HEAVY = ("numpy", "scipy", "scipy.linalg", "scipy.sparse", "scipy.stats", "pandas")
 # These make sense only on a command line.
-_NO_KEYWORD = {"help", "version", "dry_run", "config_file", "entry", "listen", "stdin", "pty", "debug_rank", "detach"}
+_NO_KEYWORD = {
+    "help",
+    "version",
+    "dry_run",
+    "config_file",
+    "entry",
+    "listen",
+    "stdin",
+    "pty",
+    "debug_rank",
+    "detach",
+    "array",
+}
 
 
 class JobError(Exception):

@@ -1,4 +1,4 @@
-"""The jobs that `mpjctl` inspects and controls. Both kinds of handle have `view`, `control` and `wait`.
+"""The jobs that `mpjctl` inspects and controls. Both kinds of handle have `view`.
 
 A local job is reached at its coordinator's Unix socket, and a queued job through the scheduler.
 """
@@ -6,13 +6,12 @@ A local job is reached at its coordinator's Unix socket, and a queued job throug
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from typing import Literal
 
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import ControlRequest, JobView, Reply
 from mpj.net import local, records
 from mpj.scheduler import protocol as p
-from mpj.scheduler.client import submission
 from mpj.scheduler.connection import Address, Client, with_retries
 
 _GLANCE_SECONDS = 2
@@ -91,16 +90,6 @@ class QueuedJobHandle:
             pid=None,
             ranks=job.ranks,
         )
-
-    def control(self, verb: Any) -> None:
-        with Client(self._address, SCHEDULER_SECONDS) as client:
-            client.ask(p.Control(self._number, verb, submission.user()), p.Jobs)
-
-    def wait(self) -> int:
-        (job,) = with_retries(self._address, lambda client: client.ask(p.Wait([self._number]), p.Jobs)).jobs
-        if job.status:
-            raise UserError(f"job {job.id}: {job.reason}", job.status)
-        return 0
 
     def print_log(self, follow: bool) -> None:
         offset = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mpj.cli import click_support, job_handles
+from mpj.cli import click_support, job_handles, queued_jobs
 from mpj.cli.job_handles import LocalJobHandle, QueuedJobHandle
 from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError, printable
@@ -19,7 +19,7 @@ from mpj.launcher.options import values
 from mpj.net import local
 from mpj.scheduler import protocol as p
 from mpj.scheduler.client import submission
-from mpj.scheduler.connection import Address, Client, Declined, Silent, Unreachable
+from mpj.scheduler.connection import Address, Client, Declined, Silent
 from mpj.warm import admin
 
 _WHOLE_HISTORY = 2**62
@@ -48,14 +48,16 @@ def _queued(ended: int = 0) -> list[p.QueuedJobView]:
         return []
 
 
-def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
-    """Find a job by its id or a prefix of it. The queue's ids are numbers, and local ones start with a letter."""
-    if wanted and wanted.isascii() and wanted.isdigit():
-        return QueuedJobHandle(_scheduler(), int(wanted[:20]))
+def _full_id(wanted: str | None) -> str:
+    """The id of a job, given the start of a local one's, or nothing if the user has only one."""
+    if wanted and queued_jobs.is_queued(wanted):
+        return wanted
     names = [name for name in local.names() if name.startswith(wanted or "")]
-    if not wanted:
+    if wanted is None:
         own = [job for job in _queued() if job.user == submission.user()]
-        names += [job.id for job in own if job.nodes] or ([] if names else [job.id for job in own])
+        names += dict.fromkeys(
+            job.array or job.id for job in [job for job in own if job.nodes] or ([] if names else own)
+        )
     if len(names) > 1:
         more = f" and {len(names) - 10:,} more" * (len(names) > 10)
         raise UserError(f"say which job: {', '.join(names[:10])}{more}; `mpjctl jobs` lists them")
@@ -63,7 +65,38 @@ def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
         raise UserError(
             f"there is no running job {wanted}; `mpjctl jobs` lists them" if wanted else "no job is running"
         )
-    return _find(names[0]) if names[0].isdigit() else LocalJobHandle(names[0])
+    return names[0]
+
+
+def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
+    if queued_jobs.is_queued(name := _full_id(wanted or None)):
+        return QueuedJobHandle(_scheduler(), queued_jobs.one(_scheduler(), name))
+    return LocalJobHandle(name)
+
+
+def _targets(
+    words: tuple[str, ...], names: tuple[str, ...], errors: list[BaseException | None]
+) -> list[LocalJobHandle | p.Find]:
+    """What each id and name stands for. One that is wrong is added to `errors`."""
+    targets: list[LocalJobHandle | p.Find] = []
+    for word in words or ([] if names else [None]):
+        try:
+            name = _full_id(word or None)
+            targets.append(queued_jobs.by_id(name) if queued_jobs.is_queued(name) else LocalJobHandle(name))
+        except UserError as error:
+            errors.append(error)
+    return [*targets, *map(queued_jobs.by_name, names)]
+
+
+def _report(errors: list[BaseException | None]) -> list[int]:
+    """Print the errors, and return their statuses."""
+    statuses = []
+    for failure in filter(None, errors):
+        if not isinstance(failure, UserError):
+            raise failure
+        click.echo(f"mpjctl: {printable(failure.message)}", err=True)
+        statuses.append(failure.status)
+    return statuses
 
 
 def _remember(context: click.Context, _: click.Parameter, text: str | None) -> None:
@@ -83,6 +116,8 @@ _job = click.argument(
     required=False,
     shell_complete=lambda _, __, start: [name for name in local.names() if name.startswith(start)],
 )
+_jobs = click.argument("jobs", nargs=-1, metavar="[JOB]...")
+_names = click.option("--name", "names", metavar="NAME", multiple=True, help="Your jobs in the queue with this name.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -90,7 +125,10 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.version_option(VERSION, message="mpjctl %(version)s")
 @_scheduler_option
 def mpjctl() -> None:
-    """See and steer jobs. JOB is an id or the start of one, and may be left out if you have only one running."""
+    """See and steer jobs. JOB is an id or the start of one, and may be left out if you have only one running.
+
+    In the queue, 7 may be a whole array, 7_3 is one of its tasks, and 7-9 is a range.
+    """
 
 
 def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., object]], click.Command]:
@@ -100,9 +138,13 @@ def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[...
 @_command()
 @_json
 @click.option("--all", "-a", "everything", is_flag=True, help="Add the queue's jobs that have ended.")
-def jobs(as_json: bool, everything: bool) -> None:
+@click.option("--user", "-u", "users", metavar="A,B", multiple=True, help="Only these users' jobs.")
+def jobs(as_json: bool, everything: bool, users: tuple[str, ...]) -> None:
     """List your jobs on this machine, and the queue's."""
     own, queued = list(job_handles.local_jobs().values()), _queued(_WHOLE_HISTORY * everything)
+    if users:
+        wanted = values.names(",".join(users))
+        own, queued = own if submission.user() in wanted else [], [job for job in queued if job.user in wanted]
     if as_json:
         click_support.print_json([*own, *queued])
     else:
@@ -162,17 +204,43 @@ def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
 @_job
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
 def logs(job: str | None, follow: bool) -> None:
-    """Print a detached job's output."""
-    if not isinstance(found := _find(job), QueuedJobHandle):
-        raise UserError(f"job {found.name} is attached, so its output goes to the mpjrun that started it")
-    found.print_log(follow)
+    """Print a detached job's output, or that of each task of an array in turn."""
+    if not queued_jobs.is_queued(name := _full_id(job or None)):
+        raise UserError(f"job {name} is attached, so its output goes to the mpjrun that started it")
+    for number in queued_jobs.numbers(_scheduler(), queued_jobs.by_id(name), patient=follow):
+        QueuedJobHandle(_scheduler(), number).print_log(follow)
 
 
 @_command()
-@_job
-def wait(job: str | None) -> int:
-    """Wait for a job's end, and exit with its status."""
-    return _find(job).wait()
+@_jobs
+@_names
+def wait(jobs: tuple[str, ...], names: tuple[str, ...]) -> int:
+    """Wait until the jobs have ended, and exit with the status of the first that did not succeed."""
+    errors: list[BaseException | None] = []
+    targets = _targets(jobs, names, errors)
+    if statuses := _report(errors):
+        return statuses[0]
+    queued = [target for target in targets if isinstance(target, p.Find)]
+    numbers = [number for wanted in queued for number in queued_jobs.numbers(_scheduler(), wanted, patient=True)]
+    with job_handles.threads() as pool:  # a local job tells its status only to those who wait when it ends
+        waits = [pool.submit(target.wait) for target in targets if isinstance(target, LocalJobHandle)]
+        errors += queued_jobs.wait(_scheduler(), list(dict.fromkeys(numbers))) if numbers else []
+    statuses = _report(errors + [each.exception() for each in waits])
+    return next(filter(None, statuses + [each.result() for each in waits if not each.exception()]), 0)
+
+
+@_command()
+@_json
+def usage(as_json: bool) -> None:
+    """Sum the queue's CPU time by user and pool."""
+    with Client(_scheduler(), _HISTORY_SECONDS) as client:
+        found = client.ask(p.Tally(), p.Usage)
+    if as_json:
+        click_support.print_json(found.rows)
+    else:
+        from mpj.cli import tables
+
+        tables.usage(found)
 
 
 @_command("fetch")
@@ -182,6 +250,8 @@ def fetch_(job: str, folder: str) -> None:
     """Bring back what an ended job wrote in its shipped folder. DIR is this folder by default."""
     from mpj.cli import fetch
 
+    if queued_jobs.is_queued(job) and "_" in job:
+        job = str(queued_jobs.one(_scheduler(), job))
     fetch.run(job, folder, _scheduler)
 
 
@@ -228,29 +298,16 @@ def _set_drain(lists: tuple[str, ...], undo: bool, reason: str = "") -> list[p.N
     return [node for node in cluster.nodes if node.name in names]
 
 
-def _control(jobs: tuple[str, ...]) -> int:
+def _control(jobs: tuple[str, ...], names: tuple[str, ...]) -> int:
     """Apply the current command to each job. A failure for one does not stop the others."""
     verb = click.get_current_context().info_name or ""
     errors: list[BaseException | None] = []
+    targets = _targets(jobs, names, errors)
+    queued = [target for target in targets if isinstance(target, p.Find)]
     with job_handles.threads() as pool:
-        orders = []
-        for job in jobs or [None]:
-            try:
-                if isinstance(found := _find(job), LocalJobHandle):
-                    orders.append(pool.submit(found.control, verb))
-                elif not any(
-                    isinstance(error, Unreachable) for error in errors
-                ):  # one wait for the scheduler is enough
-                    found.control(verb)
-            except UserError as error:
-                errors.append(error)
-    status = 0
-    for failure in filter(None, errors + [order.exception() for order in orders]):
-        if not isinstance(failure, UserError):
-            raise failure
-        click.echo(f"mpjctl: {failure.message}", err=True)
-        status = failure.status
-    return status
+        orders = [pool.submit(target.control, verb) for target in targets if isinstance(target, LocalJobHandle)]
+        errors += queued_jobs.control(_scheduler(), queued, verb) if queued else []
+    return [0, *_report(errors + [order.exception() for order in orders])][-1]
 
 
 def _nodes_or_pools(as_json: bool) -> None:
@@ -274,6 +331,6 @@ for _verb, _summary in {
     "suspend": "Stop jobs' ranks, which keep their memory and CPUs.",
     "resume": "Let suspended jobs go on.",
 }.items():
-    click.argument("jobs", nargs=-1, metavar="[JOB]...")(_command(_verb, help=_summary)(_control))
+    _names(_jobs(_command(_verb, help=_summary)(_control)))
 _json(_command("nodes", help="List the queue's nodes.")(_nodes_or_pools))
 _json(_command("pools", help="List the queue's groups and pools, with their usage and shares.")(_nodes_or_pools))

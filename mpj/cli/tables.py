@@ -5,7 +5,7 @@ rich is slow to import, so commands import this module only when they print a ta
 
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mpj.core import units
+from mpj.core import job_ids, units
 from mpj.core.errors import printable
-from mpj.core.ranges import counted
+from mpj.core.ranges import counted, fold
 from mpj.core.views import JobView
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import resources
@@ -67,22 +67,44 @@ def jobs(local: list[JobView], queued: list[p.QueuedJobView]) -> None:
         [job.id, _short(job.command), None, None, job.state, job.size, units.duration(job.seconds), _hosts(job.hosts)]
         for job in local
     ]
-    for job in queued:
+    for label, job in _folded(queued):
         seconds = (job.ended - (job.started or job.ended)) if job.ended else time.time() - (job.started or job.since)
         note = job.reason or _hosts([share.host for share in job.nodes])
-        rows.append([job.id, _short(job.name), job.user, job.pool, job.state, job.size, units.duration(seconds), note])
+        rows.append([label, _short(job.name), job.user, job.pool, job.state, job.size, units.duration(seconds), note])
     show("JOB NAME USER POOL STATE RANKS TIME WHERE/WHY", rows)
+
+
+def _folded(jobs: list[p.QueuedJobView]) -> Iterator[tuple[str, p.QueuedJobView]]:
+    """A row for each job, with its id. Tasks that have never started, for the same reason, share one."""
+    rows: dict[object, list[p.QueuedJobView]] = {}
+    for job in jobs:
+        rows.setdefault((job.array, job.state, job.reason) if job.array and not job.started else job.id, []).append(job)
+    for first, *more in rows.values():
+        indices = fold(job.task or 0 for job in (first, *more))
+        label = f"{first.array}_[{_short(indices)}]" if more else job_ids.label(first.id, first.array, first.task)
+        yield label, first
+
+
+def usage(found: p.Usage) -> None:
+    rows = [
+        [row.user, row.pool, row.jobs, units.duration(row.granted_cpu_seconds), units.duration(row.cpu_seconds)]
+        for row in found.rows
+    ]
+    show("USER POOL JOBS CPU-GRANTED CPU-USED", rows)
 
 
 def queued_job(job: p.QueuedJobView) -> None:
     each = resources(job.cpus_per_rank, job.gpus_per_rank, job.memory_per_rank)
     fields = {
         "job": f"{job.id}, {job.name}",
+        "task": job.array and f"{job.array}_{job.task}",
         "command": job.command,
         "user": f"{job.user}, in {job.pool}, with priority {job.priority}",
         "size": f"{counted(job.size, 'rank')} of {each}",
         "requires": ",".join(job.require),
         "excludes": ",".join(job.exclude),
+        "after": ",".join(job.after),
+        "after any": ",".join(job.after_any),
         "time limit": job.time_limit and units.duration(job.time_limit),
         "submitted": _clock(job.submitted),
         "preempted": job.preemptions and counted(job.preemptions, "time"),

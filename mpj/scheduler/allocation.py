@@ -32,6 +32,9 @@ class Need(Struct, frozen=True, kw_only=True):
     deadline: float | None = None  # these two are times since the epoch
     not_before: float | None = None
     hold: bool = False
+    after: tuple[str, ...] = ()  # ids of the jobs that must have succeeded first
+    after_any: tuple[str, ...] = ()  # and of those that must have ended
+    at_once: int = 0  # the most tasks of its array that may run together; 0 is no limit
     name: str = ""
     user: str = ""
     command: str = ""
@@ -50,6 +53,8 @@ class Grant(Struct, frozen=True, kw_only=True):
     job_id: str = ""  # by which the nodes are to know the job, so that they can be asked about it
     lease: float | None = None  # the most that the job may have with its nodes
     attempt: int | None = None  # how often the job has run before; one less than `id` if not given
+    array: int | None = None  # for a task, its array's number and its index
+    task: int | None = None
 
 
 class Ending(Struct, frozen=True):

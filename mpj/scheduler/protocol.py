@@ -42,6 +42,10 @@ class QueuedJobView(Struct, frozen=True, kw_only=True):
     memory_per_rank: int = 0  # bytes; 0 if it has asked for none
     require: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    array: str | None = None  # for a task, the id that stands for its whole array
+    task: int | None = None  # its index
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
     ranks: list[RankView] = []  # only for one running job
     report: Report | None = None  # only for one that has ended
 
@@ -75,6 +79,14 @@ class PoolView(Struct, frozen=True, kw_only=True):
     preemptable: bool | None = None
     running: int = 0
     waiting: int = 0
+
+
+class UsageView(Struct, frozen=True, kw_only=True):
+    user: str
+    pool: str
+    jobs: int
+    granted_cpu_seconds: float  # CPUs times the time for which they were held
+    cpu_seconds: float  # that ranks have used, in runs that have ended
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -127,10 +139,14 @@ class Entry(Struct, frozen=True):
     token: str
     need: Need
     stored_job: str = field(name="launch")  # from StoredJob.pack
+    tasks: list[int] = []  # the indices of an array
 
 
 class Submit(_Message, frozen=True):
-    """Submit detached jobs. The answer is Wanted; the client then sends those payloads' bytes, and gets Jobs."""
+    """Submit detached jobs. The answer is Wanted; the client then sends those payloads' bytes, and gets Jobs.
+
+    Of an array, that has only the first task.
+    """
 
     entries: list[Entry]
     payloads: dict[str, int] = field(default_factory=dict, name="parcels")  # sizes by digest
@@ -150,6 +166,19 @@ class Control(_Message, frozen=True, tag="Steer"):
     job: int
     verb: Literal["cancel", "hold", "release", "suspend", "resume"]
     user: str = ""  # who asks, by their own word
+    more: list[int] = []  # with these, a job in the wrong state is passed over, unless all are
+
+
+class Find(_Message, frozen=True):
+    """Ask which jobs some ids stand for, or which of the user's have a name. The answer is Found."""
+
+    ids: list[str]  # each as `Selection.parse` reads it
+    name: str | None = None
+    user: str = ""
+
+
+class Tally(_Message, frozen=True):
+    """Ask for the CPU time of each user in each pool. The answer is Usage."""
 
 
 class Wait(_Message, frozen=True):
@@ -204,6 +233,14 @@ class Jobs(_Message, frozen=True):
     note: str = ""  # for the user, at submission
 
 
+class Found(_Message, frozen=True):
+    jobs: list[int]
+
+
+class Usage(_Message, frozen=True):
+    rows: list[UsageView]
+
+
 class Text(_Message, frozen=True):
     data: bytes  # empty at the end of the log
 
@@ -227,5 +264,21 @@ class Problem(_Message, frozen=True):
     kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state
 
 
-Question = Request | Renew | Release | Relayed | Submit | List | Show | Control | Wait | Read | Survey | Locate | Drain
-Answer = Offer | Relay | Wanted | Jobs | Text | Cluster | Located | Problem
+Question = (
+    Request
+    | Renew
+    | Release
+    | Relayed
+    | Submit
+    | List
+    | Show
+    | Control
+    | Find
+    | Tally
+    | Wait
+    | Read
+    | Survey
+    | Locate
+    | Drain
+)
+Answer = Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Problem

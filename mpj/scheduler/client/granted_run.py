@@ -19,6 +19,7 @@ from mpj.launcher.request import Request, new_job_id
 from mpj.launcher.run import Outcome, Run, SideTask, input_offset, prepare_restart
 from mpj.launcher.transport import allocations
 from mpj.scheduler.allocation import Allocator, Grant
+from mpj.scheduler.client import job_names
 
 if TYPE_CHECKING:
     from mpj.launcher.job.coordinator import Coordinator
@@ -59,6 +60,7 @@ def run_once(request: Request, grant: Grant, allocator: Allocator, side_tasks: S
 
 
 def _placed(request: Request, grant: Grant) -> Request:
+    request = job_names.filled_in(request, grant)
     environ = request.spec.environ
     if grant.launcher == "slurm":  # an enclosing Slurm job's variables must not mix with the new one's
         environ = {name: value for name, value in environ.items() if not allocations.is_slurm_jobs(name, environ)}

@@ -16,7 +16,7 @@ from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import granted_run
-from mpj.scheduler.connection import Address, Unreachable, with_retries
+from mpj.scheduler.connection import Address, Client, Declined, Unreachable, with_retries
 from mpj.scheduler.stored_job import StoredJob, job_key
 
 
@@ -28,8 +28,29 @@ def run(flags: SimpleNamespace, request: Request, side_tasks: Sequence[SideTask]
 
 def detach(flags: SimpleNamespace, request: Request) -> str:
     """Submit a detached job, and return its id."""
-    entry = p.Entry(os.urandom(16).hex(), need(flags, request), StoredJob.of(request).pack())
-    return with_retries(address(flags.scheduler), lambda client: client.submit([entry], request.payloads))[0].id
+    tasks = flags.array.indices if flags.array else []
+    entry = p.Entry(os.urandom(16).hex(), need(flags, request), StoredJob.of(request).pack(), tasks)
+
+    def submit(client: Client) -> str:
+        if tasks or entry.need.after or entry.need.after_any or _has_job_patterns(request):
+            _require_arrays(client)
+        return client.submit([entry], request.payloads)[0].id
+
+    return with_retries(address(flags.scheduler), submit)
+
+
+def _has_job_patterns(request: Request) -> bool:
+    return any("%j" in text or "%a" in text for text in (request.display.prefix, *request.display.patterns.values()))
+
+
+def _require_arrays(client: Client) -> None:
+    """An earlier scheduler would ignore the fields, and run the job once and at once."""
+    try:
+        client.ask(p.Find([]), p.Found)
+    except Declined as error:
+        raise UserError(
+            f"the scheduler is too old for --array, --after, %j and %a; upgrade it ({error.message})"
+        ) from None
 
 
 def address(given: str | None) -> Address:
@@ -61,7 +82,10 @@ def need(flags: SimpleNamespace, request: Request) -> Need:
         priority=flags.priority or 0,
         deadline=flags.deadline,
         hold=flags.hold,
-        name=printable(flags.name or _program(request))[:200],
+        after=tuple(dict.fromkeys(job for jobs in flags.after for job in jobs)),
+        after_any=tuple(dict.fromkeys(job for jobs in flags.after_any for job in jobs)),
+        at_once=flags.array.at_once if flags.array else 0,
+        name=job_name(flags.name or _program(request)),
         user=user(),
         command=request.command,
     )
@@ -69,6 +93,10 @@ def need(flags: SimpleNamespace, request: Request) -> Need:
 
 def _nodes(lists: list[str], flag: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(host.name.lower() for text in lists for host in host_lists.parse_list(text, flag)))
+
+
+def job_name(given: str) -> str:
+    return printable(given)[:200]
 
 
 def user() -> str:
@@ -93,10 +121,14 @@ def external_manager(text: str) -> tuple[str, str] | None:
 def _allocator(given: str | None, need: Need) -> Allocator:
     if not (other := external_manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
         where = address(given)
+        if need.after or need.after_any:
+            with_retries(where, _require_arrays)
         try:
             return LeaseClient(where, need)
         except Unreachable:
             return with_retries(where, lambda _: LeaseClient(where, need))
+    if need.after or need.after_any:
+        raise UserError(f"--after and --after-any name jobs of mpjrun's own queue, and {other[0]} has its own")
     from mpj.scheduler.allocators import external
 
     return external.request(*other, need)

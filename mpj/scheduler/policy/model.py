@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from mpj.core import job_ids
 from mpj.core.spec import Share
 from mpj.scheduler.allocation import Ending, Grant, Need
 from mpj.scheduler.protocol import State
@@ -25,6 +26,25 @@ class QueuedJob(Struct, kw_only=True):
     process: str = ""  # an attached job's mpjrun, as `protocol.this_process` describes it
     uid: int | None = None  # of its submitter, under --accounts
     controlled_by: str = ""  # who last cancelled, held, released, suspended or resumed it
+    array: int | None = None  # for a task, the number of its array's first
+    task: int | None = None  # its index
+    root_failure: str = ""  # for a job that a dependency has ended: the failure with which that began
+    cpu_granted: float = 0  # seconds times CPUs, over the runs that have ended
+    cpu_used: float = 0  # by their ranks
+
+    @property
+    def group(self) -> int:
+        """The number that its submission printed."""
+        return self.array or self.number
+
+    @property
+    def label(self) -> str:
+        return job_ids.label(self.number, self.array, self.task)
+
+    @property
+    def ids(self) -> set[str]:
+        """Every id that stands for it, alone or with the rest of its array."""
+        return {str(self.number), str(self.group), self.label}
 
     @property
     def cpus(self) -> int:

@@ -19,7 +19,7 @@ from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server import views
+from mpj.scheduler.server import selection, usage, views
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.drains import Drain
@@ -140,6 +140,14 @@ class Handlers:
                 job = caller.check_job(queue.find(number), "fetch the files of")
                 record = kept_records.load(str(number), key := job_key(job.token))
                 return p.Located(job.state, job.detached, key, record.pack() if record else None)
+            case p.Find():
+                return selection.find(queue, question, caller)
+            case p.Tally():
+                return usage.of(queue, time.time())
+            case p.Control(number, action, user, more) if more:
+                jobs = [caller.check_job(queue.find(each), action) for each in (number, *more)]
+                queue.control_all(jobs, action, caller.name(user))
+                return p.Jobs([])
             case p.Control(number, action, user):
                 queue.control(job := caller.check_job(queue.find(number), action), action, caller.name(user))
                 return p.Jobs([views.of_job(queue, job)])
@@ -170,7 +178,8 @@ class Handlers:
         with self._detached_jobs.expecting(request.payloads) as missing:
             writer.write(records.encode(p.Wanted(missing)))
             await self._detached_jobs.receive(reader, {digest: request.payloads[digest] for digest in missing})
-            jobs = self.queue.submit(drafts, request.payloads)
+            arrays = {entry.token: entry.tasks for entry in request.entries}
+            jobs = self.queue.submit(drafts, request.payloads, arrays)
         note = self.queue.settings.note_on_pool(jobs[0].need.pool, jobs[0].need.user) if jobs else ""
         return p.Jobs([views.of_job(self.queue, job) for job in jobs], note)
 

@@ -3,11 +3,13 @@
 import logging
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, UserError
+from mpj.core.job_ids import Selection
+from mpj.core.limits import MAX_TASKS
 from mpj.core.views import Report
 from mpj.host import linux
 from mpj.scheduler.allocation import Ending, Grant, Need
@@ -17,6 +19,7 @@ from mpj.scheduler.policy.cpu_choice import CpuChoice
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Decision, Policy, above_max
 from mpj.scheduler.protocol import FINAL, State
+from mpj.scheduler.server.backlog import Backlog
 from mpj.scheduler.server.drains import Drains
 from mpj.scheduler.server.refusals import Refusals
 from mpj.scheduler.server.store import Store
@@ -24,6 +27,7 @@ from mpj.scheduler.settings import Settings
 
 log = logging.getLogger("mpjdaemon")
 CANCELLED = 143
+FAILED = ("failed", "cancelled")
 _MOST_REFUSALS = 8  # nodes, after which a job that could not start is tried on no further one
 _TRANSITIONS: dict[str, tuple[State, State]] = {
     "hold": ("waiting", "held"),
@@ -68,7 +72,9 @@ class Queue:
         self._unsaved: dict[int, QueuedJob] = {}
         self._reports: dict[int, Report] = {}
         self._boot = linux.machine_identity()
+        self._backlog = Backlog()
         self.configure(settings)
+        self._admit(self.jobs.values())
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
@@ -83,6 +89,10 @@ class Queue:
     def waiting(self) -> list[QueuedJob]:
         return [job for job in self.jobs.values() if job.state == "waiting"]
 
+    def candidates(self) -> list[QueuedJob]:
+        """The waiting jobs that the policy is given: none that awaits another, and only the head of an array."""
+        return self._backlog.candidates(self.holders.values(), sum(node.cpus for node in self.nodes_up()), self.absent)
+
     def nodes_up(self) -> list[Node]:
         """The nodes that may be given jobs."""
         return [node for node in self.nodes.values() if node.state == "up" and node.name not in self.drains.by_node]
@@ -94,28 +104,81 @@ class Queue:
         job = QueuedJob(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
         if why := why_never(need, self.nodes, self.settings.max_time) or above_max(job, self.settings):
             raise UserError(f"the job could never run: {why}")
+        for awaited in (*need.after, *need.after_any):
+            try:
+                known = str(wanted := Selection.parse(awaited)) == awaited and not wanted.is_range
+            except ValueError:
+                known = False
+            if not (known and self.store.selected(wanted, limit=1)):
+                raise UnknownJob(f"the queue has no job {awaited[:40]} to wait for; `mpjctl jobs --all` lists them")
         return job
 
-    def submit(self, drafts: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str] = ()) -> list[QueuedJob]:
-        """Add the drafts, each with its packed StoredJob, if any. A known token gives the job that it first made."""
+    def submit(
+        self,
+        drafts: Sequence[tuple[QueuedJob, str | None]],
+        payloads: Iterable[str] = (),
+        arrays: Mapping[str, Sequence[int]] = {},
+    ) -> list[QueuedJob]:
+        """Add the drafts, each with its packed StoredJob, if any. A known token gives the job that it first made.
+
+        `arrays` has indices by token. Such a draft makes a task for each, of which the first is returned.
+        """
+        if sum(map(len, arrays.values())) > MAX_TASKS:
+            raise UserError(f"an array has a limit of {MAX_TASKS:,} tasks; submit several")
         known = {job.token: self.store.by_token(job.token) for job, _ in drafts}
-        new = [(job, stored_job) for job, stored_job in drafts if not known[job.token]]
+        new = []
+        for job, stored_job in drafts:
+            if not known[job.token]:
+                tasks = arrays.get(job.token, ())
+                job.task = tasks[0] if tasks else None
+                new.append((job, stored_job))
+                new += [(replace(job, token=f"{job.token}_{k}", task=task), None) for k, task in enumerate(tasks[1:])]
         self.store.add(new, list(payloads))
-        for job, _ in new:
-            self.jobs[job.number] = job
+        self.jobs.update((job.number, job) for job, _ in new)
+        for job, _ in reversed(new):  # the highest number is noted on disk, and so only once
             self._on_change(job)
+        self._admit([job for job, _ in new])
+        self.flush()
         return [self.find((known[job.token] or job).number) for job, _ in drafts]
 
+    def _admit(self, jobs: Collection[QueuedJob]) -> None:
+        """Enter jobs, in order of number, with their dependencies. One that is no longer on record has not failed."""
+        for job in jobs:
+            self._backlog.add(job)
+        for job in {job.group: job for job in jobs if job.need.after or job.need.after_any}.values():
+            for awaited in (*job.need.after, *job.need.after_any):
+                wanted, must_succeed = Selection.parse(awaited), awaited in job.need.after
+                if must_succeed and (failed := self._failure_among(wanted)):
+                    self._follow_up(self._abandon(job.group, failed))
+                    break
+                if any(self._is_pending(other, awaited) for other in self.store.selected(wanted, limit=1)):
+                    self._backlog.dependencies.add(job.group, awaited, must_succeed)
+
+    def _is_pending(self, job: QueuedJob, awaited: str) -> bool:
+        return self._backlog.has(job.group) if awaited == str(job.group) else self.find(job.number).state not in FINAL
+
+    def _failure_among(self, wanted: Selection) -> QueuedJob | None:
+        unsaved = [job for job in self._unsaved.values() if job.state in FAILED and str(wanted) in job.ids]
+        return next(iter(unsaved or self.store.selected(wanted, limit=1, states=FAILED)), None)
+
     def control(self, job: QueuedJob, verb: str, by: str = "") -> None:
-        if verb == "cancel" and job.state not in FINAL:
-            if not job.recall or job.recall.requeue:  # the first to cancel it has done it
+        self.control_all([job], verb, by)
+
+    def control_all(self, jobs: Sequence[QueuedJob], verb: str, by: str = "") -> None:
+        """Apply the verb to those of the jobs whose state allows it, in one write. It is an error if none does."""
+        fit = [job for job in jobs if (job.state not in FINAL if verb == "cancel" else job.state in _TRANSITIONS[verb])]
+        if not fit:
+            states = " or ".join(dict.fromkeys(job.state for job in jobs))
+            which = f"job {jobs[0].label}: it is" if len(jobs) == 1 else f"any of the {len(jobs):,} jobs: they are"
+            raise WrongState(f"cannot {verb} {which} {states}")
+        for job in sorted(fit, key=lambda job: -job.number):  # a dependent goes first, and so is cancelled in person
+            if verb != "cancel":
                 job.controlled_by = by
-            self.stop(job, CANCELLED, f"cancelled by {_controller(job) or 'mpjctl'}")
-        elif verb != "cancel" and job.state in _TRANSITIONS[verb]:
-            job.controlled_by = by
-            self._enter(job, _TRANSITIONS[verb][1])
-        else:
-            raise WrongState(f"cannot {verb} job {job.number}: it is {job.state}")
+                self._enter(job, _TRANSITIONS[verb][1])
+            elif job.state not in FINAL:
+                if not job.recall or job.recall.requeue:  # the first to cancel it has done it
+                    job.controlled_by = by
+                self.stop(job, CANCELLED, f"cancelled by {_controller(job) or 'mpjctl'}")
         self.flush()
         if self.store_error:
             raise UserError(f"the order will take effect once it can be stored, but {self.store_error}", BROKEN)
@@ -142,6 +205,8 @@ class Queue:
         if not (job.holds and job.grant and job.grant.id == grant):
             return
         del self.holders[job.number]
+        job.cpu_granted += job.cpus * max(self._clock() - (job.started or job.since), 0)
+        job.cpu_used += sum(rank.cpu_seconds for rank in report.ranks) if report else 0
         recall, job.recall = job.recall, None
         if status and job.grant.launcher == "daemon":
             self._lingering[job.grant.job_id] = replace(job, recall=Ending(grant, status, cause))
@@ -199,7 +264,7 @@ class Queue:
         self._lingering = {key: job for key, job in self._lingering.items() if self.nodes.keys() & job.hosts}
         up = {node.name: node for node in self.nodes_up()}
         lingering = [job for job in self._lingering.values() if up.keys() & job.hosts]
-        waiting = [job for job in self.waiting() if job.number not in self.absent]
+        waiting = self.candidates()
         self.decision = self._policy.decide(
             settings, [*up.values()], waiting, [*self.holders.values(), *lingering], now
         )
@@ -217,6 +282,8 @@ class Queue:
                 job_id=f"{self._id_prefix}{job.number}-{number}-{zlib.crc32(job.token.encode()):08x}",
                 lease=settings.lease,
                 attempt=job.preemptions,
+                array=job.array,
+                task=job.task,
             )
             job.started, job.boot, self.holders[job.number] = now, self._boot, job
             self._enter(job, "running")
@@ -244,10 +311,11 @@ class Queue:
     def reason(self, job: QueuedJob) -> str:
         if job.state == "waiting":
             absent = job.number in self.absent and "its mpjrun is stopped or out of reach"
-            return self.store_error or absent or self.decision.reason(job)
+            why = self.store_error or absent or self._backlog.held_back(job)
+            return why if isinstance(why, str) else self.decision.reason(why)
         if job.state == "held":
             by = f" by {name}" if (name := _controller(job)) else ""
-            return f"it is held{by}; `mpjctl release {job.number}` lets it go"
+            return f"it is held{by}; `mpjctl release {job.group}` lets it go"
         ending = job.recall if job.holds else job.outcome
         return ending.reason if ending else ""
 
@@ -255,6 +323,27 @@ class Queue:
         job.outcome = ending
         self.absent.discard(job.number)
         self._enter(job, "cancelled" if cancelled else "failed" if ending.status else "done")
+        self._follow_up([job])
+
+    def _follow_up(self, ended: list[QueuedJob]) -> None:
+        """Let go what has awaited these jobs, or end it too, down a chain of any length."""
+        for job in ended:
+            for group in self._backlog.remove(job):
+                ended += self._abandon(group, job)
+
+    def _abandon(self, group: int, failed: QueuedJob) -> list[QueuedJob]:
+        """End a job, or all tasks of an array, whose dependency has failed. Returns them."""
+        jobs = [job for job in self._backlog.tasks(group) if job.state not in FINAL and not job.holds]
+        for job in jobs:
+            cause = failed.outcome.reason if failed.outcome and failed.uid == job.uid else ""
+            how = "was cancelled" if failed.state == "cancelled" else f"failed: {cause}" if cause else "failed"
+            if inherited := failed.root_failure if failed.uid == job.uid else "":
+                how = f"never ran, because {inherited}"
+            job.root_failure = inherited or f"job {failed.label} {how}"
+            job.outcome = Ending(0, CANCELLED, f"its dependency, job {failed.label}, {how}")
+            self.absent.discard(job.number)
+            self._enter(job, "cancelled")
+        return jobs
 
     def _enter(self, job: QueuedJob, state: State) -> None:
         if state != job.state:

@@ -1,4 +1,4 @@
-"""The queue's SQLite database. `PRAGMA user_version` holds the version of its format."""
+"""The queue's SQLite database. `PRAGMA user_version` holds the version of its format, which is in `schema.py`."""
 
 import contextlib
 import os
@@ -11,28 +11,18 @@ from typing import Any
 import msgspec
 
 from mpj.core.errors import BROKEN, UserError
+from mpj.core.job_ids import Selection
 from mpj.core.views import Report
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL
+from mpj.scheduler.server.schema import FORMAT, migrate
 
-FORMAT = 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    token TEXT NOT NULL UNIQUE,
-    session TEXT,  -- until it has been reaped
-    ended REAL,
-    job TEXT NOT NULL,
-    report TEXT
-);
-CREATE INDEX by_end ON jobs (ended);
-CREATE INDEX by_session ON jobs (session, ended) WHERE session IS NOT NULL;
--- What a detached job needs until it ends
-CREATE TABLE launches (number INTEGER PRIMARY KEY, launch TEXT NOT NULL, parcels TEXT NOT NULL);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_INSERT = """INTO jobs (token, session, array, task, user, name, ended, job, pool, state, cpu_granted, cpu_used, number)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_UPDATE = """UPDATE jobs SET report = ?, ended = ?, job = ?, pool = ?, state = ?, cpu_granted = ?, cpu_used = ?
+WHERE number = ?"""
+_DROP_LAUNCH = """DELETE FROM launches WHERE number = :group
+AND NOT EXISTS (SELECT 1 FROM jobs WHERE array = :group AND ended IS NULL)"""
 # The write-ahead log is kept short, so that the database needs little room on a disk that logs have filled.
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON", "wal_autocheckpoint = 100")
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last is for a missing table
@@ -49,36 +39,39 @@ class Store:
             if (fault := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise self._damaged(fault.splitlines()[-1])
             self._db.executescript("".join(f"PRAGMA {pragma};" for pragma in _PRAGMAS))
-            if not found:
-                self._db.executescript(_SCHEMA)
+        with self._as_user_error("convert" if found else "open"):
+            migrate(self._db, found)
 
     def add(self, jobs: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str]) -> None:
-        """Insert and number the jobs, each given with its packed StoredJob, if any, in one transaction."""
+        """Insert and number the jobs, each given with its packed StoredJob, if any, in one transaction.
+
+        A task without one belongs to the array of the task before it.
+        """
+        digests, array = " ".join(payloads), None
+        for number, (job, stored_job) in enumerate(jobs, self.last_number() + 1):
+            array = None if job.task is None else number if stored_job or not array else array
+            job.number, job.array = number, array
         with self._as_user_error("store the job in"), self._db:
-            for job, stored_job in jobs:
-                row = job.token, job.need.session or None, _json(job)
-                job.number = self._db.execute("INSERT INTO jobs VALUES (NULL, ?, ?, NULL, ?, NULL)", row).lastrowid or 0
-                if stored_job:
-                    self._db.execute(
-                        "INSERT INTO launches VALUES (?, ?, ?)", (job.number, stored_job, " ".join(payloads))
-                    )
+            self._db.executemany(f"INSERT {_INSERT}", (_row(job) for job, _ in jobs))
+            launches = [(job.number, stored_job, digests) for job, stored_job in jobs if stored_job]
+            self._db.executemany("INSERT INTO launches VALUES (?, ?, ?)", launches)
 
     def save(self, jobs: Iterable[QueuedJob], reports: dict[int, Report]) -> None:
         with self._as_user_error("write"), self._db:
+            ended = set()
             for job in jobs:
-                report = _json(reports[job.number]) if job.number in reports else None
-                row = job.since if job.state in FINAL else None, _json(job), report, job.number
-                self._db.execute("UPDATE jobs SET ended = ?, job = ?, report = ? WHERE number = ?", row)
+                self._db.execute(
+                    _UPDATE, (_json(reports[job.number]) if job.number in reports else None, *_changing(job))
+                )
                 if job.state in FINAL:
-                    self._db.execute("DELETE FROM launches WHERE number = ?", (job.number,))
+                    ended.add(job.group)
+            for group in ended:
+                self._db.execute(_DROP_LAUNCH, {"group": group})
 
     def restore(self, jobs: Iterable[QueuedJob], last_number: int) -> None:
         """Insert jobs under the numbers that they have, and give out no number up to `last_number`."""
         with self._as_user_error("write"), self._db:
-            for job in jobs:
-                ended = job.since if job.state in FINAL else None
-                row = job.number, job.token, job.need.session or None, ended, _json(job)
-                self._db.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, NULL)", row)
+            self._db.executemany(f"INSERT OR IGNORE {_INSERT}", map(_row, jobs))
             last_number = max(last_number, self.last_number())
             self._db.execute("DELETE FROM sqlite_sequence WHERE name = 'jobs'")
             self._db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (last_number,))
@@ -101,6 +94,23 @@ class Store:
     def by_token(self, token: str) -> QueuedJob | None:
         return next(iter(self._jobs("token = ?", token)), None)
 
+    def selected(self, wanted: Selection, limit: int = -1, states: Sequence[str] = ()) -> list[QueuedJob]:
+        """The jobs that an id or a range stands for, in any of `states` if given. In order, unless there is a limit."""
+        if wanted.array is None:
+            where, values = "(number BETWEEN ?1 AND ?2 OR array BETWEEN ?1 AND ?2)", [wanted.first, wanted.last]
+        else:
+            where, values = "task BETWEEN ? AND ? AND array = ?", [wanted.first, wanted.last, wanted.array]
+        where += f" AND state IN ({', '.join('?' * len(states))})" if states else ""
+        return sorted(self._jobs(f"{where} LIMIT ?", *values, *states, limit), key=lambda job: job.number)
+
+    def named(self, name: str, user: str) -> list[int]:
+        return [number for (number,) in self._rows("SELECT number FROM jobs WHERE name = ? AND user = ?", name, user)]
+
+    def usage(self) -> list[tuple[str, str, int, float, float]]:
+        """For each user and pool: how many jobs have had a run, and the CPU seconds that were granted and used."""
+        sums = "count(*), total(cpu_granted), total(cpu_used)"
+        return self._rows(f"SELECT user, pool, {sums} FROM jobs WHERE cpu_granted > 0 GROUP BY user, pool")
+
     def unreaped(self, session: str) -> list[QueuedJob]:
         return self._jobs("session = ?", session)
 
@@ -117,7 +127,8 @@ class Store:
 
     def launch(self, number: int) -> str | None:
         """The job's packed StoredJob. One that was restored without its database has none."""
-        rows = self._rows("SELECT launch FROM launches WHERE number = ?", number)
+        group = "SELECT coalesce(array, number) FROM jobs WHERE number = ?"
+        rows = self._rows(f"SELECT launch FROM launches WHERE number = ({group})", number)
         return rows[0][0] if rows else None
 
     def payloads(self) -> set[str]:
@@ -172,6 +183,15 @@ def _keep_orphaned_log(path: Path) -> None:
     log = f"{path}-wal"
     if os.path.exists(log) and os.path.getsize(log) and not (os.path.exists(path) and os.path.getsize(path)):
         os.rename(log, f"{log}.found-{time.strftime('%Y%m%dT%H%M%S')}")
+
+
+def _row(job: QueuedJob) -> tuple[object, ...]:
+    return job.token, job.need.session or None, job.array, job.task, job.need.user, job.need.name, *_changing(job)
+
+
+def _changing(job: QueuedJob) -> tuple[object, ...]:
+    ended = job.since if job.state in FINAL else None
+    return ended, _json(job), job.pool, job.state, job.cpu_granted, job.cpu_used, job.number
 
 
 def _json(record: object) -> str:

@@ -1,0 +1,102 @@
+"""Several of the queue's jobs at once, as `mpjctl` is given them: by ids, ranges, arrays or a name."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from mpj.cli.job_handles import SCHEDULER_SECONDS
+from mpj.core import job_ids
+from mpj.core.errors import UserError
+from mpj.core.ranges import counted
+from mpj.scheduler import protocol as p
+from mpj.scheduler.client import submission
+from mpj.scheduler.connection import Address, Client, Declined, with_retries
+
+_MAX_SHOWN = 10  # failures
+
+
+def is_queued(word: str) -> bool:
+    """The queue's ids start with a digit, and those of local jobs with a letter."""
+    return word[:1].isascii() and word[:1].isdigit()
+
+
+def by_id(word: str) -> p.Find:
+    try:
+        return p.Find([str(job_ids.Selection.parse(part.strip())) for part in word.split(",")])
+    except ValueError as error:
+        if word.isdigit():
+            raise UserError(f"the queue has no job {word[:20]}; `mpjctl jobs --all` lists them") from None
+        raise UserError(str(error)) from None
+
+
+def by_name(name: str) -> p.Find:
+    return p.Find([], submission.job_name(name), submission.user())
+
+
+def numbers(address: Address, wanted: p.Find, patient: bool = False) -> list[int]:
+    """Ask which jobs are meant. If `patient`, a scheduler that is being restarted is waited for."""
+
+    def ask(client: Client) -> list[int]:
+        try:
+            return list(dict.fromkeys(client.ask(wanted, p.Found).jobs))
+        except Declined as error:
+            if wanted.ids and all(map(str.isdigit, wanted.ids)) and (len(wanted.ids) == 1 or not error.kind):
+                return list(map(int, wanted.ids))  # which an earlier scheduler knows too
+            if not error.kind:
+                error.message = f"the scheduler is too old for ranges, tasks and --name; upgrade it ({error.message})"
+            raise
+
+    if patient:
+        return with_retries(address, ask)
+    with Client(address, SCHEDULER_SECONDS) as client:
+        return ask(client)
+
+
+def one(address: Address, word: str) -> int:
+    """The number of one job or task. An array's id gives its first task."""
+    if (wanted := by_id(word)).ids[0].isdigit() and len(wanted.ids) == 1:
+        return int(wanted.ids[0])
+    if len(found := numbers(address, wanted)) > 1:
+        raise UserError(f"{word} stands for {counted(len(found), 'job')}, and this command takes one")
+    return found[0]
+
+
+def control(address: Address, targets: list[p.Find], verb: Any) -> list[UserError]:
+    """Apply the verb to each target, and return the failures."""
+    errors: list[UserError] = []
+    found = []
+    try:
+        for wanted in targets:
+            with _collected(errors):
+                found.append(numbers(address, wanted))
+        # The last are cancelled first, or each would start, or end with its dependency, just before its turn.
+        for first, *more in sorted(found, reverse=True) if verb == "cancel" else found:
+            with _collected(errors), Client(address, SCHEDULER_SECONDS) as client:
+                # An earlier scheduler ignores `more`, and answers with the one job on which it has acted.
+                if client.ask(p.Control(first, verb, submission.user(), more), p.Jobs).jobs:
+                    for job in more:
+                        client.ask(p.Control(job, verb, submission.user()), p.Jobs)
+    except UserError as error:  # one wait for the scheduler is enough
+        errors.append(error)
+    return errors
+
+
+@contextlib.contextmanager
+def _collected(errors: list[UserError]) -> Iterator[None]:
+    try:
+        yield
+    except Declined as error:
+        errors.append(error)
+
+
+def wait(address: Address, jobs: list[int]) -> list[UserError]:
+    """Wait for all, and return the failures of the first few that did not succeed."""
+    ended = with_retries(address, lambda client: client.ask(p.Wait(jobs), p.Jobs)).jobs
+    failed = [job for job in ended if job.status]
+    errors = [
+        UserError(f"job {job_ids.label(job.id, job.array, job.task)}: {job.reason}", job.status or 0)
+        for job in failed[:_MAX_SHOWN]
+    ]
+    if len(failed) > _MAX_SHOWN:
+        errors.append(UserError(f"in all, {len(failed):,} of {len(ended):,} jobs did not succeed", errors[0].status))
+    return errors

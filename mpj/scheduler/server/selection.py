@@ -1,0 +1,26 @@
+"""Find the jobs that a user means by ids, ranges or a name."""
+
+from mpj.core.errors import UserError, printable
+from mpj.core.job_ids import Selection
+from mpj.scheduler import protocol as p
+from mpj.scheduler.server.callers import Caller
+from mpj.scheduler.server.queue import Queue, UnknownJob
+
+
+def find(queue: Queue, question: p.Find, caller: Caller) -> p.Found:
+    """A name is looked for among the caller's own jobs. A range passes over those on which they may not act."""
+    if question.name is not None:
+        if not (numbers := queue.store.named(question.name, caller.name(question.user))):
+            raise UnknownJob(f"you have no job named {printable(question.name)[:200]}; `mpjctl jobs --all` lists them")
+        return p.Found(numbers)
+    numbers = []
+    for text in question.ids:
+        try:
+            wanted = Selection.parse(text)
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        if not (jobs := queue.store.selected(wanted)):
+            which = f"from {wanted.first} to {wanted.last}" if wanted.is_range and wanted.array is None else wanted
+            raise UnknownJob(f"the queue has no job {which}; `mpjctl jobs --all` lists them")
+        numbers += [job.number for job in list(filter(caller.may_act_on, jobs)) or jobs]
+    return p.Found(numbers)
