@@ -12,6 +12,7 @@ from support.samples import SAMPLES, extends, placeholders
 from support.sandbox import BIN
 from support.scheduling import Scheduler
 
+from mpj.core.errors import UserError
 from mpj.core.views import Report
 from mpj.scheduler.server.store import Store
 from mpj.scheduler.stored_job import StoredJob
@@ -51,6 +52,30 @@ def test_no_field_of_the_database_is_lost_in_reading_it(tmp_path):
         read = [store.by_number(number), store.report(number), launch and StoredJob.unpack(store.launch(number))]
         stored = [json.loads(job) | {"number": number}, json.loads(report or "null"), json.loads(launch or "null")]
         assert extends(json.loads(msgspec.json.encode(read)), stored), number
+
+
+def contents(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        tables = ["number, token, session, ended, job, report FROM jobs", "* FROM launches", "* FROM sqlite_sequence"]
+        return db.execute("PRAGMA user_version").fetchone()[0], [db.execute(f"SELECT {t}").fetchall() for t in tables]
+
+
+def test_the_database_is_converted_whole_or_not_at_all(tmp_path):
+    restore_database(path := tmp_path / "queue.db", {})
+    _, rows = contents(path)
+    with contextlib.closing(sqlite3.connect(path)) as db:  # the last statement of the conversion fails
+        db.execute("CREATE TRIGGER fault BEFORE UPDATE OF cpu_used ON jobs BEGIN SELECT RAISE(ABORT, 'no room'); END")
+        with pytest.raises(UserError, match=r"cannot convert .*queue.db.*no room"):
+            Store(path)
+        assert contents(path) == (1, rows)
+        db.execute("DROP TRIGGER fault")
+
+    store = Store(path)
+    assert contents(path) == (2, rows)
+    assert store.named("held", "ann") == [HELD]
+    ended, report = store.by_number(ENDED), store.report(ENDED)
+    used = pytest.approx(report.ranks[0].cpu_seconds)
+    assert store.usage() == [("ann", "lab.batch", 1, pytest.approx(ended.since - ended.started, abs=1e-3), used)]
 
 
 def test_a_stored_queue_keeps_its_settings_and_history_and_runs_its_jobs(here, daemons):
