@@ -108,6 +108,6 @@ def _view(rank: int, conn: RankConnection, tree: list[linux.Process], threads: d
         cpu_seconds=round(sum(process.cpu_seconds for process in counted), 2),
         memory=sum(process.memory for process in tree),
         comment=conn.comments.get(rank, ""),
-        program=printable(busiest.name),
+        program=printable(re.sub(r":[\d,.-]+$", "", busiest.name)),  # without the number in its title
         stacks=list(filter(None, found)),
     )

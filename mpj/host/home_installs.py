@@ -146,6 +146,8 @@ def _mentions() -> bytes:
     texts = [_read(f"{state}/mpj/queue/{name}") for name in ("queue.db-wal", "queue.db")]
     for process in glob.glob("/proc/[0-9]*"):
         texts.append(_read(f"{process}/cmdline"))
+        if texts[-1].startswith(b"rank"):  # its title leaves out the interpreter's folder
+            texts.append(_read(f"{process}/maps"))
         with contextlib.suppress(OSError):
             texts.append(os.fsencode(os.readlink(f"{process}/cwd")))
     return b"\0".join(texts)

@@ -12,7 +12,7 @@ import builtins
 import os
 import sys
 
-from .hooks import failure, frames, install
+from .hooks import failure, frames, install, title
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def new_main() -> None:
 
 def run(kind: str, target: str, *args: str) -> None:
     new_main()
+    title.show_process([kind, target, *args], [int(os.environ.get("MPJ_RANK", 0))])
     if (folder := first_folder(kind, target)) is not None:
         sys.path.insert(0, folder)
     install.in_rank()

@@ -101,7 +101,7 @@ def test_a_partition_ends_the_job_on_both_sides(lab, rig, launcher):
         result = job.finish()
         wait_until(
             lambda: (
-                not any("mpj/rank/boot.py" in line for line in lab.command_lines())
+                not any("mpj/rank/boot.py" in line or "waits.py" in line for line in lab.command_lines())
                 and not list(rig.folder.glob("rig3/tmp/*"))
             ),
             15,

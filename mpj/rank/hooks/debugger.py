@@ -1,4 +1,7 @@
-"""`--debug-rank`: pdb in the rank that has the terminal. While it prompts, no other rank's failure ends the job."""
+"""pdb in ranks. A rank with no input passes over its breakpoints.
+
+With `--debug-rank`, one rank has the terminal. While it prompts, no other rank's failure ends the job.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,10 @@ from . import notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
+
+_explained: set[str] = set()
 
 
 def install() -> None:
@@ -26,6 +32,49 @@ def post_mortem(error: BaseException) -> None:
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
         notes.send("debugging", False)
+
+
+def pass_over_without_input(pdb: Any) -> None:
+    """Have pdb go on, and say why, where it would read the end of its input before any command and raise BdbQuit."""
+    set_trace, at_end = pdb.Pdb.set_trace, pdb.Pdb.do_EOF
+
+    def set_trace_if_heard(self: Any, frame: FrameType | None = None, **options: Any) -> Any:
+        frame = frame or sys._getframe(1)
+        if _reads_ranks_input(self) and _is_null(self.stdin) and not (self.rcLines or options.get("commands")):
+            return _explain(frame)
+        return set_trace(self, frame, **options)
+
+    def do_EOF(self: Any, argument: str) -> Any:  # a pipe shows that it is empty only when it is read
+        if self.lastcmd or not _reads_ranks_input(self) or self.stdin.isatty() or _has_terminal():
+            return at_end(self, argument)
+        self.message("")
+        _explain(self.curframe)
+        self.nosigint = True
+        return self.do_continue("")
+
+    do_EOF.__doc__ = at_end.__doc__
+    pdb.Pdb.set_trace, pdb.Pdb.do_EOF = set_trace_if_heard, do_EOF
+
+
+def _reads_ranks_input(debugger: Any) -> bool:
+    """False for a remote debugger, and in a rank's child."""
+    return bool(debugger.stdin is sys.stdin and notes.descriptor())
+
+
+def _is_null(stream: Any) -> bool:
+    try:
+        return os.path.samestat(os.fstat(stream.fileno()), os.stat(os.devnull))
+    except (AttributeError, OSError, ValueError):
+        return False
+
+
+def _explain(frame: FrameType) -> None:
+    rank, place = os.environ.get("MPJ_RANK"), f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    advice = f"to stop there, run `mpjrun --debug-rank {rank}` in a terminal"
+    line = f"mpjrun: rank {rank} has no input, so it passes over the breakpoint at {place}; {advice}\n"
+    if line not in _explained and protocol.DEBUG not in os.environ:
+        _explained.add(line)
+        print(line, end="", file=sys.stderr, flush=True)
 
 
 def _has_terminal() -> bool:

@@ -25,6 +25,7 @@ def in_rank() -> None:
         stacks.install()
     if protocol.DEBUG in os.environ:
         debugger.install()
+    import_hooks.after_import("pdb", debugger.pass_over_without_input)
     import_hooks.after_import("mpi4py", mpi_settings.restore_memory_hooks)
     import_hooks.after_import("mpi4py.MPI", mpi_import.after_mpi_import, mpi_import.before_mpi_import)
 

@@ -13,7 +13,7 @@ import time
 
 from ...host import linux
 from .. import entry
-from ..hooks import failure, import_hooks, install, notes, stacks
+from ..hooks import failure, import_hooks, install, notes, stacks, title
 from ..sharing import installation
 from ..sharing.units import MPI
 from . import chdir, libraries, modules, native_mpi, ranks, signals, streams, waiting
@@ -33,6 +33,7 @@ def run(roster: str) -> None:
     with open(roster, "rb") as file:
         ranks.node_of[:], program_folders, fields = marshal.load(file)
     ranks.local.update((rank.number, rank) for rank in (Rank(*each) for each in fields))
+    title.show_process(ranks.current().program, list(ranks.local))
     _prepare(program_folders)
     for rank in ranks.local.values():
         waiting.count_thread(rank, 1)
@@ -88,6 +89,7 @@ def _run_rank(rank: Rank) -> None:
     namespace = vars(rank.modules["__main__"])
     namespace.update(__builtins__=builtins, __annotations__={})
     try:
+        title.show_thread(rank.program, [rank.number])
         rank.thread_id = threading.get_ident()
         notes.send("began", rank.thread_id, threading.get_native_id())
         if rank.cpus:
