@@ -19,12 +19,12 @@ async def serve(path: str | None, listen: Place, page: Place | None) -> None:
     await (config := Config(path)).load()
     if not key.exists() and key.install(key.generate(), replace=False):
         log.info("made the cluster key %s", key.path())
-    scheduler = Scheduler(Folder(), config)
+    scheduler = Scheduler(folder := Folder(), config)
     listener = Listener(listen[0], PORT if listen[1] is None else listen[1], key.context(server=True))
     try:
         host, port = page or ("127.0.0.1", None)
         if host != "none":
-            await Page(scheduler.handlers).serve(host, PAGE_PORT if port is None else port)
+            await Page(scheduler.handlers, folder).serve(host, PAGE_PORT if port is None else port)
     except UserError as error:
         if page:
             raise

@@ -177,7 +177,7 @@ def _text(cell: object) -> str:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 24 else name[:21] + "..."
+    return units.shortened(name, 24)
 
 
 def _hosts(hosts: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Times and sizes as people read and write them."""
+"""Times, sizes and long names as people read and write them."""
 
 import re
 
@@ -22,3 +22,9 @@ def parse_size(text: str) -> int:
 
 def size(count: int) -> str:
     return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count >> 20} MiB"
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut from the middle, since names often differ only at the end."""
+    tail = (most - 3) // 2
+    return text if len(text) <= most else f"{text[: most - 3 - tail]}...{text[-tail:]}"

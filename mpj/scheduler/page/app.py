@@ -1,8 +1,9 @@
-"""Serve the status page and its JSON API. It is read-only, and loads nothing from other sites."""
+"""Serve the status page, its JSON API and `/metrics`. It is read-only, and loads nothing from other sites."""
 
+import contextlib
 import logging
+import os
 import re
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from importlib import resources
@@ -11,18 +12,28 @@ from typing import Any
 import jinja2
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
-from mpj.core import units
 from mpj.core.errors import BROKEN, UserError, printable, reason
+from mpj.core.job_ids import Selection
+from mpj.core.ranges import named
 from mpj.net import addresses
-from mpj.scheduler.protocol import FINAL, QueuedJobView
+from mpj.scheduler.folder import Folder
+from mpj.scheduler.page import listing, metrics, privacy
+from mpj.scheduler.page.filters import FILTERS
+from mpj.scheduler.page.listing import Row, Table
+from mpj.scheduler.policy.model import QueuedJob
+from mpj.scheduler.protocol import QueuedJobView
 from mpj.scheduler.server import views
 from mpj.scheduler.server.handlers import Handlers
+from mpj.scheduler.server.history import History, Search
 from mpj.scheduler.server.queue import UnknownJob
 
 log = logging.getLogger("mpjdaemon")
-_ROWS = 50  # of each table of jobs, unless all are asked for
-_ENDED = 200
+_ROWS, _MOST_ROWS = 50, 1000  # of each table; the second when more are asked for
+_ENDED = 200  # in the API
+_TAIL_BYTES, _TAIL_LINES = 16 << 10, 40
+_TRACEBACKS, _TRACEBACK_CHARACTERS = 5, 20_000
 _ASSETS = {"page.css": "text/css", "page.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:",
@@ -32,8 +43,11 @@ _HEADERS = {
 
 
 class Page:
-    def __init__(self, handlers: Handlers) -> None:
+    def __init__(self, handlers: Handlers, folder: Folder) -> None:
         self._handlers = handlers
+        self._queue = handlers.queue
+        self._folder = folder
+        self._history = History(folder.database)
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("mpj.scheduler.page"),
             autoescape=True,
@@ -41,21 +55,16 @@ class Page:
             lstrip_blocks=True,
             undefined=jinja2.StrictUndefined,
         )
-        self._templates.filters |= {
-            "duration": units.duration,
-            "size": units.size,
-            "ago": lambda when: units.duration(time.time() - when),
-            "clock": lambda when: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when)),
-            "hue": lambda job: round(int(job) * 137.508) % 360,  # the golden angle keeps neighbours apart
-        }
+        self._templates.filters |= FILTERS
 
     async def serve(self, host: str, port: int) -> None:
         self._on_loopback = addresses.is_loopback(host)
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/", self._overview)
-        app.router.add_get(r"/jobs/{job:\d{1,18}}", self._job)
-        app.router.add_get(r"/api/jobs/{job:\d{1,18}}", self._job)
+        app.router.add_get("/jobs/{job}", self._job)
+        app.router.add_get("/api/jobs/{job}", self._job)
         app.router.add_get("/api/{part:|jobs|nodes|pools|totals}", self._api)
+        app.router.add_get("/metrics", self._metrics)
         app.router.add_get(r"/{name:page\.(css|js)}", self._asset)
         await (runner := web.AppRunner(app, access_log=None)).setup()
         try:
@@ -70,61 +79,148 @@ class Page:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         """Check the Host header against DNS rebinding, by which any site could read a page on loopback."""
-        if self._on_loopback and not _names_loopback(request.host):
+        if self._on_loopback and not privacy.names_loopback(request.host):
             raise web.HTTPForbidden(text="this page answers only as localhost")
         try:
             response = await handler(request)
         except UnknownJob as error:
-            raise web.HTTPNotFound(text=error.message) from None
+            kept = f"Jobs that have ended are kept for {self._queue.settings.keep_days:g} days"
+            response = self._problem(request, 404, "No such job", error.message, kept)
+        except web.HTTPNotFound:
+            response = self._problem(request, 404, "No such page", "there is nothing at this address")
+        except UserError as error:
+            response = self._problem(request, 503, "The queue cannot be read", error.message)
         response.headers.update(_HEADERS)
         return response
 
-    def _everything(self) -> dict[str, Any]:
-        cluster, jobs = self._handlers.cluster(), views.of_jobs(self._handlers.queue, _ENDED)
-        up = [node for node in cluster.nodes if node.state == "up"]
-        states = Counter(job.state for job in jobs)
-        totals = {"nodes": len(cluster.nodes), "nodes_up": len(up)}
-        totals |= {name: sum(getattr(node, name) for node in up) for name in ("cpus", "free_cpus", "gpus", "free_gpus")}
-        totals |= {state: states[state] for state in ("running", "suspended", "waiting", "held")}
-        problems = {"config_error": cluster.config_error, "store_error": self._handlers.queue.store_error}
-        return {"totals": totals, "nodes": cluster.nodes, "pools": cluster.pools, "jobs": jobs, **problems}
+    def _problem(self, request: web.Request, status: int, heading: str, message: str, *more: str) -> web.Response:
+        if request.path.startswith(("/api/", "/metrics")):
+            return web.Response(status=status, text=message)
+        sentences = [message[:1].upper() + message[1:], *more]
+        return self._html(request, "problem.html", status, heading=heading, text=". ".join(sentences) + ".")
+
+    def _view(self, job: QueuedJob) -> QueuedJobView:
+        return views.of_job(self._queue, job)
+
+    def _cluster(self) -> dict[str, Any]:
+        cluster = self._handlers.cluster()
+        totals = listing.totals(cluster.nodes, list(self._queue.jobs.values()))
+        problems = {"config_error": cluster.config_error, "store_error": self._queue.store_error}
+        return {"totals": totals, "nodes": cluster.nodes, "pools": cluster.pools, **problems}
 
     async def _api(self, request: web.Request) -> web.Response:
-        everything, part = self._everything(), request.match_info["part"]
+        part, everything = request.match_info["part"], self._cluster()
+        if part in ("", "jobs"):
+            everything["jobs"] = views.of_jobs(self._queue, _ENDED)
         return _json(everything[part] if part else everything)
 
+    async def _metrics(self, request: web.Request) -> web.Response:
+        sums, queue = await self._history.sums(), self._queue
+        snapshot = metrics.Snapshot(self._handlers.cluster(), list(queue.jobs.values()), sums, not queue.store_error)
+        body, content_type = snapshot.encoded(request.headers.get("Accept", ""))
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
     async def _overview(self, request: web.Request) -> web.Response:
-        everything, wanted = self._everything(), request.query.get("q", "").strip()
-        jobs: list[QueuedJobView] = everything.pop("jobs")
-        names = {job.id: f"{job.name} ({job.user})" for job in jobs if job.nodes}
-        if wanted:
-            jobs = [job for job in jobs if wanted.lower() in f"{job.id} {job.name} {job.user} {job.pool}".lower()]
-        tables = {
-            "Running": [job for job in jobs if job.state in ("running", "suspended")],
-            "Waiting": [job for job in jobs if job.state in ("waiting", "held")],
-            "Ended": [job for job in jobs if job.state in FINAL],
-        }
-        rows = None if "all" in request.query else _ROWS
+        words, array = _wanted(request).lower().split(), request.query.get("array", "")
+        nodes = frozenset(self._queue.nodes.keys() & words)
+        search = Search(words, int(array) if re.fullmatch("[0-9]{1,18}", array) else None, nodes)
+        tables = await self._tables(search, _rows(request))
+        if search.words or search.array:
+            return self._html(request, "search.html", tables=tables, array=search.array)
+        holders = self._queue.holders.values()
         return self._html(
-            "overview.html", tables=tables, rows=rows, names=names, wanted=printable(wanted), **everything
+            request,
+            "overview.html",
+            tables=tables,
+            holders={str(job.number): self._view(job) for job in holders},
+            busy_gpus=listing.busy_gpus(holders),
+            busy_memory=listing.busy_memory(holders),
+            **self._cluster(),
         )
 
+    async def _tables(self, search: Search, most: int) -> list[Table]:
+        fold = not search.array
+        found = await self._history.active(search) if search.words or search.array else None
+        ended = await self._history.ended(search, most + 1)
+        jobs = [job for number, job in self._queue.jobs.items() if found is None or number in found]
+        rows = []
+        for number, states in ended[:most]:
+            with contextlib.suppress(UnknownJob):  # it has just expired
+                rows.append(Row(view := self._view(self._queue.find(number)), states, fold and bool(view.array)))
+        tables = [*listing.active_tables(jobs, self._view, most, fold), Table("Ended", rows, more=len(ended) > most)]
+        if len(search.words) == 1 and any(table.more for table in tables):  # a job must not be lost among names
+            with contextlib.suppress(UnknownJob):
+                job = self._find(search.words[0])
+                tables.insert(0, Table("Found", [Row(self._view(job), Counter([job.state]))]))
+        return tables
+
+    def _find(self, text: str) -> QueuedJob:
+        """By its number, or a task as `7_3`."""
+        if re.fullmatch("[0-9]{1,18}", text):
+            return self._queue.find(int(text))
+        if re.fullmatch("[0-9]{1,18}_[0-9]{1,18}", text):
+            for task in self._queue.store.selected(Selection.parse(text), limit=1):
+                return self._queue.find(task.number)
+        raise UnknownJob(f"the queue has no job {text[:40]}; `mpjctl jobs --all` lists them")
+
     async def _job(self, request: web.Request) -> web.Response:
-        job = await self._handlers.show(int(request.match_info["job"]), "show")
-        return _json(job) if request.path.startswith("/api/") else self._html("job.html", job=job)
+        stored = self._find(request.match_info["job"])
+        withheld = privacy.why_output_is_withheld(request, self._on_loopback, stored.uid is not None)
+        job = await self._handlers.show(stored.number, "show")
+        if withheld and job.report:
+            ranks = [replace(rank, traceback=None) for rank in job.report.ranks]
+            job = replace(job, report=replace(job.report, ranks=ranks, details=""))
+        if request.path.startswith("/api/"):
+            return _json(job)
+        return self._html(
+            request,
+            "job.html",
+            job=job,
+            ranks=job.ranks or (job.report.ranks if job.report else []),
+            tracebacks=_tracebacks(job),
+            output=None if withheld else self._end_of_log(stored.number),
+            withheld=withheld,
+        )
+
+    def _end_of_log(self, number: int) -> str | None:
+        try:
+            with (self._folder.of_job(number) / "log").open("rb") as file:
+                data = os.pread(file.fileno(), _TAIL_BYTES, max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
+        except OSError:
+            return None
+        return b"\n".join(data.rstrip().split(b"\n")[-_TAIL_LINES:]).decode(errors="replace")
 
     async def _asset(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         body = (resources.files("mpj.scheduler.page") / "templates" / name).read_bytes()
         return web.Response(body=body, content_type=_ASSETS[name])
 
-    def _html(self, template: str, **values: object) -> web.Response:
-        return web.Response(text=self._templates.get_template(template).render(values), content_type="text/html")
+    def _html(self, request: web.Request, template: str, status: int = 200, **values: object) -> web.Response:
+        more = None if "all" in request.query else request.rel_url.update_query(all="")
+        text = self._templates.get_template(template).render(
+            values, wanted=_wanted(request), rows=_rows(request), more=more
+        )
+        return web.Response(status=status, text=text, content_type="text/html")
 
 
-def _names_loopback(header: str) -> bool:
-    name = re.sub(r":\d+$", "", header).strip("[]")
-    return name.lower() == "localhost" or (not re.search("[g-z]", name.lower()) and addresses.is_loopback(name))
+def _wanted(request: web.Request) -> str:
+    return printable(" ".join(request.query.get("q", "")[:200].split()))
+
+
+def _rows(request: web.Request) -> int:
+    return _MOST_ROWS if "all" in request.query else _ROWS
+
+
+def _tracebacks(job: QueuedJobView) -> list[tuple[str, str]]:
+    """Each different one, with the ranks that had it. That of the first failure comes first."""
+    groups: dict[str, list[int]] = {}
+    if report := job.report:
+        for rank in sorted(report.ranks, key=lambda rank: rank.rank != report.failed_rank):
+            if rank.traceback:
+                groups.setdefault(rank.traceback, []).append(rank.rank)
+    return [(named("rank", sorted(ranks)), text[-_TRACEBACK_CHARACTERS:]) for text, ranks in groups.items()][
+        :_TRACEBACKS
+    ]
 
 
 def _json(value: object) -> web.Response:

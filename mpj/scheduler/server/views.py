@@ -81,7 +81,8 @@ def _of_node(node: Node, drain: Drain | None, capacity: Capacity, jobs: dict[str
 
 
 def of_pools(queue: Queue) -> list[PoolView]:
-    cpus = sum(node.cpus for node in queue.nodes_up())
+    """Shares are those of the last scheduling pass, which counts only the jobs that could run."""
+    cpus, acted_on = sum(node.cpus for node in queue.nodes_up()), queue.decision.accounts
     accounts = fair_share.accounts(queue.settings, cpus, queue.waiting(), list(queue.holders.values()))
     views = []
     for name in sorted(accounts, key=lambda name: name.split(".")):
@@ -92,7 +93,7 @@ def of_pools(queue: Queue) -> list[PoolView]:
                 name=name,
                 used=account.used,
                 demand=int(account.demand),
-                share=round(account.share, 2),
+                share=round(acted_on[name].share, 2) if name in acted_on else 0,
                 min=(pool or queue.settings.group(name)).min,
                 max=None if account.max == math.inf else int(account.max),
                 weight=account.weight,

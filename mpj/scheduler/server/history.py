@@ -1,0 +1,126 @@
+"""Search and sum the queue's database for the status page.
+
+A search may read every row. So this has a read-only connection and a thread of its own, and never delays a job.
+"""
+
+import asyncio
+import contextlib
+import re
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar, get_args
+
+from mpj.core.errors import BROKEN, UserError
+from mpj.scheduler.protocol import State
+
+_T = TypeVar("_T")
+_MOST_WORDS = 10
+_SEARCH_SECONDS = 8
+# A job that has a uid was submitted under --accounts. What is private to its owner must not be found by guessing.
+_TEXT = """name || ' ' || user || ' ' || pool || ' ' || CASE WHEN json_extract(job, '$.uid') IS NULL
+THEN json_extract(job, '$.need.command') || ' ' || coalesce(json_extract(job, '$.outcome.reason'), '') ELSE '' END"""
+_ON_NODE = """json_extract(job, '$.started') IS NOT NULL
+AND EXISTS (SELECT 1 FROM json_each(job, '$.grant.shares') WHERE json_extract(value, '$.host') = ?)"""
+
+
+class Search(NamedTuple):
+    """A job must match every word. With `array`, only its tasks do."""
+
+    words: Sequence[str] = ()
+    array: int | None = None
+    nodes: frozenset[str] = frozenset()  # the words that are nodes' names
+
+
+class Ended(NamedTuple):
+    """A job, or the tasks of an array under the one that ended last."""
+
+    number: int
+    states: Counter[str]
+
+
+class History:
+    def __init__(self, database: Path) -> None:
+        self._uri = f"{database.as_uri()}?mode=ro"
+        self._thread = ThreadPoolExecutor(1)
+        self._summed_to = time.time()
+        self._sums: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0])
+
+    async def active(self, search: Search) -> set[int]:
+        where, values = _condition(search)
+        query = f"SELECT number FROM jobs WHERE ended IS NULL AND {where}"
+        return await self._ask(lambda db: {number for (number,) in db.execute(query, values)})
+
+    async def ended(self, search: Search, most: int) -> list[Ended]:
+        """The latest that match. An array's tasks count as one, unless it is the array that is searched."""
+        where, values = _condition(search)
+        order = "number" if search.array else "ended DESC"
+
+        def work(db: sqlite3.Connection) -> list[Ended]:
+            found: dict[int, Ended] = {}
+            rows = db.execute(
+                f"SELECT number, array, state FROM jobs WHERE ended IS NOT NULL AND {where} ORDER BY {order}", values
+            )
+            for number, array, state in rows:
+                if (group := array if array and not search.array else number) not in found:
+                    found[group] = Ended(number, Counter([state]))
+                    if array and not search.array:
+                        tasks = f"SELECT state FROM jobs WHERE array = ? AND ended IS NOT NULL AND {where}"
+                        found[group] = Ended(number, Counter(each for (each,) in db.execute(tasks, [array, *values])))
+                    if len(found) == most:
+                        break
+            return list(found.values())
+
+        return await self._ask(work)
+
+    async def sums(self) -> dict[tuple[str, str], tuple[float, ...]]:
+        """By pool and state, the jobs that have ended since this was made, and their CPU seconds: granted, and used."""
+
+        def work(db: sqlite3.Connection) -> dict[tuple[str, str], tuple[float, ...]]:
+            columns = "pool, state, max(ended), count(*), total(cpu_granted), total(cpu_used)"
+            query = f"SELECT {columns} FROM jobs WHERE ended > ? GROUP BY pool, state"
+            for pool, state, latest, *more in db.execute(query, [self._summed_to]).fetchall():
+                self._summed_to = max(self._summed_to, latest)
+                self._sums[pool, state] = list(map(sum, zip(self._sums[pool, state], more, strict=True)))
+            return {key: tuple(sums) for key, sums in self._sums.items()}
+
+        return await self._ask(work)
+
+    async def _ask(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        deadline = time.monotonic() + _SEARCH_SECONDS  # which includes the wait, so that questions cannot pile up
+
+        def run() -> _T:
+            try:
+                with contextlib.closing(sqlite3.connect(self._uri, uri=True)) as db:
+                    db.create_function("fold", 1, lambda text: text and text.lower(), deterministic=True)
+                    db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+                    return work(db)
+            except sqlite3.Error as error:
+                why = f"it took more than {_SEARCH_SECONDS} s" if time.monotonic() > deadline else error
+                raise UserError(f"cannot search the queue's database: {why}", BROKEN) from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, run)
+
+
+def _condition(search: Search) -> tuple[str, list[object]]:
+    tests = [*_tests(search), *([("array = ?", [search.array])] if search.array else [])]
+    return " AND ".join(f"({test})" for test, _ in tests) or "1", [value for _, values in tests for value in values]
+
+
+def _tests(search: Search) -> Iterator[tuple[str, Sequence[object]]]:
+    for word in search.words[:_MOST_WORDS]:
+        lower = "lower" if word.isascii() else "fold"  # SQLite's own is faster, and knows only ASCII
+        in_name = f"instr({lower}(name || ' ' || user), ?)"
+        if word in get_args(State):
+            yield "state = ? OR name = ? OR user = ?", [word] * 3
+        elif word in search.nodes:
+            yield f"{in_name} OR {_ON_NODE}", [word, word]
+        elif re.fullmatch("[0-9]{1,18}", word):
+            yield f"number = ? OR array = ? OR {in_name}", [int(word), int(word), word]
+        elif task := re.fullmatch("([0-9]{1,18})_([0-9]{1,18})", word):
+            yield f"(array = ? AND task = ?) OR {in_name}", [int(task[1]), int(task[2]), word]
+        else:
+            yield f"instr({lower}({_TEXT}), ?)", [word]
