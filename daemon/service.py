@@ -18,18 +18,18 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-import psutil
-
 import mpj.daemon.plan.network
 import mpj.daemon.shepherd.file_sender
 import mpj.daemon.shepherd.job_environment
+import mpj.daemon.shepherd.memory_limit
 import mpj.daemon.shepherd.sampling
 import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import fold
 from mpj.core.version import VERSION
-from mpj.daemon import fresh_shepherd, matching, shepherd_start
+from mpj.daemon import cgroups, fresh_shepherd, matching, shepherd_start
+from mpj.daemon.plan import confinement
 from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
@@ -70,6 +70,7 @@ class Daemon:
         self._revoked: deque[str] = deque(maxlen=_MAX_REVOKED)  # the ids of jobs that must not start
         self._draining = asyncio.Event()
         self._last_rejection = -60.0
+        self._cgroups = cgroups.JobCgroups()
         self._exec_if_replaced = functools.partial(fresh_shepherd.exec_if_replaced, fresh_shepherd.installed_files())
 
     async def run(self) -> None:
@@ -108,6 +109,7 @@ class Daemon:
             return
         log.info("job %s ended%s", job.id, "; its shepherd died" if status else "")
         job.over.set()
+        self._cgroups.remove(pid)
         if status:
             self._cache.start("tidy")
 
@@ -195,13 +197,14 @@ class Daemon:
             listen=self._where(),
             python=printable(sys.executable),
             cores=linux.usable_cores(),
-            memory=psutil.virtual_memory().total,
+            memory=linux.usable_memory(),
             uptime=time.monotonic() - self._began,
             draining=self._draining.is_set(),
             cache=self._cache.size,
             jobs=summaries,
             freed=freed,
             gpus=linux.gpu_count(),
+            confinement=self._cgroups.confinement,
         )
 
     async def _run_job(self, start: m.Start, stream: Stream, peer: str) -> None:
@@ -209,9 +212,18 @@ class Daemon:
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
         self._forks.refresh()
-        pid, sock = shepherd_start.fork(start, self._forks.templates, first=self._exec_if_replaced)
+        pid, sock = shepherd_start.fork(start, self._forks.templates, first=self._in_new_shepherd)
         log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
         await self._relay_for(job, pid, sock, stream)
+
+    def _in_new_shepherd(self, start: m.Start, sock: socket.socket) -> None:
+        self._confine(start, None)
+        self._exec_if_replaced(start, sock)
+
+    def _confine(self, start: m.Start, uid: int | None) -> None:
+        """In a new shepherd, before it becomes the user `uid`: give its job a cgroup, if we have any to give."""
+        if self._cgroups.confinement == "cgroup" and (share := start.unpack().shares.get(start.name.lower())):
+            self._cgroups.enter(confinement.granted_cpus(share), share.memory, uid)
 
     async def _relay_for(self, job: _Job, pid: int, sock: socket.socket, stream: Stream) -> None:
         """Pass bytes between a peer and the process that was forked for it, until either has gone."""

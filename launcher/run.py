@@ -223,6 +223,8 @@ def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop", spec:
         actions[signum] = partial(coordinator.forward, signum)
     for signum in ENDING:
         actions[signum] = partial(coordinator.interrupt, signum)
+    if spec.pty:
+        actions[signal.SIGWINCH] = lambda: coordinator.terminal.describe() if coordinator.terminal else None
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     for signum, action in actions.items():
         nohup = signum is signal.SIGHUP and signal.getsignal(signum) is signal.SIG_IGN

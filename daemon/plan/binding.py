@@ -37,6 +37,12 @@ def count(level: str) -> int:
     return len(_groups(linux.allowed_cpus(), level, _domain))
 
 
+def cores_first() -> list[int]:
+    """The CPUs that this process may run on: one hardware thread of each core, socket by socket, then the others."""
+    cpus = list(chain(*_groups(linux.allowed_cpus(), "socket", _domain)))
+    return _in_turn(_groups(cpus, "core", _domain))
+
+
 def assign(spec: JobSpec, ranks: int, cpus: list[int], domain: Domain) -> list[list[int]]:
     """Bind to a plain unit, in the kernel's order of CPUs."""
     if spec.bind_to == "none":

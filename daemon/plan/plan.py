@@ -16,6 +16,7 @@ from mpj.host import limits, linux
 from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, RANK_FOLDER, Command
 
 if TYPE_CHECKING:
+    from mpj.daemon.plan.confinement import Confinement
     from mpj.daemon.plan.network import Network
     from mpj.daemon.staging.working_copy import WorkingCopy
 
@@ -43,8 +44,15 @@ class Plan:
         self.scratch = os.path.join(_temporary_folder(), f"mpj-{start.job_id}-{start.node}{attempt}")
         self.conf = os.path.join(self.scratch, f"mpjdev-{self.number}.conf" if spawned else "mpjdev.conf")
         self.roster = os.path.join(self.scratch, "roster")
-        self.cores = linux.usable_cores()
         self.share = self.spec.shares.get(start.name.lower())
+        self.confinement: Confinement | None = None
+        if self.spec.memory or (self.share and (self.share.cpu_ids or self.share.memory)):
+            from mpj.daemon.plan import confinement
+
+            self.confinement = confinement.of_shepherd(self.spec, self.share, len(self.ranks))
+        self.cores = linux.usable_cores()
+        if self.confinement and self.confinement.cpus:
+            self.cores = min(self.cores, len(self.confinement.cpus))
         self.code_folders: dict[str, str] = {}  # by digest, once the job's code is here
         self.entry_points: dict[int, str] = {}  # by section
         self.copy: WorkingCopy | None = None  # of the shipped folder
@@ -78,6 +86,7 @@ class Plan:
             fork=False,
             mpj_args=False,
             stdin_rank=None,
+            pty=False,
             bind_to="none",
             gpus_per_rank=None,
             call=None,
@@ -192,6 +201,10 @@ class Plan:
             env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
         return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
 
+    def is_shell(self, number: int) -> bool:
+        """Whether a section is such as `--pty bash`. What the user starts in it is no rank, and may fail unheeded."""
+        return self.spec.pty and self.spec.size == 1 and not self.programs[number].python
+
     def python(self, number: int) -> str:
         """The interpreter of a section's program or, for one that is not Python, that of the job."""
         _, _, python, wrapped = self.programs[number]
@@ -281,7 +294,8 @@ class Plan:
                 boot = [*wrapper, python.interpreter, *python.options, _BOOT]
                 command = Command(executable, [*boot, python.kind, python.target, *python.args], env, wdir)
             else:
-                command = Command(executable, argv, environment.with_failure_hook(env), wdir)
+                env = env if self.is_shell(number) else environment.with_failure_hook(env)
+                command = Command(executable, argv, env, wdir)
             command.arg_count = len(python.args if python else argv[1:])
             commands[number] = command
         if self.spec.threads:

@@ -90,7 +90,9 @@ class KeeperConnection:
             theirs.close()
             os.close(write_end)
         sharing = _sharing_settings(plan, commands)
-        self.send("job", fields(plan, commands), sharing, plan.spec.umask, plan.scratch, plan.kvs_name, fds=[lifeline])
+        confinement = plan.confinement and (plan.confinement.cpus, plan.confinement.cgroup)
+        details = plan.spec.umask, plan.scratch, plan.kvs_name, confinement
+        self.send("job", fields(plan, commands), sharing, *details, fds=[lifeline])
 
     def send(self, *message: object, fds: Sequence[int] = ()) -> None:
         """Send a message. This blocks, but the keeper reads promptly and the shepherd never sends far ahead."""

@@ -70,6 +70,9 @@ class KeeperStartup:
 
     def _candidates(self) -> Iterator[KeeperConnection]:
         plan, lifeline, early = self._plan, self._lifeline, self._keeper
+        # A template's libraries have seen all the CPUs, and with these variables they would put threads on them.
+        if plan.confinement and any(name in plan.env(one) for one in plan.sections for name in protocol.PLACES_THREADS):
+            self._templates = None
         if templates := self._templates:
             for template in templates.matching(plan.commands(True)[0], self._program()):
                 yield KeeperConnection(plan, lifeline, template=template, inherited=templates.inherited)

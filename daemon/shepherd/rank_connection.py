@@ -53,7 +53,7 @@ class StdinWriter:
             self._pending = self._pending[os.write(self._fd, self._pending) :]
         except BlockingIOError:
             return
-        except BrokenPipeError:  # it has closed its input, so no more is asked for
+        except OSError:  # it has closed its input, so no more is asked for
             self._loop.remove_writer(self._fd)
             return
         if not self._pending:
@@ -69,8 +69,9 @@ class RankConnection:
         send: Callable[[Message], None],
         wireup: Wireup,
         pipes: socket.socket | None = None,
-        terminal: bool = False,
+        terminal: bool | tuple[int, int] = False,
     ) -> None:
+        """With `terminal`, stdout is a pseudo-terminal: a new one that changes no byte, or the two ends given."""
         self._rank = rank
         self._wireup = wireup
         self._send = send
@@ -84,7 +85,7 @@ class RankConnection:
         self.pid = 0
         self.comments: dict[int, str] = {}  # by rank
         self.threads: dict[int, tuple[int, int]] = {}  # for ranks that are threads, Python's id and the kernel's
-        pty = _terminal_pair() if terminal else None
+        pty = _terminal_pair() if terminal is True else terminal
         pairs = [pty or os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
         self.outputs = {

@@ -36,9 +36,12 @@ from mpj.net.stream import Stream
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
+    from mpj.daemon.shepherd.memory_limit import MemoryLimit
+    from mpj.daemon.shepherd.pseudo_terminal import PseudoTerminal
     from mpj.daemon.shepherd.sampling import Sampler
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_WITHOUT_PMI = dict.fromkeys(["PMI_FD", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"])
 _CHUNK = 1 << 20
 _CHUNKS_AHEAD = 4
 _VIEWS_AT_ONCE = 256
@@ -65,6 +68,16 @@ class Shepherd:
         self._suspended = False
         self._sampling: set[asyncio.Task[None]] = set()
         self._stdin: StdinWriter | None = None
+        self._terminal: PseudoTerminal | None = None
+        self._users_terminal = m.Terminal(0, 0)
+        self._memory_limit: MemoryLimit | None = None
+        self._watching: asyncio.Task[None] | None = None
+        if plan.confinement and plan.confinement.memory:
+            from mpj.daemon.shepherd import memory_limit
+
+            self._memory_limit = memory_limit.MemoryLimit(
+                plan, self._ranks, stream.send, lambda: self._signal(signal.SIGKILL)
+            )
         self._oom_kills = linux.oom_kills()
         self._named_full: set[str] = set()
 
@@ -77,9 +90,11 @@ class Shepherd:
             self._stream.keep_lease(self._plan.start.lease)
         listening, preparing = asyncio.create_task(self._listen()), asyncio.create_task(self._prepare())
         for task in (listening, preparing):
-            task.add_done_callback(lambda task: self._fail(None if task.cancelled() else task.exception()))
+            task.add_done_callback(self._task_done)
         final_message = await self._over
         preparing.cancel()
+        if self._watching:
+            self._watching.cancel()
         if final_message:
             self._stream.send(final_message)
         self._keeper.shut_down()
@@ -100,8 +115,13 @@ class Shepherd:
         if not self._over.done():
             self._over.set_result(final_message)
 
+    def _task_done(self, task: "asyncio.Task[None]") -> None:
+        self._fail(None if task.cancelled() else task.exception())
+
     def _fail(self, error: BaseException | None) -> None:
         if isinstance(error, UserError):
+            if self._memory_limit and self._memory_limit.check_cgroup():  # the kernel may have chosen the keeper
+                self._end()
             self._end(m.Refused(error.message, error.status))
         elif isinstance(error, OSError) and error.errno == errno.EMFILE:  # PMIx's sockets cannot be foreseen
             allowed = f"`ulimit -Hn` allows ({raise_descriptor_limit():,})"
@@ -138,7 +158,8 @@ class Shepherd:
                 with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
                     await self._download(plan.spec.call, file.write)
         self._wireup.detect_pmix(plan)
-        self._stream.send(m.Ready(how, devices.torch_master(plan), bool(plan.spec.fetch)))
+        how += f"\n{plan.confinement}" if plan.confinement else ""
+        self._stream.send(m.Ready(how, devices.torch_master(plan), bool(plan.spec.fetch), knows_limits=True))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""
@@ -203,6 +224,10 @@ class Shepherd:
                     self._keeper.send("finish")
                 case m.Credit(rank, stream, count) if rank in self._ranks:
                     self._ranks[rank].outputs[rank, stream].allow(count)
+                case m.Terminal():
+                    self._users_terminal = message
+                    if self._terminal:
+                        self._terminal.resize(message)
                 case m.Input(data) if self._stdin:
                     self._stdin.feed(data)
                 case _:
@@ -233,6 +258,8 @@ class Shepherd:
                 plan, local_rank, _ = self._unstarted.pop()
                 self._stream.send(m.Exited(plan.first + plan.ranks[local_rank], -signum, "unused", 0, False))
         self._keeper.send("signal", int(signum))
+        if self._terminal and signum in (signal.SIGINT, signal.SIGTERM):
+            self._terminal.hang_up_on_shell(self._ranks[self._plan.spec.stdin_rank or 0])
         self._start_more()
 
     def _start_more(self) -> None:
@@ -243,13 +270,17 @@ class Shepherd:
     def _start(self, plan: Plan, local_rank: int, env: dict[str, str]) -> None:
         rank = plan.first + (in_world := plan.ranks[local_rank])
         ranks = plan.ranks if plan.spec.threads else [rank]
+        pty = self._open_terminal() if plan.spec.pty and rank == plan.spec.stdin_rank else None
         if plan.spec.threads:
             conn: RankConnection = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
         else:
-            terminal = self._needs_terminal(plan, plan.appnums[in_world])
+            terminal = (pty.output, pty.ranks_end) if pty else self._needs_terminal(plan, plan.appnums[in_world])
             conn = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes, terminal)
         self._ranks |= dict.fromkeys(ranks, conn)
-        if plan.spec.stdin_rank not in ranks:
+        if pty:
+            stdin = os.dup(pty.ranks_end)
+            os.dup2(stdin, conn.far_ends[1], inheritable=False)
+        elif plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
         elif plan.start.shares_stdin:
             stdin = os.dup(0)
@@ -259,11 +290,19 @@ class Shepherd:
             self._stdin = StdinWriter(ours, self._stream.send)
         fds = [stdin, *conn.far_ends]
         env = env | plan.process_env(local_rank) | devices.variables(plan, local_rank)
-        variables = env | self._wireup.detected_variables(rank)
+        variables = env | (
+            _WITHOUT_PMI if plan.is_shell(plan.appnums[in_world]) else self._wireup.detected_variables(rank)
+        )
         section, cpus = (plan.number, plan.appnums[in_world]), [] if plan.spec.threads else plan.cpus[local_rank]
-        self._keeper.send("start", rank, section, variables, cpus, plan.leading_args(in_world), fds=fds)
+        self._keeper.send("start", rank, section, variables, cpus, plan.leading_args(in_world), bool(pty), fds=fds)
         for fd in fds:
             os.close(fd)
+
+    def _open_terminal(self) -> "PseudoTerminal":
+        from mpj.daemon.shepherd.pseudo_terminal import PseudoTerminal
+
+        self._stdin = self._terminal = PseudoTerminal(self._stream.send, self._users_terminal)
+        return self._terminal
 
     @staticmethod
     @cache
@@ -277,6 +316,9 @@ class Shepherd:
         match message:
             case ("started", rank, pid):
                 self._ranks[rank].pid = pid
+                if self._memory_limit and not self._watching and (keeper := linux.Process(pid).parent):
+                    self._watching = asyncio.create_task(self._memory_limit.watch(keeper))
+                    self._watching.add_done_callback(self._task_done)
                 self._starting -= 1
                 self._start_more()
             case ("unborn", rank, why):
@@ -291,6 +333,8 @@ class Shepherd:
     def _rank_exited(self, rank: int, code: int, peak_memory: int, cpu_seconds: float, core_dumped: bool) -> None:
         conn = self._ranks[rank]
         conn.drain()
+        if self._memory_limit:
+            self._memory_limit.check_cgroup()
         state = "finalized" if conn.finalized else self._wireup.state(rank)
         if state == "initialized" and (abort_code := conn.abort_code()) is not None:
             self._stream.send(conn.explained(pmi_server.aborted(rank, abort_code)))

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from mpj.launcher.job.installer import Installer
     from mpj.launcher.job.results import Results
     from mpj.launcher.job.spawn import Spawner
+    from mpj.launcher.stdio.raw_terminal import RawTerminal
 
 _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
 
@@ -70,6 +71,7 @@ class Coordinator:
             from mpj.launcher.job import results
 
             self._results = results.Results(request, nodes, self._output.say)
+        self.terminal: RawTerminal | None = None  # with --pty, while its rank runs
         self._installer: Installer | None = None
         if wanted := request.spec.install:
             from mpj.launcher.job import installer
@@ -84,7 +86,10 @@ class Coordinator:
         async with asyncio.TaskGroup() as self._group:
             for node in self._busy:
                 self._start_task(self._listen(node))
-            await self._over.wait()
+            try:
+                await self._over.wait()
+            finally:
+                self._give_terminal_back()
             for task in self._tasks:
                 task.cancel()
         if self._stdin:
@@ -141,6 +146,8 @@ class Coordinator:
 
     def forward(self, signum: signal.Signals) -> None:
         self._broadcast(m.Signal(signum.name))
+        if self.terminal and signum in (signal.SIGSTOP, signal.SIGCONT):
+            (self.terminal.leave if signum is signal.SIGSTOP else self.terminal.enter)()
         for conn in self._nodes.connections if signum is signal.SIGCONT else ():
             conn.stream.excuse_pause()
 
@@ -212,11 +219,16 @@ class Coordinator:
             case m.Ready(will_send_files=False) if self._request.spec.fetch:
                 old = self._locate(node, "its mpjrun is too old for --fetch; upgrade it with `mpjboot --install`")
                 self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
+            case m.Ready(knows_limits=False) if self._request.spec.pty:
+                old = self._locate(node, "its mpjrun is too old for --pty; upgrade it with `mpjboot --install`")
+                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
             case m.Ready() if self._spawner and node not in self._unready:
                 self._spawner.replied(node, 0, None)
             case m.Prepared(world, problem) if self._spawner:
                 self._spawner.replied(node, world, problem)
             case m.Ready(how, env):
+                if self._request.spec.memory and not message.knows_limits:
+                    self._output.say(self._locate(node, "its mpjrun is too old to enforce --mem; the job has no limit"))
                 self._env |= env
                 self._on_ready(node, how)
             case m.Refused(text, status) if job.started or not job.failures:
@@ -255,6 +267,8 @@ class Coordinator:
                 job.ranks_stuck(message, now)
             case m.Exited():
                 self._output.drain(message.rank)
+                if message.rank == self._request.spec.stdin_rank:
+                    self._give_terminal_back()
                 job.rank_exited(message, now)
                 if message.traceback:
                     self._output.file_traceback(message.rank, message.traceback)
@@ -288,7 +302,22 @@ class Coordinator:
                 self.end(Failure(error.status, error.message))
             if self._results:
                 self._results.ranks_start()
+            if self._request.spec.pty:
+                self._take_terminal()
             self._job.start(self._env)
+
+    def _take_terminal(self) -> None:
+        from mpj.launcher.stdio.raw_terminal import RawTerminal
+
+        rank = self._request.spec.stdin_rank or 0
+        self.terminal = RawTerminal(lambda message: self._nodes.send_to_rank(rank, message), self._output.set_raw)
+        self.terminal.describe()
+        self.terminal.enter()
+
+    def _give_terminal_back(self) -> None:
+        if self.terminal:
+            self.terminal.leave()
+        self.terminal = None
 
     async def _spawn(self, question: m.Question, spawn: m.Spawn) -> None:
         from mpj.launcher.job.spawn import Spawner

@@ -103,6 +103,7 @@ class JobState:
             "fatal": "met a fatal MPI error (the library's message is above)",
             "unstartable": f"could not start: {event.detail}",
             "left": "has ended without calling MPI_Finalize",  # a singleton, whose status only its own parent gets
+            "memory": event.detail,
             "garbled": f"broke the PMI protocol with {event.detail}",
         }[event.how]
         fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)

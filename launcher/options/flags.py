@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from mpj.core import units
 from mpj.launcher.options import mapping, values
 from mpj.launcher.options.values import Value, one_of
 
@@ -37,7 +36,7 @@ TOPICS = {
         Flag("nodes", "-nn", _COUNT, "Use only the first N hosts."),
         Flag("per_host", "-ppn -N --npernode", _COUNT, "Ranks for each host in turn."),
         Flag("cpus_per_rank", "-nt --cpus-per-rank", _COUNT, "Cores, and so OpenMP threads, for each rank."),
-        Flag("memory", "--mem", Value("SIZE", units.parse_size),
+        Flag("memory", "--mem", Value("SIZE", values.size),
              "Memory for each rank, such as 500M or 2G. A job that uses more is ended."),
         Flag("universe", "-usize", Value("N|system|infinite", values.universe), "MPI_UNIVERSE_SIZE."),
     ],

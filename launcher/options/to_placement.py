@@ -113,7 +113,7 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     first = named[sources[0]]
     if by_rank:
         return _by_rank(flags, host_files.merged(first), sizes, cpus)
-    lone = len(sizes) > 1 or (line.peer == "hydra" and not (first or per_host))
+    lone = len(sizes) > 1 or (line.peer == "hydra" and not (first or per_host)) or (flags.pty and not per_host)
     counts = [size or (1 if lone else slots(first)) for size in sizes]
     if sum(counts) > MAX_RANKS:
         raise UserError(f"{sum(counts):,} ranks is past the limit of {MAX_RANKS:,}")

@@ -33,6 +33,8 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         raise UserError(f"{flag} names rank {reader}, but the job has {counted(size, 'rank')}")
     if flags.no_preload and flags.preload:
         raise UserError("--preload and --no-preload contradict each other")
+    if flags.pty and reader == -1:
+        raise UserError("--pty is for the rank that reads the input, and --stdin none leaves no such rank")
     os.umask(umask := os.umask(0o077))
     spec = JobSpec(
         sections=[
@@ -47,7 +49,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         wheels=[sources.open_wheel(path, False, files) for path in flags.wheels],
         shipped_from=cwd,
         preload=[name for names in flags.preload for name in names],
-        fork=not flags.no_preload,
+        fork=not (flags.no_preload or flags.pty),
         universe=flags.universe or max(layout.slots, size),
         cpus_per_rank=layout.cpus_per_rank,
         mpj_args=flags.mpj_args,
@@ -96,6 +98,8 @@ def _mode(flags: SimpleNamespace) -> dict[str, Any]:
         raise UserError(
             "ranks that are threads share their variables, so --torch-env and -gpus-per-proc need --mode process"
         )
+    if threads and flags.pty:
+        raise UserError("ranks that are threads share their terminal, so --pty needs --mode process")
     return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
 
 

@@ -54,6 +54,12 @@ def _with_units(text: str) -> float:
     return math.nan
 
 
+def size(text: str) -> int:
+    from mpj.core import units  # which a job without --mem does not need
+
+    return units.parse_size(text)
+
+
 def priority(text: str) -> int:
     digits = text.removeprefix("-")
     return number(digits.removeprefix("+"), "the priority, without its sign,", 0, 10**6) * (1 if digits == text else -1)

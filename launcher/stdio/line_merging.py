@@ -24,12 +24,14 @@ class Source(Struct, eq=False):
     passed: int = 0
     ended: bool = False
     binary: bool = False
+    is_terminal: bool = False  # the output of --pty: it is never held, and has its own carriage returns
     interrupted: bool = False  # its present line has been cut before, like a progress bar's
 
 
 class Merger:
     def __init__(self, long: int, max_wait: float = MAX_WAIT) -> None:
         """A line of `long` bytes is passed on in pieces, since its rank may send little more until it is."""
+        self.raw = False  # the destination is a raw terminal, where a new line needs a carriage return too
         self._long = long
         self._max_wait = max_wait
         self._waiting: dict[Source, None] = {}
@@ -70,7 +72,7 @@ class Merger:
         return min(map(self._due, self._waiting), default=None)
 
     def _due(self, source: Source) -> float:
-        ripe = source.ended or len(source.held) >= self._long or _whole_lines(source)
+        ripe = source.ended or source.is_terminal or len(source.held) >= self._long or _whole_lines(source)
         return max(self._turn(source), 0 if ripe else source.since + IDLE)
 
     def _turn(self, source: Source) -> float:
@@ -104,7 +106,7 @@ class Merger:
             tag = source.tag()
             self._pieces.append(b"" if continues else tag)
             data = data[:-1].replace(b"\n", b"\n" + tag) + data[-1:]
-        self._pieces.append(data)
+        self._pieces.append(data.replace(b"\n", b"\r\n") if self.raw and not source.is_terminal else data)
 
     def _make_way(self, source: Source) -> bool:
         """End the open line if it is another rank's. True if this source goes on with it instead."""
@@ -113,7 +115,7 @@ class Merger:
             return bool(line)
         whole_blob = line.ended and self._open_length >= self._long
         if source.tag or source.rank is None or not (line.binary or source.binary or whole_blob):
-            self._pieces.append(b"\n")
+            self._pieces.append(b"\r\n" if self.raw else b"\n")
         line.interrupted = True
         return False
 

@@ -37,6 +37,7 @@ class OutputRouter:
     def __init__(self, request: Request, nodes: Nodes, fail: Callable[[int, str], None]) -> None:
         self._display = request.display
         self._attempt = request.attempt
+        self._terminals_rank = request.spec.stdin_rank if request.spec.pty else None
         self._label = request.label
         self._nodes = nodes
         self._fail = fail
@@ -111,6 +112,11 @@ class OutputRouter:
             return
         self.file_traceback(rank, text)
 
+    def set_raw(self, raw: bool) -> None:
+        """The user's terminal has become raw, or is no longer so."""
+        for sink in self._screen.values():
+            sink.set_raw(raw)
+
     def show(self, text: bytes) -> None:
         if text:
             self._screen[STDERR].add(self._own, text)
@@ -165,7 +171,9 @@ class OutputRouter:
         for path in self._paths(rank, stream):
             if path in self._files:
                 channel.routes.append((self._files[path], Source(rank, tag)))
-        if stream not in display.patterns and any(first <= rank <= last for first, last in display.only_ranks):
+        if rank == self._terminals_rank:
+            channel.routes.append((self._screen[stream], Source(rank, is_terminal=True)))
+        elif stream not in display.patterns and any(first <= rank <= last for first, last in display.only_ranks):
             channel.routes.append((self._screen[stream], Source(rank, tag)))
         self._channel_of.update((source, channel) for _, source in channel.routes)
         return channel

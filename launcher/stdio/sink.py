@@ -93,6 +93,9 @@ class Sink:
         if self._writing_since is None and (not self._timer or isinstance(self._timer, asyncio.TimerHandle)):
             self._set_timer(self._loop.call_soon(self._pump))
 
+    def set_raw(self, raw: bool) -> None:
+        self._merger.raw = raw and os.isatty(self.fd)
+
     def _now(self) -> float:
         return (self._writing_since or self._loop.time()) - self._spent_writing
 

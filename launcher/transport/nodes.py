@@ -65,7 +65,7 @@ class Nodes:
             node_of_host=self._of_host,
             node=node,
             # A rank outside the terminal's session could take what is typed to the shell, so that is relayed.
-            shares_stdin=reads and not remote and not os.isatty(0),
+            shares_stdin=reads and not (remote or request.spec.pty or os.isatty(0)),
             window=window_for(len(request.placement)),
             lease=request.route.lease if remote else None,
             addresses=[conn.address for conn in self.connections],

@@ -54,6 +54,13 @@ def kill(reap: Callable[[], bool]) -> None:
             return
 
 
+def kill_these(processes: list[linux.Process]) -> None:
+    """Send SIGKILL to some of a job's processes, after removing the shared-memory files that they hold."""
+    _remove_held_segments(processes, stop=processes)
+    for process in processes:
+        process.send(signal.SIGKILL)
+
+
 def reap() -> bool:
     """Reap the children that have exited. Returns True while any child is left."""
     try:

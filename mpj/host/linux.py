@@ -131,6 +131,20 @@ class Process:
     def blocks(self, signum: int) -> bool:
         return self._in_set("SigBlk", signum)
 
+    def ignores(self, signum: int) -> bool:
+        return self._in_set("SigIgn", signum)
+
+    def proportional_memory(self) -> int:
+        """Its memory, with each shared page divided among those that share it, and without the pages of files."""
+        for file, names in [
+            ("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")),
+            ("smaps", ("Pss:",)),  # before Linux 5.3
+            ("status", ("RssAnon:", "RssShmem:")),  # all that is shown of a setuid program
+        ]:
+            if lines := [line for line in _read(f"/proc/{self.pid}/{file}").splitlines() if line.startswith(names)]:
+                return sum(int(line.split()[1]) for line in lines) * 1024
+        return 0
+
     def _in_set(self, name: str, signum: int) -> bool:
         digits = _read(f"/proc/{self.pid}/status").partition(f"\n{name}:")[2].partition("\n")[0]
         return bool(int(digits or "0", 16) >> signum - 1 & 1)
@@ -272,6 +286,17 @@ def allowed_cpus() -> list[int]:
 
 def bind(cpus: list[int]) -> None:
     os.sched_setaffinity(0, cpus)
+
+
+def join_cgroup(folder: str) -> None:
+    with open(f"{folder}/cgroup.procs", "wb", 0) as file:
+        file.write(b"0")
+
+
+def take_terminal(fd: int) -> None:
+    """Start a session, with this as its controlling terminal."""
+    os.setsid()
+    os.close(os.open(f"/proc/self/fd/{fd}", os.O_RDWR))
 
 
 def cpu_domain(cpu: int, level: str) -> str:

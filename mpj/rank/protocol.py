@@ -2,9 +2,9 @@
 
 A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
 
-    to the keeper     job commands config umask scratch kvs_name   (with the job's stream, to hold until it exits)
+    to the keeper     job commands config umask scratch kvs_name confinement   (with the job's stream, to hold open)
                       commands commands kvs_name              (of a spawned world)
-                      start rank section env cpus args        (with stdin, stdout, stderr, notes and PMI sockets)
+                      start rank section env cpus args terminal   (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number
                       finish
     from the keeper   ready how
@@ -39,6 +39,7 @@ RANK_FOLDER = os.path.dirname(__file__)
 SITE_FOLDER = os.path.join(RANK_FOLDER, "site")  # on PYTHONPATH, it installs our hooks behind a wrapper
 # Frames from these folders are left out of what users are shown.
 OWN_CODE = (RANK_FOLDER + os.sep, os.path.join(os.path.dirname(RANK_FOLDER), "host", ""))
+PLACES_THREADS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")  # read as a library is loaded
 NOTES = "_MPJ_NOTES"  # the rank's socket to the shepherd, and its two output pipes, as FD:INODE,...
 PMIX_NAMES = "_MPJ_PMIX"  # the names of the variables that were set for the rank to reach the PMIx server
 # With no PMIx server, each Open MPI process would run as a world of its own. This makes MPI_Init fail instead.

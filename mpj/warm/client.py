@@ -24,7 +24,7 @@ JOB, DESCRIBE, SUSPEND, EXIT = b"J", b"?", b"Z", b"X"
 TIMEOUT = 2  # seconds
 _FORWARDED = (
     *(_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT),
-    *(_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTSTP),
+    *(_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGTSTP, _signal.SIGWINCH),
 )
 
 
@@ -173,7 +173,7 @@ class _Remote:
             if self._signals in dict(poller.poll()):
                 for signum in os.read(self._signals, 64):
                     self._kill(signum)
-                    if signum != _signal.SIGTSTP:
+                    if signum not in (_signal.SIGTSTP, _signal.SIGWINCH):
                         self._last_signal, self._signalled = signum, time.monotonic()
                 continue
             try:

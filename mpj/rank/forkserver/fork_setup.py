@@ -40,7 +40,7 @@ def spawn_rank(command: protocol.Command, fds: list[int], env: Changes, cpus: li
 
 
 def become_rank(
-    command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int]
+    command: protocol.Command, fds: list[int], env: Changes, cpus: list[int], mask: Iterable[int], terminal: bool
 ) -> list[str]:
     """Set up a forked child's descriptors, CPUs and variables. Then exec, or return the Python program to run."""
     *standard, notes, _ = fds
@@ -49,6 +49,8 @@ def become_rank(
         for number, fd in enumerate(standard):
             os.dup2(fd, number)
             os.close(fd)
+        if terminal:
+            linux.take_terminal(0)
         if cpus:
             linux.bind(cpus)
         if not command.fork:

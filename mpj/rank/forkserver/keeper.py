@@ -64,10 +64,12 @@ class _Keeper:
         self._kvs_names: list[str] = []
 
     def run(self) -> list[str] | None:
-        (_, commands, config, umask, self._scratch, kvs_name), self._private = ipc.receive(self._socket)
+        (_, commands, config, umask, self._scratch, kvs_name, confinement), self._private = ipc.receive(self._socket)
         job_stream = self._private[0]
         self._add_commands(commands, kvs_name)
         os.umask(umask)
+        if confinement:
+            _confine(*confinement)
         how = self._share_imports(config) if config else "each rank is a fresh process"
 
         woken, wake = os.pipe()
@@ -154,25 +156,36 @@ class _Keeper:
             return  # the next read finds that the shepherd has gone
 
     def _start(
-        self, fds: list[int], rank: int, section: object, env: dict[str, str | None], cpus: list[int], args: list[str]
+        self,
+        fds: list[int],
+        rank: int,
+        section: object,
+        env: dict[str, str | None],
+        cpus: list[int],
+        args: list[str],
+        terminal: bool,
     ) -> list[str] | None:
+        """With `terminal`, the rank's input is to be its controlling terminal."""
         command = self._commands[section].with_first(args)
         # A signal must not find the child with the keeper's handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_HANDLED, signal.SIGINT))
         try:
-            pid = fork_setup.spawn_rank(command, fds, env, cpus, mask) or os.fork()
+            pid = (0 if terminal else fork_setup.spawn_rank(command, fds, env, cpus, mask)) or os.fork()
         except OSError as error:
             pid = 0
             self._send("unborn", rank, error.strerror)
         else:
             if pid == 0:
+                if not terminal:
+                    _make_group(0)
                 self._reset_in_child()
-                program = fork_setup.become_rank(command, fds, env, cpus, mask)
+                program = fork_setup.become_rank(command, fds, env, cpus, mask, terminal)
                 if self._share:
                     self._share.begin_rank(self._scratch, rank in self._observers, fork_setup.fresh_start(command))
                 return program
             self._ranks[pid] = rank, command
-            _make_group(pid)
+            if not terminal:  # a group's leader cannot start a session
+                _make_group(pid)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for fd in fds:
             os.close(fd)
@@ -180,7 +193,6 @@ class _Keeper:
         return None
 
     def _reset_in_child(self) -> None:
-        _make_group(0)
         signal.set_wakeup_fd(-1)
         for signum in _HANDLED:
             signal.signal(signum, signal.SIG_DFL)
@@ -219,6 +231,14 @@ class _Keeper:
                 self._succeeded = self._succeeded and status == 0
                 used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
                 self._send("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
+
+
+def _confine(cpus: list[int], cgroup: str) -> None:
+    """Hold this process, and so all that it starts, to the job's grant."""
+    if cgroup:
+        linux.join_cgroup(cgroup)
+    if cpus:
+        linux.bind(cpus)
 
 
 def _make_group(pid: int) -> None:

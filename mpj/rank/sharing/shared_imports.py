@@ -23,6 +23,7 @@ import sys
 from ...host import cleanup, linux
 from .. import entry
 from ..hooks import failure, mpi_settings
+from ..protocol import PLACES_THREADS
 from . import effects, fast_exit, first_run, installation, mpi, preload, reseeding
 from .hidden_modules import HiddenModules
 from .loader import Loader, ProgressFile, fork_attempt
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 _MOST_ATTEMPTS = 8
 _REPORT = "imports-"
 # An OpenMP runtime that is told to place its threads notes, as it is loaded, which CPUs the process has.
-_PLACES_THREADS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 class SharedImports:
@@ -74,7 +74,7 @@ class SharedImports:
         preload.check_not_shadowed(self._folders)
         self._first_run = self._leading_imports()
         cpus, own_cpus = self.config["cpus"], linux.allowed_cpus()
-        if len(cpus) > 1 and (len(set(map(len, cpus))) > 1 or not os.environ.keys().isdisjoint(_PLACES_THREADS)):
+        if len(cpus) > 1 and (len(set(map(len, cpus))) > 1 or not os.environ.keys().isdisjoint(PLACES_THREADS)):
             raise preload.UnsafeToFork("libraries note as they are loaded which CPUs a rank has, and those differ")
         if cpus:
             linux.bind(cpus[0])

@@ -1,0 +1,124 @@
+"""Enforce --mem: on each rank with all that it has started, and on the job's processes on this node together.
+
+The second limit is the kernel's if the job has a cgroup. The rest is sampled, more often as a limit comes near.
+Resident sizes are cheap but count a shared page in every process, so they only decide when to look closer.
+"""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from mpj.core import messages as m
+from mpj.core import units
+from mpj.core.ranges import counted
+from mpj.daemon import cgroups
+from mpj.daemon.plan.plan import Plan
+from mpj.daemon.shepherd.rank_connection import RankConnection
+from mpj.host import cleanup, linux
+
+KILLED = 128 + signal.SIGKILL
+_SHORTEST, _LONGEST = 0.05, 1.0  # seconds between samples
+_GROWTH = 2 << 30  # bytes a second, about as fast as a process can fill new memory
+_REST = 20  # times a sample's CPU time, at the least
+
+
+class _Use(NamedTuple):
+    rank: int | None  # None for the whole job
+    processes: list[linux.Process]
+    limit: int
+    used: int
+
+
+class MemoryLimit:
+    def __init__(
+        self,
+        plan: Plan,
+        connections: Mapping[int, RankConnection],
+        send: Callable[[m.Message], None],
+        kill_job: Callable[[], None],
+    ) -> None:
+        assert plan.confinement
+        _, self._total, self._cgroup = plan.confinement
+        self._each = plan.spec.memory or self._total
+        self._grows = not (plan.share and plan.share.memory)  # by what spawned ranks bring
+        # Threads cannot be told apart, and a batch script is one process that stands for all of its share's ranks.
+        self._by_rank = not plan.spec.threads and self._total == self._each * max(plan.processes, 1)
+        self._connections = connections
+        self._send = send
+        self._kill_job = kill_job
+        self._keeper: linux.Process | None = None
+        self._older: set[int] = set()  # processes that began before the keeper, and so need no second look
+        self._over = False
+
+    async def watch(self, keeper_pid: int) -> None:
+        self._keeper, pause = linux.Process(keeper_pid), _SHORTEST
+        while not self._over:
+            await asyncio.sleep(pause)
+            self.check_cgroup()
+            running = {rank: conn.pid for rank, conn in self._connections.items() if conn.pid and conn.runs(rank)}
+            if self._cgroup and not (self._by_rank and len(self._connections) > 1):
+                pause = _LONGEST
+                continue
+            excesses, pause = await asyncio.to_thread(self._sample, running)
+            for use in excesses:
+                self._end(use)
+
+    def check_cgroup(self) -> bool:
+        """End the job, and return True, if the kernel has killed a part of it. Call it before a death is reported."""
+        if ran_out := bool(self._cgroup and cgroups.has_run_out(self._cgroup)):
+            self._end_job("when it ran out of memory", self._total, "enforced by its cgroup")
+        return ran_out
+
+    def _sample(self, running: dict[int, int]) -> tuple[list[_Use], float]:
+        """What is over its limit, and how long the next sample can wait."""
+        began, trees = time.thread_time(), self._trees()
+        total = max(self._total, self._each * len(running) * self._grows)
+        ranks = [(rank, trees[pid]) for rank, pid in running.items() if self._by_rank and pid in trees]
+        uses = [_measure(rank, tree, self._each) for rank, tree in ranks]
+        if not (self._cgroup or any(use.used > use.limit for use in uses)):
+            uses.append(_measure(None, [process for tree in trees.values() for process in tree], total))
+        room = min((use.limit - use.used for use in uses), default=0)
+        pause = max(min(room / _GROWTH, _LONGEST), _SHORTEST, _REST * (time.thread_time() - began))
+        excesses = [use for use in uses if use.used > use.limit]
+        return excesses, _SHORTEST if excesses else pause
+
+    def _trees(self) -> dict[int, list[linux.Process]]:
+        """Each of the keeper's children, with all below it. They are the ranks, and orphans."""
+        assert self._keeper
+        pids = {int(name) for name in linux.names_in("/proc") if name.isdigit()}
+        self._older &= pids
+        by_parent: dict[int, list[linux.Process]] = {}
+        for process in map(linux.Process, pids - self._older):
+            if process.started < self._keeper.started:
+                self._older.add(process.pid)
+            else:
+                by_parent.setdefault(process.parent, []).append(process)
+        return {child.pid: linux.tree(child.pid, by_parent) for child in by_parent.pop(self._keeper.pid, [])}
+
+    def _end(self, use: _Use) -> None:
+        cause, how = f"for using {units.size(use.used)} of memory", "measured by sampling"
+        if use.rank is None:
+            self._end_job(cause, use.limit, how)
+        elif self._connections[use.rank].runs(use.rank):
+            detail = f"was killed {cause}; its limit from --mem is {units.size(use.limit)} ({how})"
+            self._connections[use.rank].drain_output()
+            self._send(m.Failing(use.rank, "memory", KILLED, detail))
+            cleanup.kill_these(use.processes)
+
+    def _end_job(self, cause: str, limit: int, how: str) -> None:
+        if not self._over:
+            self._over = True
+            whose = f"for {counted(limit // self._each, 'rank')}"
+            text = f"the job was killed {cause}; its limit from --mem is {units.size(limit)} {whose} ({how})"
+            self._send(m.Refused(text, KILLED))
+            self._kill_job()
+
+
+def _measure(rank: int | None, processes: list[linux.Process], limit: int) -> _Use:
+    used = sum(process.memory for process in processes)
+    for _ in range(2):  # a process that ends meanwhile leaves its part of a page to the next, who counts it again
+        if used > limit:
+            used = sum(process.proportional_memory() for process in processes)
+    return _Use(rank, processes, limit, used)
