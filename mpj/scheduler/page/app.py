@@ -19,7 +19,7 @@ from mpj.core.job_ids import Selection
 from mpj.core.ranges import named
 from mpj.net import addresses
 from mpj.scheduler.folder import Folder
-from mpj.scheduler.page import listing, metrics, privacy
+from mpj.scheduler.page import listing, privacy
 from mpj.scheduler.page.filters import FILTERS
 from mpj.scheduler.page.listing import Row, Table
 from mpj.scheduler.policy.model import QueuedJob
@@ -115,6 +115,8 @@ class Page:
         return _json(everything[part] if part else everything)
 
     async def _metrics(self, request: web.Request) -> web.Response:
+        from mpj.scheduler.page import metrics  # a scheduler that nobody scrapes starts sooner without it
+
         sums, queue = await self._history.sums(), self._queue
         snapshot = metrics.Snapshot(self._handlers.cluster(), list(queue.jobs.values()), sums, not queue.store_error)
         body, content_type = snapshot.encoded(request.headers.get("Accept", ""))
