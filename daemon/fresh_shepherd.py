@@ -3,16 +3,20 @@
 A forked shepherd would mix the daemon's old modules with new ones: those that it imports late, and the keeper's. So
 it executes this module anew, as `python -m mpj.daemon.fresh_shepherd SOCKET FILE`. The two descriptors are the job's
 stream, and a file with the daemon's greeting and the Start. Every later release must keep that command line.
+
+Under `--accounts` every shepherd starts in this way, so that it has none of the daemon's memory.
 """
 
 import contextlib
+import gc
 import logging
 import os
 import socket
 import sys
+from collections.abc import Mapping
 
 from mpj.core import messages as m
-from mpj.core.errors import BROKEN, UserError, reason
+from mpj.core.errors import BROKEN, UserError, printable, reason
 from mpj.daemon import shepherd_start
 from mpj.host import home_installs, linux
 from mpj.net import frames
@@ -43,21 +47,30 @@ def exec_if_replaced(loaded: set[tuple[str, int, int]], start: m.Start, sock: so
         log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
         python = sys.executable
     try:
-        os.stat(__file__)
-        file = linux.file_in_memory(frames.GREETING + frames.encode(start))[0]
-        fds = [sock.fileno(), file.fileno()]
-        for fd in fds:
-            os.set_inheritable(fd, True)
-        os.execv(python, [python, "-P", "-m", __name__, *map(str, fds)])
+        execute([python], start, sock, os.environ)
     except OSError as error:
         _refuse(sock, f"was removed or replaced while its daemon ran ({error.filename}: {reason(error)})")
 
 
+def execute(python: list[str], order: m.Start | m.Collect, sock: socket.socket, environ: Mapping[str, str]) -> None:
+    """Replace this process with that interpreter, given with any flags, which carries out the order."""
+    os.stat(__file__)
+    file = linux.file_in_memory(frames.GREETING + frames.encode(order))[0]
+    fds = [sock.fileno(), file.fileno()]
+    for fd in fds:
+        os.set_inheritable(fd, True)
+    os.execve(python[0], [*python, "-P", "-m", __name__, *map(str, fds)], environ)
+
+
 def _refuse(sock: socket.socket, what: str) -> None:
+    refuse(sock, f"mpjrun {what}; restart the daemon")
+
+
+def refuse(sock: socket.socket, why: str) -> None:
     """Tell the coordinator why its job cannot start, and exit once it has answered."""
     with contextlib.suppress(OSError):
         sock.settimeout(_HANG_UP_SECONDS)
-        sock.sendall(frames.encode(m.Refused(f"mpjrun {what}; restart the daemon", BROKEN)) + frames.encode(m.Done()))
+        sock.sendall(frames.encode(m.Refused(printable(why), BROKEN)) + frames.encode(m.Done()))
         sock.recv(1 << 16)
     os._exit(0)
 
@@ -74,9 +87,12 @@ def _serve(stream_fd: int, start_fd: int) -> None:
         start = None
     if isinstance(start, m.Start):
         shepherd_start.serve_socket(start, sock)
+    elif isinstance(start, m.Collect):
+        shepherd_start.send_files_over(sock, start)
     else:
         _refuse(sock, "was replaced by a release with another protocol while its daemon ran")
 
 
 if __name__ == "__main__":
+    gc.disable()  # until the job starts
     child.run_and_exit(lambda: _serve(*map(int, sys.argv[1:3])))

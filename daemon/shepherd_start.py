@@ -58,14 +58,20 @@ def fork(
     return _fork(serve)
 
 
-def fork_sender(order: Collect) -> tuple[int, socket.socket]:
+def fork_sender(order: Collect, first: Callable[[socket.socket], None] | None = None) -> tuple[int, socket.socket]:
     """As `fork`, for a daemon's process that only sends kept files."""
 
     def serve(theirs: socket.socket) -> None:
         linux.close_all_but([theirs.fileno()])
-        _send_files(order, lambda kind: kind.over(theirs, Decoder(greeted=True)))
+        if first:
+            first(theirs)
+        send_files_over(theirs, order)
 
     return _fork(serve)
+
+
+def send_files_over(sock: socket.socket, order: Collect) -> None:
+    _send_files(order, lambda kind: kind.over(sock, Decoder(greeted=True)))
 
 
 def _fork(serve: Callable[[socket.socket], None]) -> tuple[int, socket.socket]:

@@ -64,7 +64,7 @@ class Connector:
             await _all(self._try_qrsh(host, known[host]) for host in hosts if not is_here(host, known[host]))
             hosts = [host for host in hosts if not any(host in owner.hosts for owner in self._owners.values())]
         if launcher == "daemon" or (launcher == "auto" and key.exists()):
-            context = key.context(server=False)
+            context = await asyncio.to_thread(key.stand_in) if key.stand_in else key.context(server=False)
             answered = await _all(self._try_daemon(host, m.Survey(known), context) for host in hosts)
             claimed = {host for owner in self._owners.values() for host in owner.hosts}
             hosts = [host for host, found in zip(hosts, answered, strict=True) if not found and host not in claimed]

@@ -12,7 +12,7 @@ from mpj.launcher.staging import arrival, kept_records
 from mpj.launcher.staging.kept_records import Part, Record
 from mpj.net import local
 from mpj.scheduler import protocol as p
-from mpj.scheduler.connection import Address, Client
+from mpj.scheduler.connection import Address, Client, use_credentials
 
 _LISTED = 10
 
@@ -48,6 +48,8 @@ def _of_queued_job(number: str, scheduler: Callable[[], Address]) -> Record:
         raise _unknown(number, f" (the queue was asked: {error.message})") from None
     if found.state not in p.FINAL:
         raise UserError(f"job {number} is still {found.state}; `mpjctl wait {number}` waits for its end")
+    if found.accounts:
+        use_credentials(scheduler(), int(number))
     record = kept_records.load(number, found.key)
     if not record and found.record:
         record = Record.unpack(found.record, f"the scheduler's record of job {number}")

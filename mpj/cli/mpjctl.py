@@ -19,7 +19,7 @@ from mpj.launcher.options import values
 from mpj.net import local
 from mpj.scheduler import protocol as p
 from mpj.scheduler.client import submission
-from mpj.scheduler.connection import Address, Client, Declined, Silent
+from mpj.scheduler.connection import Address, Client, Unreachable
 from mpj.warm import admin
 
 _WHOLE_HISTORY = 2**62
@@ -35,7 +35,7 @@ def _scheduler() -> Address:
 
 
 def _queued(ended: int = 0) -> list[p.QueuedJobView]:
-    """The queue's jobs. If no scheduler was named and none runs here, that is an empty list and no error."""
+    """The queue's jobs. If no scheduler was named, a failure is only mentioned, and only if there is a queue."""
     named = click.get_current_context().meta.get("scheduler") or os.environ.get("MPJ_SCHEDULER")
     try:
         with Client(_scheduler(), _HISTORY_SECONDS if ended else _LIST_SECONDS) as client:
@@ -43,7 +43,7 @@ def _queued(ended: int = 0) -> list[p.QueuedJobView]:
     except UserError as error:
         if named and not submission.external_manager(named):
             raise
-        if isinstance(error, Silent | Declined):
+        if not named and (type(error) is not Unreachable or _scheduler().may_return()):
             click.echo(f"mpjctl: the queue's jobs are left out: {error.message}", err=True)
         return []
 

@@ -36,6 +36,7 @@ class AdminRequest(_Message, frozen=True, tag="Ask"):
     verb: Literal["status", "halt", "clean"]
     revoke: list[str] = []  # with `status`: job ids. Those that do not run there now may never start there.
     measure_cache: bool = False  # which takes a fork; otherwise the report has the size that was last found
+    end: list[str] = []  # with `status`, under --accounts: ids of jobs whose grants are over, to be ended there
 
 
 class Watch(_Message, frozen=True):
@@ -219,6 +220,8 @@ class DaemonReport(_Message, frozen=True):
     freed: int = 0
     gpus: int = 0
     confinement: str = ""  # how it holds jobs to their CPUs and memory: cgroup or affinity
+    accounts: bool = False
+    identity: str = ""  # as in its Claim
 
 
 class Notice(_Message, frozen=True):

@@ -3,6 +3,7 @@
 import functools
 import os
 import ssl
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from mpj.core.errors import UserError, reason
 from mpj.host import linux
 
 _HEADER = b"mpjrun cluster key, format 1\n"  # PEM ignores text outside its markers
+
+# Set in a process that has no key, and reaches daemons with a credential from the scheduler. It may block.
+stand_in: Callable[[], ssl.SSLContext] | None = None
 
 
 def path() -> Path:
@@ -60,7 +64,14 @@ def ephemeral_context(content: bytes, server: bool) -> ssl.SSLContext:
         return _trusting(name, server)
 
 
-def _trusting(file: str | Path, server: bool) -> ssl.SSLContext:
+def credential_context(credential: str, cluster: str) -> ssl.SSLContext:
+    """TLS for a user with a credential, who accepts only a peer that has the key of the `cluster` certificate."""
+    file, name = linux.file_in_memory(credential.encode())
+    with file:
+        return _trusting(name, False, cluster)
+
+
+def _trusting(file: str | Path, server: bool, trusted: str | None = None) -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     tls.minimum_version = ssl.TLSVersion.TLSv1_3
     tls.check_hostname = False
@@ -68,7 +79,7 @@ def _trusting(file: str | Path, server: bool) -> ssl.SSLContext:
     if server:
         tls.num_tickets = 0
     tls.load_cert_chain(file, password="")
-    tls.load_verify_locations(file)
+    tls.load_verify_locations(None if trusted else file, cadata=trusted)
     return tls
 
 

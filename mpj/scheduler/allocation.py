@@ -53,6 +53,7 @@ class Grant(Struct, frozen=True, kw_only=True):
     job_id: str = ""  # by which the nodes are to know the job, so that they can be asked about it
     lease: float | None = None  # the most that the job may have with its nodes
     attempt: int | None = None  # how often the job has run before; one less than `id` if not given
+    certified: bool = False  # its nodes admit the job only with a credential from the allocator
     array: int | None = None  # for a task, its array's number and its index
     task: int | None = None
 
@@ -133,6 +134,9 @@ class Allocator(ABC):
 
     def answer(self, ticket: int, reply: Reply) -> None:  # noqa: B027
         pass
+
+    def use_credentials(self, job: int) -> None:  # noqa: B027
+        """Called before a `certified` grant is used."""
 
     def pause(self) -> None:  # noqa: B027
         """The launcher is about to stop for Ctrl-Z, and will not renew its lease."""

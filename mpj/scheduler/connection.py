@@ -1,6 +1,7 @@
 """A client's blocking connection to the scheduler: a Unix socket on the scheduler's machine, otherwise mutual TLS."""
 
 import contextlib
+import errno
 import os
 import socket
 import time
@@ -11,7 +12,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 import msgspec
 
 from mpj.core.errors import BROKEN, UserError, reason
-from mpj.net import local, records
+from mpj.net import local, records, shared_socket
 from mpj.net.tcp import tuned
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder
@@ -43,6 +44,7 @@ class Address(NamedTuple):
     port: int = p.PORT
     folder: Folder | None = None
     expected: bool = False  # a scheduler belongs here, so one that is missing is taken to be restarting
+    accounts: bool = False  # the scheduler that uses `folder` is root's
 
     @classmethod
     def default(cls) -> "Address":
@@ -57,6 +59,21 @@ class Address(NamedTuple):
 
     def may_return(self) -> bool:
         return self.expected or bool(self.host and os.path.exists(self.mark))
+
+    def remember(self) -> None:
+        if self.host:
+            with contextlib.suppress(OSError):
+                self.mark.parent.mkdir(0o700, parents=True, exist_ok=True)
+                self.mark.touch()
+
+    def shared_sockets(self) -> list[str]:
+        """The names at which this may be a scheduler with --accounts on this machine. The default address takes any."""
+        if not self.host:
+            return shared_socket.names(name=self.folder.socket_name) if self.folder else []
+        names = shared_socket.names(self.port)
+        if self.folder:
+            return names or shared_socket.names()
+        return names if names and _is_here(self.host) else []
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in (self.host or "") else self.host
@@ -142,21 +159,31 @@ class Client(contextlib.closing["Client"]):
         return self.expect(p.Jobs).jobs
 
     def _dial(self, address: Address) -> socket.socket:
-        if address.folder and (not address.host or local.is_listening(address.folder.socket_name)):
+        if (
+            address.folder
+            and not address.accounts
+            and (not address.host or local.is_listening(address.folder.socket_name))
+        ):
             return local.connect(address.folder.socket_name, _DIAL_SECONDS)
+        if shared := shared_socket.connect(address.shared_sockets()):
+            address.remember()
+            return shared
+        if not address.host:
+            raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
         import ssl  # slow to import, and not needed on the scheduler's machine
 
         from mpj.net import key
 
         self._would_block = ssl.SSLWantReadError
         with socket.create_connection((address.host, address.port), _DIAL_SECONDS) as sock:
+            if not key.exists():
+                advice = "copy it there, or if the scheduler runs with --accounts, log in to its machine"
+                raise UserError(f"to reach {address} you need the cluster key, at {key.path()}; {advice}")
             try:
                 secured = key.context(server=False).wrap_socket(tuned(sock))
             except ssl.SSLCertVerificationError:
                 raise UserError(f"{address} has a different cluster key; give both machines the same", BROKEN) from None
-        with contextlib.suppress(OSError):
-            address.mark.parent.mkdir(0o700, parents=True, exist_ok=True)
-            address.mark.touch()
+        address.remember()
         return secured
 
     def _silent(self, seconds: float) -> Silent:
@@ -165,6 +192,15 @@ class Client(contextlib.closing["Client"]):
 
     def _lost(self, why: str) -> Unreachable:
         return Unreachable(f"lost the scheduler at {self._address}: {why}", BROKEN)
+
+
+def _is_here(host: str) -> bool:
+    from mpj.net import addresses
+
+    try:
+        return any(addresses.is_mine(str(entry[4][0])) for entry in socket.getaddrinfo(host, None))
+    except (OSError, UnicodeError):
+        return False
 
 
 def with_retries(address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None) -> _T:
@@ -189,3 +225,26 @@ def with_retries(address: Address, work: Callable[[Client], _T], revive: Callabl
         time.sleep(0.2)
         if revive:
             revive()
+
+
+def use_credentials(address: Address, job: int) -> None:
+    """From now on, reach daemons with a credential for this job. A new one is asked for each time."""
+    import ssl
+
+    from mpj.net import key
+
+    last: list[tuple[float, ssl.SSLContext]] = []  # with the time until which it will do
+
+    def ask(client: Client) -> None:
+        issued = client.ask(p.Certify(job), p.Credential)
+        last[:] = [(time.monotonic() + issued.seconds / 2, key.credential_context(issued.pem, issued.cluster))]
+
+    def context() -> ssl.SSLContext:
+        if last and time.monotonic() < last[0][0]:
+            with contextlib.suppress(Unreachable), Client(address, _DIAL_SECONDS) as client:
+                ask(client)
+        else:
+            with_retries(address._replace(expected=True), ask)
+        return last[0][1]
+
+    key.stand_in = context

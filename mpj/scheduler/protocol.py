@@ -1,6 +1,7 @@
 """The messages between clients and the scheduler, as JSON lines. An older peer ignores fields that it does not know."""
 
 import os
+import re
 from typing import Literal
 
 from msgspec import Struct, field
@@ -111,7 +112,7 @@ def this_process() -> str:
 def is_alive(process: str) -> bool | None:
     """Whether the process that `this_process` described still exists. None if it cannot be seen from here."""
     place, *numbers = process.rsplit("/", 2)
-    if place != this_process().rsplit("/", 2)[0] or not all(map(str.isdecimal, numbers)):
+    if place != this_process().rsplit("/", 2)[0] or not re.fullmatch("[0-9]{1,20} [0-9]{1,20}", " ".join(numbers)):
         return None
     found = linux.Process(int(numbers[0]))
     return found.started == int(numbers[-1]) and found.state not in "ZX"
@@ -207,6 +208,12 @@ class Locate(_Message, frozen=True):
     job: int
 
 
+class Certify(_Message, frozen=True):
+    """Under --accounts, ask for a Credential with which the nodes admit one's job, or a fetch of its files."""
+
+    job: int
+
+
 class Drain(_Message, frozen=True):
     """Give these nodes no new job or, with `undo`, give them jobs again. The answer is a Cluster."""
 
@@ -256,6 +263,13 @@ class Located(_Message, frozen=True):
     detached: bool
     key: str  # of the job's record of kept files
     record: str | None  # from Record.pack, if the scheduler's machine has it
+    accounts: bool = False  # the nodes want a Credential
+
+
+class Credential(_Message, frozen=True):
+    pem: str  # a private key and its certificate
+    cluster: str  # the certificate that daemons present
+    seconds: float  # until it expires
 
 
 class Problem(_Message, frozen=True):
@@ -279,6 +293,7 @@ Question = (
     | Read
     | Survey
     | Locate
+    | Certify
     | Drain
 )
-Answer = Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Problem
+Answer = Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Credential | Problem

@@ -26,6 +26,7 @@ _TIMES = (
     *(
         "max_time",
         "lease",
+        "credential_lifetime",
         "keep_days",
         "keep_logs_days",
         "generator.every",
@@ -45,6 +46,7 @@ class Limits(_Table, frozen=True):
     min: Whole = 0
     max: Whole | None = None
     weight: Annotated[float, Meta(ge=1e-6, le=1e9)] = 1
+    members: list[str] | None = None  # who may submit to it: users, and @GROUP for a Unix group. Default: anybody
 
 
 class Pool(Limits, frozen=True):
@@ -109,6 +111,9 @@ class Settings(Pools, frozen=True):
     keep_days: Seconds = 30
     keep_logs_days: Seconds | None = None
     max_log_mb: Positive = 1024
+    administrators: list[str] = []  # as `members`. These three count only under --accounts
+    allow_root: bool = False
+    credential_lifetime: Annotated[float, Meta(ge=2, le=86400)] = 300
     pools_file: str | None = None
     generator: Generator | None = None
     preemption: Preemption = Preemption()

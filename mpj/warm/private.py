@@ -7,13 +7,18 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 
 from mpj.warm import client
 
 
 class PrivateServer:
-    def __init__(self, blocking: bool = True) -> None:
-        """Unless `blocking`, `connect` raises BlockingIOError when the server is stopped or far behind."""
+    def __init__(self, blocking: bool = True, through: Sequence[str] = ()) -> None:
+        """Unless `blocking`, `connect` raises BlockingIOError when the server is stopped or far behind.
+
+        `through` is a command that is given the server's own, and executes it.
+        """
+        self._through = through
         self._blocking = blocking
         self._reset()
         atexit.register(self._dismiss)
@@ -35,13 +40,23 @@ class PrivateServer:
         with contextlib.suppress(OSError):
             state += f" {os.stat(client.__file__).st_ctime_ns}"
         with self._lock:
-            if self._process and state != self._state:
-                self._socket.close()
-                self._leaving = [old for old in (*self._leaving, self._process) if old.poll() is None]
-                self._process = None
+            if state != self._state:
+                self.stop()
             if not self._process or self._process.poll() is not None:
                 self._state = state
                 self._spawn()
+
+    def stop(self) -> None:
+        """Have it exit, without waiting for that. Its jobs go on."""
+        with self._lock:
+            if self._process:
+                self._socket.close()
+            self._leaving = [old for old in (*self._leaving, self._process) if old and old.poll() is None]
+            self._process = None
+
+    def has_failed(self) -> bool:
+        """Whether it has exited with an error, as opposed to being killed."""
+        return bool(self._process and (self._process.poll() or 0) > 0)
 
     def connect(self, state: str = "") -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -56,7 +71,7 @@ class PrivateServer:
         self._socket.setblocking(self._blocking)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", client.SERVER],
+                [*self._through, sys.executable, "-P", "-m", client.SERVER],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

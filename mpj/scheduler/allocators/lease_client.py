@@ -9,7 +9,7 @@ from mpj.core.errors import UserError
 from mpj.core.views import Reply, Report
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Ending, Need, Offer
-from mpj.scheduler.connection import Address, Client, Declined, Unreachable
+from mpj.scheduler.connection import Address, Client, Declined, Unreachable, use_credentials
 
 _RELEASE_SECONDS = 10
 
@@ -67,6 +67,9 @@ class LeaseClient(Allocator):
 
     def answer(self, ticket: int, reply: Reply) -> None:
         self._try_send(p.Relayed(ticket, reply))
+
+    def use_credentials(self, job: int) -> None:
+        use_credentials(self._address, job)
 
     def pause(self) -> None:
         self._try_send(p.Renew(pause=True))

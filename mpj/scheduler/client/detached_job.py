@@ -26,13 +26,17 @@ from mpj.scheduler.folder import Folder
 from mpj.scheduler.stored_job import StartOrder, StoredJob, job_key
 
 
-def coordinate(path: str, order_file: int) -> None:
-    """Run one grant of a job. `path` is the scheduler's folder, and `order_file` holds a StartOrder as JSON."""
+def coordinate(path: str, order_file: int, *handed: int) -> None:
+    """Run one grant of a job. `path` is the scheduler's folder, and `order_file` holds a StartOrder as JSON.
+
+    Under --accounts that folder is closed to us, and we are `handed` the job's own folder and that of its code.
+    """
     folder = Folder(path)
     with open(order_file, "rb") as file:
         file.seek(0)
         order = msgspec.json.decode(file.read(), type=StartOrder)
-    (own := folder.of_job(order.number)).mkdir(exist_ok=True)
+    own, code = [Path(f"/proc/self/fd/{fd}") for fd in handed] or (folder.of_job(order.number), folder.code)
+    own.mkdir(exist_ok=True)
     fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
     try:
@@ -40,9 +44,12 @@ def coordinate(path: str, order_file: int) -> None:
     except FileExistsError:
         return
     log = log_file.current = log_file.LogFile(own, order.max_log)
-    lease = LeaseClient(Address(folder=folder), None, order.token)
+    lease = LeaseClient(Address(folder=folder, accounts=bool(handed)), None, order.token)
     try:
-        outcome = _run(StoredJob.unpack(order.stored_job), folder, order, lease)
+        job = StoredJob.unpack(order.stored_job)
+        if handed and (state := job.spec.environ.get("XDG_STATE_HOME")):  # where `mpjctl fetch` will look
+            os.environ["XDG_STATE_HOME"] = state
+        outcome = _run(job, code, order, lease)
         report, refused_by = outcome.report(), outcome.refused_by
     except (UserError, OSError) as error:
         what = error.message if isinstance(error, UserError) else printable(f"{error.filename}: {reason(error)}")
@@ -59,7 +66,7 @@ def coordinate(path: str, order_file: int) -> None:
     lease.release(order.grant.id, report, refused_by)
 
 
-def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) -> Outcome:
+def _run(job: StoredJob, code: Path, order: StartOrder, lease: LeaseClient) -> Outcome:
     async def warn(coordinator: Coordinator) -> None:
         if job.warn_after is not None:
             await asyncio.sleep(job.warn_after)
@@ -80,7 +87,7 @@ def _run(job: StoredJob, folder: Folder, order: StartOrder, lease: LeaseClient) 
         if (left := job.end_by - time.time()) <= 0:
             raise UserError("its deadline passed before it could start", TIME_LIMIT)
         grant = replace(grant, time_limit=round(min(left, grant.time_limit or left), 3))
-    request = replace(job.request(folder.code), number=order.number, first_id=job_key(order.token), detached=True)
+    request = replace(job.request(code), number=order.number, first_id=job_key(order.token), detached=True)
     if 0 not in job.streams:
         request = replace(request, spec=replace(request.spec, stdin_rank=None))
     return granted_run.run_once(request, grant, lease, [warn])

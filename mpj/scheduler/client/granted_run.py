@@ -56,6 +56,8 @@ def _is_requeued(allocator: Allocator, grant: Grant) -> bool:
 
 def run_once(request: Request, grant: Grant, allocator: Allocator, side_tasks: Sequence[SideTask]) -> Outcome:
     os.environ.update(grant.environ)
+    if grant.certified and request.number:
+        allocator.use_credentials(request.number)
     return Run(_placed(request, grant), [partial(_follow_allocator, allocator, grant.id), *side_tasks]).as_launcher()
 
 

@@ -17,9 +17,11 @@ from mpj.core.views import Reply
 from mpj.launcher.staging import kept_records
 from mpj.net import records
 from mpj.scheduler import protocol as p
-from mpj.scheduler.folder import Folder
+from mpj.scheduler.allocation import Need
+from mpj.scheduler.folder import Folder, open_plain
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server import selection, usage, views
+from mpj.scheduler.server import members, selection, usage, views
+from mpj.scheduler.server.accounts import Accounts
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.drains import Drain
@@ -36,8 +38,15 @@ _LOG_SECONDS = 0.1  # between reads of a log that a client follows
 
 class Handlers:
     def __init__(
-        self, queue: Queue, config: Config, folder: Folder, detached_jobs: DetachedJobs, leases: Leases
+        self,
+        queue: Queue,
+        config: Config,
+        folder: Folder,
+        detached_jobs: DetachedJobs,
+        leases: Leases,
+        accounts: Accounts | None,
     ) -> None:
+        self.accounts = accounts
         self.queue = queue
         self.connections = 0
         self.on_maybe_idle: Callable[[], None] = lambda: None  # called when a connection or a job ends
@@ -80,7 +89,7 @@ class Handlers:
         question = None
         try:
             if isinstance(question := await records.receive(reader, p.Question), p.Request):
-                await self._serve_holder(question, reader, writer)
+                await self._serve_holder(question, reader, writer, caller)
             elif isinstance(question, p.Submit):
                 answer = await self._submit(question, reader, writer, caller)
             elif isinstance(question, p.Wait | p.Read):
@@ -90,19 +99,23 @@ class Handlers:
         except UserError as error:
             kind = "unknown" if isinstance(error, UnknownJob) else "state" if isinstance(error, WrongState) else ""
             answer = p.Problem(error.message, error.status, kind)
+        if isinstance(answer, p.Jobs) and not caller.is_administrator:
+            answer = replace(answer, jobs=list(map(caller.visible, answer.jobs)))
         if answer:
             writer.write(records.encode(answer))
         return bool(question and answer)
 
     async def _serve_holder(
-        self, request: p.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, request: p.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller
     ) -> None:
         def send(answer: p.Answer) -> None:
             if not writer.is_closing():
                 writer.write(records.encode(answer))
 
+        if request.need and not self.queue.store.by_token(request.token):
+            request = replace(request, need=self._admit(request.need, caller))
         try:
-            holder = self._leases.connect(request, send, time.monotonic())
+            holder = self._leases.connect(request, send, time.monotonic(), caller.uid)
         except UserError as error:
             if request.need:
                 raise
@@ -118,6 +131,12 @@ class Handlers:
                     reply.set_result(message.reply)
         self._leases.disconnect(holder)
 
+    def _admit(self, need: Need, caller: Caller) -> Need:
+        if self.accounts:
+            need = self.accounts.admit(need, caller)
+        members.check_pool(need, self.queue.settings, only_listed=bool(self.accounts))
+        return need
+
     async def _ask_holder(self, job: QueuedJob, verb: str) -> Reply:
         if not (job.holds and (holder := self._leases.holders.get(job.number))):
             return Reply()
@@ -131,15 +150,22 @@ class Handlers:
         queue = self.queue
         match question:
             case p.List(_, str(session)):
-                return p.Jobs([views.of_job(queue, queue.find(job.number)) for job in queue.store.unreaped(session)])
+                unreaped = queue.store.unreaped(caller.session(session))
+                return p.Jobs([views.of_job(queue, queue.find(job.number)) for job in unreaped])
             case p.List(ended):
                 return p.Jobs(views.of_jobs(queue, ended))
             case p.Show(number, verb):
-                return p.Jobs([await self.show(number, verb)])
+                job = queue.find(number)
+                if verb == "stacks":
+                    caller.check_job(job, "look inside")
+                return p.Jobs([await self.show(number, verb if caller.may_act_on(job) else "glance")])
             case p.Locate(number):
                 job = caller.check_job(queue.find(number), "fetch the files of")
-                record = kept_records.load(str(number), key := job_key(job.token))
-                return p.Located(job.state, job.detached, key, record.pack() if record else None)
+                key = job_key(job.token)
+                record = None if self.accounts else kept_records.load(str(number), key)
+                return p.Located(job.state, job.detached, key, record.pack() if record else None, bool(self.accounts))
+            case p.Certify(number) if self.accounts:
+                return self.accounts.certify(queue.find(number), caller)
             case p.Find():
                 return selection.find(queue, question, caller)
             case p.Tally():
@@ -154,11 +180,11 @@ class Handlers:
             case p.Wait():
                 try:
                     async with asyncio.timeout(question.seconds):
-                        return await self._wait(question)
+                        return await self._wait(question, caller)
                 except TimeoutError:
                     return p.Jobs([])
             case p.Read():
-                return await self._read(question)
+                return await self._read(question, caller)
             case p.Drain(hosts, undo, reason, user):
                 caller.check_administrator(f"{'un' * undo}drain a node")
                 if undo:
@@ -174,29 +200,36 @@ class Handlers:
     async def _submit(
         self, request: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller
     ) -> p.Jobs:
-        drafts = [(self.queue.draft(e.token, e.need, detached=True), e.stored_job) for e in request.entries]
-        with self._detached_jobs.expecting(request.payloads) as missing:
+        drafts = [
+            (self.queue.draft(e.token, self._admit(e.need, caller), True, caller.uid), e.stored_job)
+            for e in request.entries
+        ]
+        with self._detached_jobs.expecting(request.payloads, caller.uid) as missing:
             writer.write(records.encode(p.Wanted(missing)))
-            await self._detached_jobs.receive(reader, {digest: request.payloads[digest] for digest in missing})
+            await self._detached_jobs.receive(
+                reader, {digest: request.payloads[digest] for digest in missing}, caller.uid
+            )
             arrays = {entry.token: entry.tasks for entry in request.entries}
             jobs = self.queue.submit(drafts, request.payloads, arrays)
         note = self.queue.settings.note_on_pool(jobs[0].need.pool, jobs[0].need.user) if jobs else ""
         return p.Jobs([views.of_job(self.queue, job) for job in jobs], note)
 
-    async def _wait(self, request: p.Wait) -> p.Jobs:
-        queue = self.queue
+    async def _wait(self, request: p.Wait, caller: Caller) -> p.Jobs:
+        queue, session = self.queue, caller.session(request.session)
         jobs = [queue.find(number) for number in request.jobs]
+        for job in jobs if request.reap else ():
+            caller.check_job(job, "reap")
         for job in jobs:
             await self._until(job.number, lambda number=job.number: number not in queue.jobs)  # type: ignore[misc]
         if not jobs:
 
             def any_ended() -> bool:
-                if not (first := queue.store.first_unreaped(request.session)):
+                if not (first := queue.store.first_unreaped(session)):
                     raise UnknownJob("the session has no job left to wait for")
                 jobs[:] = [first]
                 return first.number not in queue.jobs
 
-            await self._until(request.session, any_ended)
+            await self._until(session, any_ended)
         if request.reap and not queue.store.reap(job.number for job in jobs) and request.once:
             raise UnknownJob(f"job {jobs[0].number} has been waited for already")
         report = queue.store.report(jobs[0].number) if len(jobs) == 1 else None
@@ -213,14 +246,14 @@ class Handlers:
             if not self._waiters[key]:
                 del self._waiters[key]
 
-    async def _read(self, request: p.Read) -> p.Text:
-        own = self._folder.of_job(request.job)
+    async def _read(self, request: p.Read, caller: Caller) -> p.Text:
         try:
-            job = self.queue.find(request.job)
+            job = caller.check_job(self.queue.find(request.job), "read the log of")
         except UnknownJob:
-            if not os.path.exists(own / "log"):
+            if not (caller.is_administrator and os.path.exists((own := self._folder.of_job(request.job)) / "log")):
                 raise
             return p.Text(_read_log(own, request.offset))
+        own = self._folder.of_coordinator(job.number, job.uid)
         if not job.detached:
             raise UserError(f"job {job.number} is attached, so its output went to the mpjrun that started it")
         while True:
@@ -231,6 +264,8 @@ class Handlers:
                 if over and job.started:
                     raise UserError(f"the log of job {job.number} is no longer kept") from None
                 data = b""
+            except OSError as error:
+                raise UserError(f"cannot read the log of job {job.number}: {error.strerror}") from None
             if data or over or not request.follow:
                 return p.Text(data)
             await asyncio.sleep(_LOG_SECONDS)
@@ -238,9 +273,9 @@ class Handlers:
 
 def _read_log(folder: Path, offset: int) -> bytes:
     """The next piece of the log in a job's folder. After one that ends early comes a line that says so."""
-    with (folder / "log").open("rb") as file:
+    with open(folder / "log", "rb", opener=open_plain) as file:
         data = os.pread(file.fileno(), 1 << 20, offset := max(offset, 0))
-        if not data and (folder / "cut").exists():
+        if not data and os.path.lexists(folder / "cut"):
             return _CUT_SHORT[offset - os.fstat(file.fileno()).st_size :]
     return data
 

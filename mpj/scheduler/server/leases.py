@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN
+from mpj.core.errors import BROKEN, UserError
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Offer
 from mpj.scheduler.policy.capacity import Capacity
@@ -44,12 +44,15 @@ class Leases:
         self._away: dict[int, float] = {}  # the seconds that are left for the holder to connect again, by job
         self._checked: float | None = None
 
-    def connect(self, request: p.Request, send: Callable[[p.Answer], None], now: float) -> Holder:
+    def connect(
+        self, request: p.Request, send: Callable[[p.Answer], None], now: float, uid: int | None = None
+    ) -> Holder:
         queue = self._queue
         if known := queue.store.by_token(request.token):
-            job = queue.find(known.number)
+            if (job := queue.find(known.number)).uid != uid:
+                raise UserError(f"job {job.number} is not yours")
         elif request.need:
-            draft = replace(queue.draft(request.token, request.need, detached=False), process=request.process)
+            draft = replace(queue.draft(request.token, request.need, detached=False, uid=uid), process=request.process)
             (job,) = queue.submit([(draft, None)])
         else:
             raise UnknownJob("the scheduler does not know this job", BROKEN)

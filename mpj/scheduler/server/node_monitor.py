@@ -21,7 +21,8 @@ _RETRY_SECONDS = 1
 
 
 class NodeMonitor:
-    def __init__(self, queue: Queue, states: NodeStates) -> None:
+    def __init__(self, queue: Queue, states: NodeStates, accounts: bool = False) -> None:
+        self._accounts = accounts
         self._queue = queue
         self._states = states
         self._questions: dict[str, asyncio.Event] = defaultdict(asyncio.Event)  # set while a node is to be asked
@@ -81,6 +82,8 @@ class NodeMonitor:
                 (stream := await dial()).send(m.Watch(lease := self._queue.settings.lease))
                 stream.keep_lease(lease)
                 while isinstance(report := await stream.receive(), m.DaemonReport):
+                    if report.accounts != self._accounts:
+                        raise UserError("it and the scheduler must both run with --accounts, or both without")
                     self._reports[name] = report
                     self._update_resources(name)
                     self._states.reported(name, report.draining)
@@ -93,6 +96,10 @@ class NodeMonitor:
             if not (stream and stream.own_pause()):  # or else it has only given up on us, and we call again at once
                 self._states.lost(name, why)
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    def identities(self) -> dict[str, str]:
+        """That of each node's daemon, when it was last heard."""
+        return {name: report.identity for name, report in self._reports.items()}
 
     def ask_nodes(self) -> None:
         """Have the nodes asked for which there is a question now."""
@@ -108,19 +115,20 @@ class NodeMonitor:
         while await self._questions[name].wait():
             delay = 0.02
             while (asked := self._states.to_ask(name)) is not None:
-                if (running := await _running_jobs(dial, asked)) is not None:
+                request = m.AdminRequest("status", asked, end=self._states.to_end(name) if self._accounts else [])
+                if (running := await _running_jobs(dial, request)) is not None:
                     self._states.answered(name, asked, running)
                 if self._states.to_ask(name) is not None:
                     await asyncio.sleep(delay := min(delay * 2, _RETRY_SECONDS))
             self._questions[name].clear()
 
 
-async def _running_jobs(dial: Callable[[], Awaitable[Stream]], revoke: list[str]) -> list[str] | None:
+async def _running_jobs(dial: Callable[[], Awaitable[Stream]], request: m.AdminRequest) -> list[str] | None:
     """The ids of the jobs that a daemon runs, or None if it does not say."""
     try:
         stream = await dial()
         try:
-            stream.send(m.AdminRequest("status", revoke))
+            stream.send(request)
             report = await asyncio.wait_for(stream.receive(), _DIAL_SECONDS)
         finally:
             stream.abort()

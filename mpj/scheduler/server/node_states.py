@@ -47,6 +47,16 @@ class NodeStates:
         job_ids = self._leases.suspects_on(name) + self._queue.lingering_on(name)
         return job_ids if job_ids or ((link := self._links.get(name)) and link.leftovers != []) else None
 
+    def to_end(self, name: str) -> list[str]:
+        """The ids of the jobs that have no grant, and that the node may still run."""
+        link = self._links.get(name)
+        return self._queue.lingering_on(name) + ((link and link.leftovers) or [])
+
+    def doubt_all(self) -> None:
+        """Have every node asked again for the jobs that it runs without a grant."""
+        for link in self._links.values():
+            link.leftovers = link.leftovers or None
+
     def answered(self, name: str, asked: Collection[str], running: Collection[str]) -> None:
         """`asked` is what `to_ask` returned for this question."""
         self._leases.not_running(gone := set(asked) - set(running))

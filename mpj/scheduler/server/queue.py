@@ -97,11 +97,12 @@ class Queue:
         """The nodes that may be given jobs."""
         return [node for node in self.nodes.values() if node.state == "up" and node.name not in self.drains.by_node]
 
-    def draft(self, token: str, need: Need, detached: bool) -> QueuedJob:
+    def draft(self, token: str, need: Need, detached: bool, uid: int | None = None) -> QueuedJob:
         """Make a job for `submit`. Raises UserError if it could never run."""
         now, pool = self._clock(), self.settings.pool_for(need.pool, need.user)
         state: State = "held" if need.hold else "waiting"
         job = QueuedJob(token=token, need=need, pool=pool, detached=detached, state=state, since=now, submitted=now)
+        job.uid = uid
         if why := why_never(need, self.nodes, self.settings.max_time) or above_max(job, self.settings):
             raise UserError(f"the job could never run: {why}")
         for awaited in (*need.after, *need.after_any):
@@ -208,7 +209,7 @@ class Queue:
         job.cpu_granted += job.cpus * max(self._clock() - (job.started or job.since), 0)
         job.cpu_used += sum(rank.cpu_seconds for rank in report.ranks) if report else 0
         recall, job.recall = job.recall, None
-        if status and job.grant.launcher == "daemon":
+        if job.grant.certified or (status and job.grant.launcher == "daemon"):
             self._lingering[job.grant.job_id] = replace(job, recall=Ending(grant, status, cause))
         for host in job.hosts if report and report.ranks and not refused_by else ():
             self.refusals.started(host, job.started or 0)
@@ -233,7 +234,7 @@ class Queue:
         usable = [node for node in self.nodes.values() if node.state == "up" or self.set_aside(node.name)]
         has_hope = host in job.hosts and len(need.exclude) < _MOST_REFUSALS and Capacity.of(usable).fits(need)
         self.refusals.retract(job.number)
-        if has_hope and len(need.exclude) == 1:
+        if has_hope and len(need.exclude) == 1 and job.uid is None:  # no user's word takes a node from the others
             self.refusals.add(host, job.number, cause, self._clock())
         return has_hope
 
@@ -252,6 +253,10 @@ class Queue:
             if job.grant and (rest := [share for share in job.shares if share.host != host]):
                 self._lingering[job.grant.job_id] = replace(job, grant=replace(job.grant, shares=rest))
         return bool(freed)
+
+    def id_prefix(self, job: QueuedJob) -> str:
+        """How the ids begin by which the nodes know this job's runs."""
+        return f"{self._id_prefix}{job.number}-"
 
     def without_grant(self, job_ids: Iterable[str]) -> list[str]:
         """Those of a node's jobs that this queue has started, and for which it keeps no CPUs."""
@@ -279,9 +284,10 @@ class Queue:
                 launcher="daemon" if settings.nodes else "here",
                 port=settings.daemon_port,
                 time_limit=job.need.time_limit or settings.max_time,
-                job_id=f"{self._id_prefix}{job.number}-{number}-{zlib.crc32(job.token.encode()):08x}",
+                job_id=f"{self.id_prefix(job)}{number}-{zlib.crc32(job.token.encode()):08x}",
                 lease=settings.lease,
                 attempt=job.preemptions,
+                certified=job.uid is not None and bool(settings.nodes),
                 array=job.array,
                 task=job.task,
             )

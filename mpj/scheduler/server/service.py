@@ -10,12 +10,14 @@ from collections.abc import Iterator
 
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.version import VERSION
-from mpj.net import addresses, local
+from mpj.host import linux
+from mpj.net import addresses, local, shared_socket
 from mpj.net.stream import Stream
 from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, is_alive
+from mpj.scheduler.server.accounts import Accounts, check_mode
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.drains import Drains
@@ -35,7 +37,7 @@ _PAUSE_FACTOR = 4  # times the last pass's CPU time, so that a long queue cannot
 
 
 class Scheduler:
-    def __init__(self, folder: Folder, config: Config) -> None:
+    def __init__(self, folder: Folder, config: Config, accounts: bool = False) -> None:
         """Create it inside the event loop, once the config has been loaded."""
         for path in (folder.path, folder.code, folder.jobs):
             path.mkdir(0o700, parents=True, exist_ok=True)
@@ -50,22 +52,29 @@ class Scheduler:
         self._detached_jobs = DetachedJobs(folder, self._queue)
         self._leases = Leases(self._queue, is_alive)
         self._node_states = NodeStates(self._queue, self._leases, self._request_pass)
-        self._node_monitor = NodeMonitor(self._queue, self._node_states)
+        self._node_monitor = NodeMonitor(self._queue, self._node_states, accounts)
+        check_mode(self._queue.jobs.values(), accounts)
+        self._accounts = Accounts(folder, self._queue, self._node_monitor) if accounts else None
         self._pass: asyncio.TimerHandle | None = None
         self._next_pass_at = 0.0
         self._cleaned = -float("inf")
-        self.handlers = Handlers(self._queue, config, folder, self._detached_jobs, self._leases)
+        self.handlers = Handlers(self._queue, config, folder, self._detached_jobs, self._leases, self._accounts)
         self.stopping = asyncio.Event()
 
     async def run(self, listener: Listener | None) -> None:
         """Serve until TERM or INT. Running jobs go on, and the next scheduler finds them again."""
         for signum in (signal.SIGTERM, signal.SIGINT):
             self._loop.add_signal_handler(signum, self.stopping.set)
-        self._detached_jobs.server.start()  # first, so that jobs inherit the original limit on open files
+        if not self._accounts:
+            self._detached_jobs.server.start()  # first, so that jobs inherit the original limit on open files
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._node_monitor.configure()
         await self._node_monitor.settle(2)
-        server = await asyncio.start_unix_server(self._serve_local, sock=local.listen(self._folder.socket_name))
+        if self._accounts and listener:
+            sock = shared_socket.listen(self._folder.socket_name, listener.port)
+        else:
+            sock = local.listen(self._folder.socket_name)
+        server = await asyncio.start_unix_server(self._serve_local, sock=sock, backlog=1024)
         work = [self._check_periodically(), self._follow_config(), self.stopping.wait()]
         if listener:
             work.append(listener.serve(self._serve_remote, lambda who: log.debug("turned away %s", who)))
@@ -80,7 +89,12 @@ class Scheduler:
         await self.handlers.serve(stream.reader, stream.writer, Caller())
 
     async def _serve_local(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if local.is_ours(writer.get_extra_info("socket")):
+        sock = writer.get_extra_info("socket")
+        if self._accounts:
+            with self._accounts.connection(linux.peer(sock)[1]) as caller:
+                if caller:
+                    await self.handlers.serve(reader, writer, caller)
+        elif local.is_ours(sock):
             await self.handlers.serve(reader, writer, Caller())
         writer.close()
 
@@ -112,6 +126,8 @@ class Scheduler:
         while True:
             with _errors_logged():
                 self._leases.check(time.monotonic())
+                if self._accounts:
+                    self._accounts.permits.end_overdue(time.time())
                 for job in list(self._queue.holders.values()):  # a detached job has a file lock in place of a lease
                     if job.detached and job.number not in self._leases.holders and self._queue.is_stored(job):
                         self._detached_jobs.check(job)
@@ -122,6 +138,8 @@ class Scheduler:
                     self._request_pass()
                 if self._loop.time() > self._cleaned + _CLEAN_UP_SECONDS:
                     self._cleaned = self._loop.time()
+                    if self._accounts:
+                        self._node_states.doubt_all()
                     self._detached_jobs.clean_up()
             await asyncio.sleep(_TICK)
 
