@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-openmpi test-libraries test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-page test-openmpi test-libraries test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -16,6 +16,10 @@ test: $(VENV)/installed $(VENV)/tools
 
 test-slow: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pytest -n 3 -m 'slow and not rig and not real' $(TESTS)
+
+# The status page in a browser. It needs chromium on PATH.
+test-page: $(VENV)/installed $(VENV)/tools
+	$(BIN)/pytest -m page $(TESTS)
 
 # The tests whose outcome depends on the MPI library.
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi

@@ -4,7 +4,6 @@ It relays each job's bytes to and from its shepherd, and answers `mpjdaemon` and
 """
 
 import asyncio
-import contextlib
 import functools
 import gc
 import logging
@@ -35,7 +34,7 @@ from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
 from mpj.net import addresses
 from mpj.net.frames import OtherProtocol
-from mpj.net.stream import READ_SIZE, Stream
+from mpj.net.stream import READ_SIZE, Stream, relay
 from mpj.net.tls import Listener
 from mpj.warm.forking import ForkingServer
 
@@ -231,7 +230,7 @@ class Daemon:
         self._jobs[pid] = job
         reader, writer = await asyncio.open_connection(sock=sock, limit=READ_SIZE)
         writer.write(stream.decoder.take_rest())
-        waits = [_relay(stream.reader, writer), _relay(reader, stream.writer), _long_after(job.over)]
+        waits = [relay(stream.reader, writer), relay(reader, stream.writer), _long_after(job.over)]
         tasks = list(map(asyncio.create_task, waits))
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
@@ -255,13 +254,6 @@ async def _refuse(why: str, stream: Stream) -> None:
     async with asyncio.timeout(_ENDING_SECONDS):
         while (message := await stream.receive()) and not isinstance(message, m.Verdict):
             pass
-
-
-async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.suppress(OSError):
-        while data := await reader.read(READ_SIZE):
-            writer.write(data)
-            await writer.drain()
 
 
 async def _long_after(event: asyncio.Event) -> None:

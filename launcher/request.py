@@ -79,7 +79,8 @@ class Request(Struct, frozen=True, kw_only=True):
     def command(self) -> str:
         if self.spec.call:
             return self.spec.call.name
-        words = [word for section in self.spec.sections for word in (":", *section.argv)][1:]
+        sections = self.spec.sections[: 1 if self.spec.batch else None]  # without the step servers
+        words = [word for section in sections for word in (":", *section.argv)][1:]
         return printable(" ".join(word if word and " " not in word else f"'{word}'" for word in words)[:1000])
 
     def bare_report(self, status: int, cause: str | None) -> Report:

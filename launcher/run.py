@@ -54,6 +54,10 @@ class Run:
     def __init__(
         self, request: Request, side_tasks: Sequence[SideTask] = (), templates: "Templates | None" = None
     ) -> None:
+        if request.spec.batch:
+            from mpj.launcher.job import batch_layout
+
+            request = batch_layout.placed(request)
         self._request = request
         self._side_tasks = side_tasks
         self._templates = templates
@@ -127,6 +131,8 @@ class Run:
             return self._here()
         if self._request.route.launcher == "slurm":
             from mpj.launcher.transport.srun import Srun as Transport
+        elif self._request.route.launcher == "steps":
+            from mpj.launcher.transport.steps import Steps as Transport  # type: ignore[assignment]
         else:
             from mpj.launcher.transport.connect import Connector as Transport  # type: ignore[assignment]
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mpj.core.errors import UserError
 from mpj.core.messages import App, SpawnedWorld, Start
-from mpj.core.spec import JobSpec, Payload, Section, World
+from mpj.core.spec import RANK_CPUS, STEP_ACCESS, JobSpec, Payload, Section, World
 from mpj.daemon.plan import binding, environment, mpi_variables, open_mpi, programs
 from mpj.host import limits, linux
 from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, RANK_FOLDER, Command
@@ -129,7 +129,12 @@ class Plan:
                 problem = "cannot be entered" if os.path.exists(section.wdir) else "does not exist"
                 advice = "; bring it with --ship, or choose another with -wdir" if self.start.lease else ""
                 raise UserError(f"the working folder {section.wdir} {problem}{advice}")
-            found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
+            if self.spec.batch:
+                from mpj.daemon.plan import batch
+
+                found[number] = batch.program(self.spec, number, self.scratch)
+            else:
+                found[number] = programs.resolve(self.spec, section, self.entry_points.get(number))
         return found
 
     @property
@@ -168,6 +173,9 @@ class Plan:
         env |= self.unless_set(number, self._network.interface_variables if self._network else {})
         if self.share and self.share.gpus is not None:
             env[environment.VISIBLE_GPUS] = ",".join(self.share.gpus)
+        is_step = STEP_ACCESS in self.spec.environ and not self.start.label.isdecimal()
+        if self.share and self.ranks and (is_step or self.start.label.isdecimal()):
+            env[RANK_CPUS] = str(max(self.share.cpus // len(self.ranks), 1))
         if self.spec.debug_rank is not None:
             env[DEBUG] = str(self.spec.debug_rank)
         if self.spawned:
@@ -177,7 +185,7 @@ class Plan:
         return env | {
             "MPJ_SIZE": size,
             "MPJ_LOCAL_SIZE": local_size,
-            "MPJ_JOB_ID": self.start.label or self.start.job_id,
+            "MPJ_JOB_ID": (is_step and self.spec.environ.get("MPJ_JOB_ID")) or self.start.label or self.start.job_id,
             "MPJ_CONF": self.conf,
             "MPJ_DEVICE": self.spec.device,
             "MPJ_ATTEMPT": str(self.start.attempt),
@@ -293,6 +301,11 @@ class Plan:
                 wrapper, python = wrapped
                 boot = [*wrapper, python.interpreter, *python.options, _BOOT]
                 command = Command(executable, [*boot, python.kind, python.target, *python.args], env, wdir)
+            elif self.spec.batch:
+                from mpj.daemon.plan import batch
+
+                env = batch.environment(self.spec, number, env, self.scratch, self.programs[number])
+                command = Command(executable, argv, env, wdir)
             else:
                 env = env if self.is_shell(number) else environment.with_failure_hook(env)
                 command = Command(executable, argv, env, wdir)

@@ -36,6 +36,7 @@ from mpj.net.stream import Stream
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
+    from mpj.daemon.shepherd.batch_node import BatchNode
     from mpj.daemon.shepherd.memory_limit import MemoryLimit
     from mpj.daemon.shepherd.pseudo_terminal import PseudoTerminal
     from mpj.daemon.shepherd.sampling import Sampler
@@ -78,6 +79,7 @@ class Shepherd:
             self._memory_limit = memory_limit.MemoryLimit(
                 plan, self._ranks, stream.send, lambda: self._signal(signal.SIGKILL)
             )
+        self._batch: BatchNode | None = None
         self._oom_kills = linux.oom_kills()
         self._named_full: set[str] = set()
 
@@ -157,9 +159,15 @@ class Shepherd:
             if plan.spec.call:
                 with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
                     await self._download(plan.spec.call, file.write)
-        self._wireup.detect_pmix(plan)
+            if plan.spec.batch:
+                from mpj.daemon.shepherd.batch_node import BatchNode
+
+                self._batch = BatchNode(plan, plan.spec.batch)
+        if not self._batch:
+            self._wireup.detect_pmix(plan)
+        env = self._batch.ready if self._batch else devices.torch_master(plan)
         how += f"\n{plan.confinement}" if plan.confinement else ""
-        self._stream.send(m.Ready(how, devices.torch_master(plan), bool(plan.spec.fetch), knows_limits=True))
+        self._stream.send(m.Ready(how, env, bool(plan.spec.fetch), knows_limits=True))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""
@@ -280,6 +288,8 @@ class Shepherd:
         if pty:
             stdin = os.dup(pty.ranks_end)
             os.dup2(stdin, conn.far_ends[1], inheritable=False)
+        elif self._batch and self._batch.listener:
+            stdin = self._batch.listener.detach()
         elif plan.spec.stdin_rank not in ranks:
             stdin = os.open(os.devnull, os.O_RDONLY)
         elif plan.start.shares_stdin:
@@ -289,10 +299,10 @@ class Shepherd:
             stdin, ours = os.pipe()
             self._stdin = StdinWriter(ours, self._stream.send)
         fds = [stdin, *conn.far_ends]
-        env = env | plan.process_env(local_rank) | devices.variables(plan, local_rank)
-        variables = env | (
-            _WITHOUT_PMI if plan.is_shell(plan.appnums[in_world]) else self._wireup.detected_variables(rank)
-        )
+        env = env | plan.process_env(local_rank)
+        env = self._batch.go(env) if self._batch else env | devices.variables(plan, local_rank)
+        is_mpi_rank = not (self._batch or plan.is_shell(plan.appnums[in_world]))
+        variables = env | (self._wireup.detected_variables(rank) if is_mpi_rank else _WITHOUT_PMI)
         section, cpus = (plan.number, plan.appnums[in_world]), [] if plan.spec.threads else plan.cpus[local_rank]
         self._keeper.send("start", rank, section, variables, cpus, plan.leading_args(in_world), bool(pty), fds=fds)
         for fd in fds:

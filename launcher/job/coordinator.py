@@ -222,6 +222,9 @@ class Coordinator:
             case m.Ready(knows_limits=False) if self._request.spec.pty:
                 old = self._locate(node, "its mpjrun is too old for --pty; upgrade it with `mpjboot --install`")
                 self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
+            case m.Ready(_, env) if self._request.spec.batch and not env:
+                old = self._locate(node, "its mpjrun is too old for --batch; upgrade it with `mpjboot --install`")
+                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
             case m.Ready() if self._spawner and node not in self._unready:
                 self._spawner.replied(node, 0, None)
             case m.Prepared(world, problem) if self._spawner:

@@ -120,7 +120,8 @@ class JobState:
             self._rank_failed(failure, event.mpi != "finalized" and not self._spec.keep_going, now)
             if event.code < 0:
                 self._put_before_echoes(failure)
-        self.ranks_gone([event.rank], now)
+        # A batch job is over when its script is. Its other ranks are step servers, which are then sent TERM.
+        self.ranks_gone(range(self._spec.size) if self._spec.batch and not event.rank else [event.rank], now)
 
     def rank_missed_barrier(self, rank: int, now: float) -> None:
         """Fail a rank that exited while others wait for it. They can never go on, so this overrides --keep-going."""
@@ -223,7 +224,7 @@ class JobState:
 
     def _signal(self, phase: Phase, now: float) -> None:
         name = {Phase.INTERRUPTED: "SIGINT", Phase.TERMINATING: "SIGTERM", Phase.KILLING: "SIGKILL"}[phase]
-        if self.started:
+        if self.started and not self._spec.batch:
             self.stopped |= self.running - self._failed
         self.phase, self.deadline = phase, now + (GIVE_UP if phase is Phase.KILLING else self._spec.grace)
         self._orders.append(m.Signal(name))

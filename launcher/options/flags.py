@@ -126,6 +126,8 @@ TOPICS = {
     "Queue": [
         Flag("queue", "--queue", None, "Ask the scheduler for nodes, wait for them, and run here."),
         Flag("detach", "--detach", None, "Leave the job with the scheduler, and print its id."),
+        Flag("batch", "--batch", None,
+             "Run a script once, by its #SBATCH lines; an mpjrun in it uses the job's nodes. Default: detached."),
         Flag("scheduler", "--scheduler", Value("HOST[:PORT]"),
              "Or slurm:[PARTITION], or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
         Flag("pool", "--pool", Value("GROUP.POOL"), "Default: default.USER."),

@@ -1,5 +1,6 @@
 """Work out a section's hosts and their slots, from host files, host lists and the defaults."""
 
+import os
 import re
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from mpj.core import hosts as host_files
 from mpj.core.errors import UserError
 from mpj.core.placement import Host
 from mpj.core.ranges import counted
+from mpj.core.spec import RANK_CPUS
 from mpj.daemon.plan import binding
 from mpj.host import linux
 from mpj.launcher.options.command_line import CommandLine
@@ -59,6 +61,8 @@ def is_local(name: str) -> bool:
 
 def cores(line: CommandLine) -> int:
     """This machine's slots. Open MPI counts a core's hardware threads as one, unless it is told not to."""
+    if (granted := os.environ.get(RANK_CPUS, "")).isdecimal():  # inside a rank of a queued job
+        return int(granted) or 1
     if line.peer != "openmpi" or line.flags.hwthreads or "hwtcpus" in (line.flags.mapping or Mapping()).qualifiers:
         return linux.usable_cores()
     return min(binding.count("core"), linux.usable_cores())

@@ -37,10 +37,13 @@ class Layout(NamedTuple):
 
 def build(line: CommandLine, within: Allocation | None = None) -> Layout:
     """Place the ranks. Inside an allocation, its hosts are the default, and its CPUs the limit."""
-    within = None if line.flags.manager == "user" else within
+    ours = bool(within and within.launcher == "steps")  # a batch job of our own queue, which nothing may leave
+    within = None if line.flags.manager == "user" and not ours else within
     layout = _build(line, within)
     if not within or line.flags.queue or line.flags.detach:
         return layout
+    if ours:
+        return _as_step(line, layout, within)
     granted = {share.host.lower(): share.cpus for share in within.shares}
     for index, count in Counter(layout.placement.host_index).items():
         host, wanted = layout.placement.hosts[index], count * (layout.cpus_per_rank or 1)
@@ -53,6 +56,23 @@ def build(line: CommandLine, within: Allocation | None = None) -> Layout:
         if wanted > granted[host.lower()] and not _may_oversubscribe(line.flags):
             have = f"{within.manager} has granted {granted[host.lower()]}"
             raise UserError(f"the job needs {counted(wanted, 'CPU')} on {host}, and {have}; see --oversubscribe")
+    return layout._replace(allocation=within)
+
+
+def _as_step(line: CommandLine, layout: Layout, within: Allocation) -> Layout:
+    """Check a layout against the enclosing batch job's grant, whose first node is this machine."""
+    shares = {share.host.lower(): share for share in within.shares}
+    for name in [*layout.placement.hosts, *(host.name for host in layout.hosts)]:
+        if name.lower() not in shares and not to_hosts.is_local(name):
+            nodes = ", ".join(share.host for share in within.shares[:10])
+            raise UserError(f"{name} has not been granted to {within.manager}, whose nodes are {nodes}")
+    owners = [shares.get(host.lower(), within.shares[0]).host for host in layout.placement.hosts]
+    for host, ranks in Counter(owners[index] for index in layout.placement.host_index).items():
+        wanted, have = ranks * (layout.cpus_per_rank or 1), shares[host.lower()].cpus
+        if wanted > have and not _may_oversubscribe(line.flags):
+            problem = f"this needs {counted(wanted, 'CPU')} on {host}, and {within.manager} has been granted {have}"
+            raise UserError(f"{problem}; submit the script with more, or share them with --oversubscribe")
+    line.flags.grace = within.grace if line.flags.grace is None else line.flags.grace
     return layout._replace(allocation=within)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mpj.core.errors import UserError, printable
 from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
-from mpj.core.spec import JobSpec, Section
+from mpj.core.spec import Batch, JobSpec, Section
 from mpj.host import limits
 from mpj.launcher.options import interpreter, to_binding, to_hosts, to_placement, values
 from mpj.launcher.options.command_line import CommandLine, Part
@@ -18,7 +18,7 @@ from mpj.launcher.request import Display, Request, Route
 from mpj.launcher.staging import sources
 
 
-def build(line: CommandLine, layout: to_placement.Layout) -> Request:
+def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = None) -> Request:
     flags = line.flags
     try:
         cwd = os.getcwd()
@@ -58,6 +58,7 @@ def build(line: CommandLine, layout: to_placement.Layout) -> Request:
         shares={share.host.lower(): share for share in layout.allocation.shares} if layout.allocation else {},
         keep_going=flags.keep_going,
         drop_in=line.drop_in,
+        batch=batch,
         restarts=flags.restarts or 0,
         **_mode(flags),
         **to_binding.fields(line, layout),
@@ -105,6 +106,8 @@ def _mode(flags: SimpleNamespace) -> dict[str, Any]:
 
 def _route(line: CommandLine, layout: to_placement.Layout) -> Route:
     flags, hosts = line.flags, layout.hosts
+    if layout.allocation and layout.allocation.launcher == "steps":
+        return Route(launcher="steps", lease=1e6)  # the batch job's own lease watches the nodes, and may be suspended
     launcher = flags.launcher or "auto"
     agent = flags.agent or (["rsh"] if "rsh" in (launcher, flags.bootstrap) else [])
     # The peers start their own machine's ranks directly, whichever way they are told to reach the others.

@@ -1,4 +1,4 @@
-"""Read the hosts and CPUs of the enclosing Slurm, Grid Engine, PBS or LSF allocation from its variables."""
+"""Read the hosts and CPUs of the enclosing batch job, or of a Slurm, Grid Engine, PBS or LSF allocation."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
-from mpj.core.spec import Share
+from mpj.core.spec import STEP_ACCESS, Share
 from mpj.launcher.staging.sources import read_text
 
 
@@ -18,10 +18,16 @@ class Allocation(NamedTuple):
     shares: list[Share]  # whose `ranks` are slots
     launcher: str = "auto"
     cpus_are_exact: bool = True  # or they are the most that may have been granted
+    grace: float | None = None  # the default for a job inside it
 
 
 def find(env: Mapping[str, str]) -> Allocation | None:
     """The allocation that we run in, if any. A job nested in a rank has only that rank's node, so it finds none."""
+    if path := env.get(STEP_ACCESS):
+        from mpj.core.batch import StepAccess
+
+        access = StepAccess.read(path)
+        return Allocation(f"job {access.job}", access.shares, "steps", grace=access.grace)
     if "MPJ_RANK" in env:
         return None
     if env.get("SLURM_JOB_ID") and env.get("SLURM_JOB_NODELIST"):

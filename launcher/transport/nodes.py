@@ -122,6 +122,8 @@ class Nodes:
         return bisect.bisect(self.spawned_worlds, rank, key=lambda spawned: spawned.first_rank)
 
     def describe(self, rank: int) -> str:
+        if self._request.spec.batch:
+            return f"the {'step server' if rank else 'script'} on {self.placement.host(rank)}"
         text = f"rank {rank} on {self.placement.host(rank)}"
         if world := self.world_of(rank):
             spawned = self.spawned_worlds[world - 1]

@@ -36,6 +36,14 @@ def main(
         print(f"mpjrun: starting cold, because {cold}", file=sys.stderr, flush=True)
     if not as_node:
         allocations.refuse_many_copies(os.environ)
+    batch = None
+    if flags.batch or flags.queue or flags.detach:
+        from mpj.launcher.options import to_batch
+
+        if flags.batch:
+            batch = to_batch.apply(line)
+        else:
+            to_batch.warn_of_directives(line)
     layout = to_placement.build(line, None if as_node else allocations.find(os.environ))
     if flags.dry_run:
         print(layout.placement.as_conf(), end="")
@@ -43,7 +51,7 @@ def main(
     if not as_node:
         if flags.listen:
             raise UserError("--listen is for `mpjdaemon run`, and means nothing to mpjrun")
-        request = to_request.build(line, layout)
+        request = to_request.build(line, layout, batch)
         if ignored_signals:
             request = replace(request, spec=replace(request.spec, ignored_signals=ignored_signals))
         if not (flags.queue or flags.detach):

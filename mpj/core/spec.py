@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from mpj.core.environment import Requirements
 
+STEP_ACCESS = "_MPJ_STEPS"  # in a batch script, the variable that has the path of its StepAccess
+RANK_CPUS = "_MPJ_CPUS"  # in a queued job's rank, how many CPUs it has been granted
+
 # With `map`, the spec's `cpu_map` says how. A node of a release without that field refuses the word.
 Binding = Literal["none", "hwthread", "core", "socket", "numa", "map"]
 Slot = list[
@@ -65,6 +68,16 @@ class Section(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
 
 
+class Batch(Struct, frozen=True, kw_only=True):
+    """A job whose program runs once, and starts ranks on the job's nodes with mpjrun."""
+
+    script: str | None = None  # the text of the program, as it was at submission
+    tasks_per_rank: int = 1  # above 1 if each rank that is asked for stands for a whole node's slots
+    slurm_name: str | None = None  # for a script that expects Slurm's variables, the job's name, which may be empty
+    slots: list[Share] = []  # these two are set once the job has nodes
+    key: str = ""
+
+
 class JobSpec(Struct, frozen=True, kw_only=True):
     sections: list[Section]
     environ: dict[str, str]
@@ -106,6 +119,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     fetch: str | None = None  # the launcher's folder for what the ranks write in the shipped one
     memory: int | None = None  # bytes for each rank
     pty: bool = False  # the rank that reads the input gets a terminal
+    batch: Batch | None = None
 
     @property
     def size(self) -> int:

@@ -1,6 +1,7 @@
 """A two-way stream of messages over any asyncio connection, with a lease if it crosses a network."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import stat
@@ -110,3 +111,11 @@ class Stream:
         """Hang up at once. What the system has already taken is still delivered."""
         if not self.writer.is_closing():
             self.writer.transport.abort()
+
+
+async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Pass bytes on until either side has gone."""
+    with contextlib.suppress(OSError):
+        while data := await reader.read(READ_SIZE):
+            writer.write(data)
+            await writer.drain()

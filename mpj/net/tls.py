@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.net.addresses import shown
 from mpj.net.stream import READ_SIZE, Stream
-from mpj.net.tcp import tuned
+from mpj.net.tcp import listen, tuned
 
 HANDSHAKE_SECONDS = 10
 # Past these limits, the oldest unauthenticated peer is dropped. Those that have sent no byte are counted apart, so that
@@ -67,17 +67,9 @@ async def _connect(host: str, addresses: list[str], port: int, seconds: float) -
 
 
 class Listener:
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext) -> None:
-        """Bind and listen. The host `::` means every IPv4 and IPv6 address."""
-        try:
-            if host == "::" and not socket.has_dualstack_ipv6():
-                host = "0.0.0.0"
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            family, *_, where = min(found, key=lambda entry: entry[0])
-            self._socket = socket.create_server(where, family=family, backlog=1024, dualstack_ipv6=host == "::")
-        except (OSError, UnicodeError) as error:
-            why = reason(error).partition(" (while")[0]
-            raise UserError(f"cannot listen on {shown(host, port)}: {why}", BROKEN) from None
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext, inherited: socket.socket | None = None) -> None:
+        """Listen at the host and port, or on a socket that does so already."""
+        self._socket = inherited or listen(host, port)
         self._socket.setblocking(False)
         self._tls = tls
         self._silent: dict[asyncio.Task[None], None] = {}

@@ -51,6 +51,7 @@ OPEN_MPI_PLACE = (
 )
 # Sites set this for srun. Intel's own mpiexec has it ignored, and under ours the library would look for Slurm's server.
 INTEL_PMI = "I_MPI_PMI_LIBRARY"
+SHEPHERD, STEP_SERVER = "mpj.daemon.shepherd_start", "mpj.daemon.step_server"  # modules that are run with -m
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 CALL_FILE = "call"  # in the scratch folder, for mpj.run
 VALUE = 3  # the stream on which such a rank returns its value

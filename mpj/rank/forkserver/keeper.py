@@ -204,7 +204,8 @@ class _Keeper:
         if signum == signal.SIGKILL:
             cleanup.kill(self._reap)
         elif signum == signal.SIGTERM:
-            cleanup.terminate()
+            if processes := self._outside_steps():
+                cleanup.terminate(processes)
         elif signum in (signal.SIGSTOP, signal.SIGCONT):
             for process in linux.descendants():
                 process.send(signum)
@@ -216,6 +217,17 @@ class _Keeper:
                     os.kill(pid if alone or os.getpgid(pid) != pid else -pid, signum)
                 except OSError:
                     continue
+
+    def _outside_steps(self) -> list[linux.Process]:
+        """The job's processes, but for those of a batch script's steps, which their own mpjrun ends with a grace."""
+        found, spared = [], set()
+        for process in linux.descendants():  # parents first
+            module = process.command().split("\0")[2:4]
+            if process.parent in spared or module in (["-m", protocol.SHEPHERD], ["-m", protocol.STEP_SERVER]):
+                spared.add(process.pid)
+            if process.pid not in spared or process.pid in self._ranks:
+                found.append(process)
+        return found
 
     def _reap(self) -> bool:
         """Report the ranks that have ended. True while any child is left."""

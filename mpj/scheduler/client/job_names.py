@@ -17,6 +17,8 @@ def filled_in(request: Request, grant: Grant) -> Request:
 
     spec, display = request.spec, request.display
     task = {} if grant.task is None else {"MPJ_TASK_ID": str(grant.task)}
+    if task and spec.batch and spec.batch.slurm_name is not None:
+        task |= {"SLURM_ARRAY_JOB_ID": str(grant.array), "SLURM_ARRAY_TASK_ID": str(grant.task)}
     sections = [replace(section, env=section.env | task) for section in spec.sections]
     return replace(
         request,

@@ -1,0 +1,62 @@
+"""Turn a batch job, which has asked for ranks, into what runs: one process on each node that it was granted."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from mpj.core.placement import Placement
+from mpj.core.spec import Section, Share
+from mpj.launcher.request import Request
+
+
+def placed(request: Request) -> Request:
+    """`request` has been placed on its grant as an ordinary job."""
+    spec, batch, first = request.spec, request.spec.batch, next(iter(request.spec.shares.values()))
+    assert batch
+    slots = [
+        Share(share.host, share.ranks * batch.tasks_per_rank, share.cpus, share.gpus) for share in spec.shares.values()
+    ]
+    slots[0] = replace(slots[0], gpus=None)  # there a step inherits the script's, which may choose among them
+    sections = [replace(spec.sections[0], size=1)]
+    if others := len(slots) - 1:
+        from mpj.net import key
+
+        sections.append(Section(size=others, argv=["(step server)"], wdir="/"))
+        batch = replace(batch, key=key.generate().decode())
+    environ = spec.environ
+    if batch.slurm_name is not None and request.route.launcher != "slurm":
+        environ = {name: value for name, value in environ.items() if not re.match("SLURMD?_(?!CONF)", name)}
+        environ |= _slurm_variables(request, slots, batch.slurm_name)
+    cpus = (spec.cpus_per_rank or 0) // batch.tasks_per_rank or None
+    batch = replace(batch, slots=slots)
+
+    def one_file(pattern: str) -> str:
+        """A step server's errors go where the script's do."""
+        return re.sub("%.", lambda found: {"%r": "0", "%h": first.host}.get(found[0], found[0]), pattern)
+
+    return replace(
+        request,
+        spec=replace(spec, sections=sections, batch=batch, environ=environ, cpus_per_rank=cpus, gpus_per_rank=None),
+        placement=Placement.of((share.host, 0) for share in slots),
+        display=replace(
+            request.display, patterns={fd: one_file(text) for fd, text in request.display.patterns.items()}
+        ),
+    )
+
+
+def _slurm_variables(request: Request, slots: list[Share], name: str) -> dict[str, str]:
+    """The list of nodes is left out, since by it programs decide to call srun. An array's are set with MPJ_TASK_ID."""
+    tasks = sum(share.ranks for share in slots)
+    values: dict[str, object] = {
+        **dict.fromkeys(["JOB_ID", "JOBID"], request.label),
+        **dict.fromkeys(["NTASKS", "NPROCS"], tasks),
+        **dict.fromkeys(["JOB_NUM_NODES", "NNODES"], len(slots)),
+        "JOB_NAME": name or os.path.basename(request.spec.sections[0].argv[0]),
+        "SUBMIT_DIR": request.spec.cwd,
+        "NTASKS_PER_NODE": max(share.ranks for share in slots),
+        "CPUS_PER_TASK": sum(share.cpus for share in slots) // tasks,
+        "CPUS_ON_NODE": slots[0].cpus,
+        "RESTART_COUNT": request.attempt or None,
+    }
+    return {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}

@@ -1,0 +1,201 @@
+"""`--batch`: copy the script, and fill in from its `#SBATCH` lines the flags that the command line has left out."""
+
+import os
+import re
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+from mpj.core.errors import UserError, printable, reason
+from mpj.core.ranges import counted
+from mpj.core.spec import Batch
+from mpj.launcher.options import sbatch
+from mpj.launcher.options.command_line import CommandLine
+
+MAX_SCRIPT = 4 << 20
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
+_MOST_NAMED = 20
+# These say how ranks are run, so they belong to the script's own mpjrun.
+_FOR_STEPS = {
+    "mode": "--mode",
+    "device": "-dev",
+    "install": "--install",
+    "requirements": "--requirements",
+    "mpi": "--mpi",
+    "wheels": "--with",
+    "preload": "--preload",
+    "torch_env": "--torch-env",
+    "debug_rank": "--debug-rank",
+    "mpj_args": "--mpj-args",
+    "only_ranks": "--only-ranks",
+    "keep_going": "--keep-going",
+}
+
+
+def apply(line: CommandLine) -> Batch:
+    """Change the line's flags, and return what the job needs to know."""
+    flags, argv = line.flags, line.parts[0].argv
+    if len(line.parts) > 1 or not argv or argv[0].endswith(".whl"):
+        raise UserError("--batch takes one script or command, as in `mpjrun --batch job.sh`")
+    if stray := [spelling for name, spelling in _FOR_STEPS.items() if getattr(flags, name) not in (None, [])
+                 and getattr(flags, name) is not False] + ["--stdin"] * ((flags.stdin or 0) > 0):  # fmt: skip
+        raise UserError(f"--batch runs no ranks itself; give {stray[0]} to the mpjrun inside the script")
+    flags.detach = flags.detach or not (flags.queue or flags.pty)
+    flags.queue = not flags.detach
+    path = _script_of(argv)
+    text = _read(path, MAX_SCRIPT + 1) if path else None
+    if not path or text is None:
+        return Batch()
+    if len(text) > MAX_SCRIPT:
+        raise UserError(f"{path} is past the limit of {MAX_SCRIPT >> 20} MiB for a batch script; keep data in a file")
+    options, ignored = sbatch.read(text, path)
+    _set_queue_flags(flags, options)
+    _set_files(line, options, path)
+    tasks_per_rank = _set_size(flags, line.parts[0].flags, options, path)
+    for warning in _warnings(text, ignored, options):
+        _warn(f"{path}: {warning}")
+    return Batch(
+        script=text if path == argv[0] else None,
+        tasks_per_rank=tasks_per_rank,
+        slurm_name=(flags.name or "") if "#SBATCH" in text or "SLURM_" in text else None,
+    )
+
+
+def warn_of_directives(line: CommandLine) -> None:
+    """For a queued job without --batch."""
+    path = _script_of(line.parts[0].argv)
+    try:
+        text = path and _read(path, 1 << 16)
+    except UserError:
+        return
+    if text and re.search(r"(?m)^#SBATCH\s", text):
+        _warn(f"{path} has #SBATCH lines, which are ignored without --batch; each rank runs the script")
+
+
+def _warn(text: str) -> None:
+    print(f"mpjrun: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def _script_of(argv: list[str]) -> str | None:
+    """The file that a command runs, as in `job.sh` or `bash job.sh`. As with sbatch, this folder comes before PATH."""
+    named = argv[1:2] if argv and os.path.basename(argv[0]) in _SHELLS else argv[:1]
+    return next(filter(os.path.isfile, named), None)
+
+
+def _read(path: str, most: int) -> str | None:
+    """A script's text, without the BOM and line ends of Windows. None for a binary."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(most)
+    except OSError as error:
+        if os.access(path, os.X_OK):
+            return None
+        raise UserError(f"cannot read {path}: {reason(error)}") from None
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise UserError(f"{path} is saved as UTF-16; save it as UTF-8 text")
+    if b"\0" in data:
+        return None
+    if len(data) < most:
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        data = data.replace(b"\r\n", b"\n") if data.partition(b"\n")[0].endswith(b"\r") else data
+    return os.fsdecode(data)
+
+
+def _default(flags: SimpleNamespace, **settings: object) -> None:
+    for name, value in settings.items():
+        if value is not None and (getattr(flags, name) in (None, []) or getattr(flags, name) is False):
+            setattr(flags, name, value)
+
+
+def _set_queue_flags(flags: SimpleNamespace, options: dict[str, Any]) -> None:
+    get = options.get
+    _default(flags, name=get("job-name"), timeout=get("time"), hold=get("hold"), array=get("array"))
+    _default(flags, priority=get("priority", get("nice")))
+    if not (flags.after or flags.after_any):
+        _default(flags, **get("dependency", {}))
+    if hosts := get("exclude"):
+        _default(flags, exclude=[",".join(hosts)])
+    if flags.require:
+        options.pop("nodelist", None)
+    elif hosts := get("nodelist"):
+        flags.require = [",".join(hosts)]
+
+
+def _set_files(line: CommandLine, options: dict[str, Any], path: str) -> None:
+    flags, own = line.flags, line.parts[0].flags
+    _default(own, wdir=options.get("chdir"))
+    typed = {name for name, _ in flags.genv + own.env}
+    own.exports = [each for each in options.get("export", []) if each.partition("=")[0] not in typed] + own.exports
+    folder, job_name = (own.wdir or "").replace("%", "%%"), flags.name or os.path.basename(path)
+    user = _user() if "%u" in options.get("output", "") + options.get("error", "") else ""
+    patterns = {
+        name: os.path.join(folder, sbatch.file_pattern(options[name], job_name, user))
+        for name in options.keys() & {"output", "error"}
+    }
+    _default(flags, out_pattern=patterns.get("output"))
+    _default(flags, err_pattern=patterns.get("error", flags.out_pattern if patterns else None))
+
+
+def _user() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
+
+
+def _set_size(flags: SimpleNamespace, own: SimpleNamespace, options: dict[str, Any], path: str) -> int:
+    """Set the flags for ranks, CPUs, memory and GPUs. Returns how many of the script's tasks a rank stands for."""
+    get = options.get
+    per_host = flags.per_host or get("ntasks-per-node")
+    nodes = flags.nodes or get("nodes") or len(get("nodelist", ())) or None
+    from_layout = (nodes or 1) * (per_host or 1)
+    size = own.size or (from_layout if flags.per_host else get("ntasks") or max(from_layout, 1))
+    if not own.size and flags.nodes:
+        size = max(size, flags.nodes) if not per_host else from_layout
+    if nodes and not flags.nodes:  # a size on the command line may need fewer nodes than the script's, or more
+        nodes = max(min(nodes, size), -(-size // per_host) if per_host else 1)
+    if nodes and per_host and size > nodes * per_host and not flags.per_host:
+        per_host = None
+    own.size, flags.nodes, flags.per_host = size, nodes, per_host
+    _default(flags, cpus_per_rank=get("cpus-per-task"), gpus_per_rank=get("gpus-per-task") or None)
+    nodes = nodes or (-(-size // per_host) if per_host else 1)
+    cpus = flags.cpus_per_rank or 1
+    if "mem" in options or "mem-per-cpu" in options:
+        _default(flags, memory=get("mem-per-cpu", 0) * cpus or max(-(-options["mem"] // (size // nodes or 1)), 1 << 20))
+    gpus = 0 if flags.gpus_per_rank else get("gpus") or nodes * (get("gpus-per-node") or get("gres") or 0)
+    if gpus % size == 0:
+        _default(flags, gpus_per_rank=gpus // size or None)
+        return 1
+    if size % nodes or gpus % nodes:
+        have = f"{counted(gpus, 'GPU')} and {counted(size, 'task')}"
+        raise UserError(f"{path}: {have} cannot be divided evenly among {counted(nodes, 'node')}")
+    # The queue counts GPUs by the rank, so tasks that share GPUs are asked for as one large rank on each node.
+    each = size // nodes
+    own.size, flags.nodes, flags.per_host = nodes, nodes, None
+    flags.cpus_per_rank, flags.gpus_per_rank, flags.memory = (
+        cpus * each,
+        gpus // nodes,
+        flags.memory and flags.memory * each,
+    )
+    return each
+
+
+def _warnings(text: str, ignored: list[str], options: dict[str, Any]) -> list[str]:
+    """What the script expects of Slurm or another manager, and will not get."""
+    warnings = []
+    if ignored:
+        more = f", and {len(ignored) - _MOST_NAMED:,} more" * (len(ignored) > _MOST_NAMED)
+        warnings.append(f"ignoring #SBATCH {', '.join(ignored[:_MOST_NAMED])}{more}")
+    if any(re.search("%[0-9]", options.get(name, "")) for name in ("output", "error")):
+        warnings.append("numbers in the names of #SBATCH's output files are not padded with zeros")
+    if other := re.search(r"(?m)^(#PBS|#BSUB|#\$) +-", text):
+        warnings.append(f"ignoring its {other[1]} lines; write them as #SBATCH lines or as flags")
+    code = re.sub(r"(?m)^[ \t]*+#.*", "", text)
+    if re.search(r"(?m)(?:^|[;&|(`]|\b(?:time|exec|do|then) )[ \t]*+srun\s", code):
+        warnings.append("it calls srun, which knows nothing of this job; call mpjrun there")
+    known = {*sbatch.VARIABLES, "PROCID", "LOCALID", "NODEID"}  # the last are set for a step's ranks
+    if unset := sorted(set(re.findall(r"\$\{?SLURM_(\w++)(?!:?[-=])", code)) - known):
+        warnings.append(f"nothing sets {', '.join('SLURM_' + name for name in unset[:_MOST_NAMED])}")
+    return warnings
