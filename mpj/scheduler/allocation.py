@@ -77,7 +77,6 @@ class Offer(Struct, frozen=True, kw_only=True, tag=True):
     completed: list[Ending] = []
     reason: str = ""  # why the job is pending
     suspended: bool = False
-    note: str = ""  # for the user, at submission
     lease: float = 60
 
 

@@ -214,6 +214,13 @@ class Certify(_Message, frozen=True):
     job: int
 
 
+class Advise(_Message, frozen=True):
+    """Ask what to tell a user who is about to submit a job. The answer is Advice."""
+
+    pool: str | None
+    user: str
+
+
 class Drain(_Message, frozen=True):
     """Give these nodes no new job or, with `undo`, give them jobs again. The answer is a Cluster."""
 
@@ -231,13 +238,16 @@ class Relay(_Message, frozen=True):
     verb: str  # a query from `mpjctl`, which only the job's coordinator can answer
 
 
+class Advice(_Message, frozen=True):
+    notes: list[str]
+
+
 class Wanted(_Message, frozen=True):
     digests: list[str]
 
 
 class Jobs(_Message, frozen=True):
     jobs: list[QueuedJobView]
-    note: str = ""  # for the user, at submission
 
 
 class Found(_Message, frozen=True):
@@ -295,5 +305,6 @@ Question = (
     | Locate
     | Certify
     | Drain
+    | Advise
 )
-Answer = Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Credential | Problem
+Answer = Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Credential | Advice | Problem

@@ -15,7 +15,7 @@ SCRIPT = "print('out' + 'put-secret')\nraise ValueError('trace' + 'back-secret')
 
 def test_output_is_withheld_from_a_proxy_and_metrics_count_the_jobs(here):
     with Scheduler(here) as queue:
-        number = queue.detach("--pool", "a", here.write("boom.py", SCRIPT))
+        number = queue.detach("-q", "--pool", "a", here.write("boom.py", SCRIPT))
         assert "traceback-secret" in queue.until(number, "failed")["report"]["ranks"][0]["traceback"]
         assert "output-secret" in queue.get(f"/jobs/{number}")
         proxied = {"X-Forwarded-For": "192.0.2.1"}

@@ -96,7 +96,7 @@ def test_jobs_that_a_node_refuses_run_elsewhere_and_the_node_is_set_aside(here, 
 
 
 def test_a_job_that_can_start_nowhere_fails_and_no_node_is_blamed(here, bad_node):
-    numbers = [bad_node.detach("no-such-program") for _ in range(3)]
+    numbers = [bad_node.detach("-q", "no-such-program") for _ in range(3)]
     assert [bad_node.ctl("wait", number).status for number in numbers] == [127] * 3
     wait_until(lambda: {node["state"] for node in bad_node.get("/api/nodes")} == {"up"}, limit=5)
 

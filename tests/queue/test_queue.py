@@ -131,7 +131,7 @@ def test_a_preempted_job_gets_term_and_runs_again(here, shared_daemons, flag):
 
 @pytest.mark.slow
 def test_settings_are_reloaded_whole_or_not_at_all(here, queue):
-    number = queue.detach("--hold", "--pool", "old", "true")
+    number = queue.detach("-q", "--hold", "--pool", "old", "true")
     queue.configure("max_time = 0.5\n[redirects]\ndefault.old = 'lab.new'\n'lab.new' = 'lab.further'")
     wait_until(lambda: queue.job(number)["pool"] == "lab.new")
     queue.configure("max_time = 500\ngroups.lab.wieght = 2")

@@ -21,7 +21,7 @@ from mpj.scheduler.server.queue import Queue
 from support.virtual import Process
 
 LEASE = 5
-CPUS = 3  # of each node
+CPUS, MEMORY = 3, 4 << 30  # of each node
 HEARTBEAT = m.Heartbeat()
 
 
@@ -60,7 +60,7 @@ class Scheduler(Process):
     def __init__(self, world):
         super().__init__(world, "head")
         self.queue = Queue(world.store, world.settings, self.on_change, "sim", lambda: world.now)
-        self.queue.nodes = {name: Node(name=name, cpus=CPUS) for name in world.daemons}
+        self.queue.nodes = {name: Node(name=name, cpus=CPUS, memory=MEMORY) for name in world.daemons}
         self.leases = Leases(self.queue, self.is_alive)
         self.states = NodeStates(self.queue, self.leases, self.request_pass)
         self.pass_is_due, self.asking = False, set()

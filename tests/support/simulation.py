@@ -1,17 +1,19 @@
 """A seeded run of a simulated cluster: random jobs, random faults, and the rules that must hold throughout.
 
-no CPU is held twice   checked whenever ranks start, which is the only step that can break it
+no CPU is held twice   nor any memory; checked whenever ranks start, which is the only step that can break it
 no job runs twice      likewise; a preemption allows one more run
 no healthy job is ended, and every job ends in bounded time with a true cause   checked as the run ends
 """
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.protocol import FINAL
 from mpj.scheduler.server.store import Store
 from mpj.scheduler.settings import NodeSet, Preemption, Settings
-from support.simulated_cluster import CPUS, LEASE, Daemon, Launcher, Scheduler
+from support.simulated_cluster import CPUS, LEASE, MEMORY, Daemon, Launcher, Scheduler
 from support.virtual import World
 
 JOBS = 20  # in each run
@@ -42,6 +44,7 @@ class Fault:
 class Simulation(World):
     def __init__(self, seed):
         super().__init__(seed)
+        self.with_memory = seed % 4 == 0
         chance = self.chance
         self.store = Store(":memory:")
         self.settings = Settings(
@@ -82,6 +85,8 @@ class Simulation(World):
         chance = self.chance
         limit = chance.choice([None, None, None, 3])
         need = Need(ranks=chance.choice([1, 1, 2, 3, 4, 6]), time_limit=limit, user=chance.choice(["ann", "bob"]))
+        if self.with_memory and need.ranks <= 2:  # so that they fit on any one node
+            need = replace(need, memory=MEMORY // chance.choice([need.ranks, 2, 3]))
         seconds = chance.choice([0.1, 0.1, 0.5, 1, 9])
         job = Job(token, need, seconds, chance.choice([0, 0, 0, 3]), chance.random() < 0.03)
         self.launchers[token] = Launcher(self, job, chance.choice(["head", "laptop"]), old=chance.random() < 0.1)
@@ -139,6 +144,8 @@ class Simulation(World):
         assert held <= CPUS, (
             f"{held} ranks run on {daemon.machine}: {[(s.job_id, s.running) for s in daemon.shepherds]}"
         )
+        memory = sum(len(each.running) * each.job.need.memory for each in daemon.shepherds if self.can_be_fenced(each))
+        assert memory <= MEMORY, f"ranks have been granted {memory:,} bytes on {daemon.machine}"
 
     def can_be_fenced(self, shepherd):
         """An old mpjrun hides its job from the scheduler, and an old or restarted daemon forgets a revocation."""

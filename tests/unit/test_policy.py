@@ -21,7 +21,9 @@ class Cluster:
     def __init__(self, cpus, pools="", racks=None, gpus=0, **settings):
         self.settings = with_pools(Settings(**settings), pools, "pools")
         self.nodes = [
-            Node(name=f"n{index}", cpus=count, gpus=gpus, rack=(racks or "r" * len(cpus))[index], state="up")
+            Node(
+                name=f"n{index}", cpus=count, memory=100, gpus=gpus, rack=(racks or "r" * len(cpus))[index], state="up"
+            )
             for index, count in enumerate(cpus)
         ]
         self.policy, self.now, self.count = Policy(), 1.0, 0
@@ -53,6 +55,8 @@ class Cluster:
             self.starts.append(job.number)
             ranks = [share.ranks for share in shares]
             assert sum(ranks) == job.need.ranks and min(ranks) > 0
+            assert sum(share.memory for share in shares) == job.need.ranks * job.need.memory
+            assert not {*job.hosts} & {*job.need.avoid} and {*job.hosts} <= {*(job.need.require or job.hosts)}
             assert not job.need.nodes or (len(ranks) == job.need.nodes and max(ranks) - min(ranks) <= 1)
         self.check()
 
@@ -60,6 +64,7 @@ class Cluster:
         shares = [share for job in self.running for share in job.shares]
         for node in self.nodes:
             assert sum(share.cpus for share in shares if share.host == node.name) <= node.cpus
+            assert sum(share.memory for share in shares if share.host == node.name) <= node.memory
         gpus = [(share.host, gpu) for share in shares for gpu in share.gpus or ()]
         assert len(set(gpus)) == len(gpus) == sum(job.need.ranks * job.need.gpus for job in self.running)
         for name, used in self.used().items():
@@ -92,6 +97,7 @@ def test_nothing_is_exceeded_and_every_job_runs_in_the_end(seed):
         shape = chance.choice([{"ranks": chance.randint(2, 10)}, {"ranks": 4, "cpus": 2}, {"ranks": 3, "gpus": 1}])
         extras = {"priority": chance.randint(0, 1), "user": chance.choice("uv"), "deadline": chance.random() * 1e4}
         extras |= {"prefer": chance.choice([[], [], ["n4"]]), "time_limit": chance.choice([None, seconds + 1])}
+        extras |= chance.choice([{}, {"memory": 15}, {"avoid": ("n2",)}, {"require": ("n0", "n1"), "memory": 20}])
         cluster.submit(
             pool=chance.choice(["a.x", "a.y", "b.x", "b.z", "c.c"]), seconds=seconds, nodes=nodes, **shape, **extras
         )
@@ -246,3 +252,25 @@ def test_a_repeated_late_or_lost_reply_never_grants_twice():
         offers.enter(offer)
         taken += [grant.id for grant in [offers.take_grant()] if grant]
     assert taken == [1, 2]
+
+
+def test_memory_is_reserved_and_only_a_job_that_ends_in_time_may_use_it_meanwhile():
+    cluster = Cluster([8])
+    cluster.submit(1, memory=50, seconds=100, time_limit=100)
+    cluster.step()
+    large, long = cluster.submit(1, memory=90), cluster.submit(1, memory=20)
+    short, small = cluster.submit(1, memory=40, seconds=50, time_limit=50), cluster.submit(1, memory=10)
+    cluster.step()
+    assert [job.state for job in (large, long, short, small)] == ["waiting", "waiting", "running", "running"]
+    cluster.step(100)
+    assert (large.state, long.state) == ("running", "waiting")
+
+
+def test_a_pool_that_holds_all_the_memory_on_one_cpu_is_preempted_and_two_such_do_not_take_turns():
+    cluster = Cluster([8])
+    hog = cluster.submit(1, memory=100)
+    cluster.step()
+    other = cluster.submit(1, "b.b", memory=100)
+    for _ in range(100):
+        cluster.step(60)
+    assert (other.state, hog.preemptions, other.preemptions) == ("running", 1, 0)

@@ -19,7 +19,7 @@ from mpj.launcher.request import Request, new_job_id
 from mpj.launcher.run import Outcome, Run, SideTask, input_offset, prepare_restart
 from mpj.launcher.transport import allocations
 from mpj.scheduler.allocation import Allocator, Grant
-from mpj.scheduler.client import job_names
+from mpj.scheduler.client import advice, job_names
 
 if TYPE_CHECKING:
     from mpj.launcher.job.coordinator import Coordinator
@@ -31,7 +31,7 @@ def run(request: Request, allocator: Allocator, side_tasks: Sequence[SideTask] =
     """Run the job, and again each time that it is requeued. The wait is given up if `caller` becomes readable."""
     offset = input_offset()
     while True:
-        grant = _wait(allocator, request.display.quiet, caller)
+        grant = _wait(allocator, request, caller)
         request = replace(request, number=allocator.offers.latest.job)
         try:
             outcome = run_once(request, grant, allocator, side_tasks)
@@ -88,7 +88,7 @@ def _placed(request: Request, grant: Grant) -> Request:
     )
 
 
-def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
+def _wait(allocator: Allocator, request: Request, caller: int) -> Grant:
     offers, said = allocator.offers, ""
     while True:
         allocator.poll()
@@ -97,7 +97,9 @@ def _wait(allocator: Allocator, quiet: bool, caller: int) -> Grant:
         if grant := offers.take_grant():
             return grant
         reason = offers.latest.reason if allocator.fileno() >= 0 else "the scheduler is out of reach"
-        if reason not in ("", said) and not quiet:
+        if reason not in ("", said) and not request.display.quiet:
+            if not said:  # a job that starts at once finds out for itself
+                advice.say(advice.on_programs(request.spec), False)
             job = f"job {offers.latest.job}" if offers.latest.job else "the job"
             with contextlib.suppress(OSError):
                 os.write(2, f"mpjrun: {job} waits: {printable(said := reason)}\n".encode())

@@ -15,13 +15,13 @@ from mpj.launcher.run import Outcome, SideTask
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
-from mpj.scheduler.client import granted_run
+from mpj.scheduler.client import advice, granted_run
 from mpj.scheduler.connection import Address, Client, Declined, Unreachable, with_retries
 from mpj.scheduler.stored_job import StoredJob, job_key
 
 
 def run(flags: SimpleNamespace, request: Request, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
-    if isinstance(allocator := _allocator(flags.scheduler, need(flags, request)), LeaseClient):
+    if isinstance(allocator := _allocator(flags.scheduler, need(flags, request), flags.quiet), LeaseClient):
         request = replace(request, first_id=job_key(allocator.token))
     return granted_run.run(request, allocator, side_tasks, caller)
 
@@ -36,7 +36,10 @@ def detach(flags: SimpleNamespace, request: Request) -> str:
             _require_arrays(client)
         return client.submit([entry], request.payloads)[0].id
 
-    return with_retries(address(flags.scheduler), submit)
+    notes = advice.from_scheduler(where := address(flags.scheduler), entry.need)
+    number = with_retries(where, submit)
+    advice.say(notes + advice.on_programs(request.spec), flags.quiet)
+    return number
 
 
 def _has_job_patterns(request: Request) -> bool:
@@ -118,11 +121,12 @@ def external_manager(text: str) -> tuple[str, str] | None:
     return (kind, rest) if colon and kind in ("slurm", "drmaa") and not rest.isdigit() else None
 
 
-def _allocator(given: str | None, need: Need) -> Allocator:
+def _allocator(given: str | None, need: Need, quiet: bool) -> Allocator:
     if not (other := external_manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
         where = address(given)
         if need.after or need.after_any:
             with_retries(where, _require_arrays)
+        advice.say(advice.from_scheduler(where, need), quiet)
         try:
             return LeaseClient(where, need)
         except Unreachable:

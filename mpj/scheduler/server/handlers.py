@@ -193,6 +193,8 @@ class Handlers:
                     drain = Drain(caller.name(user), printable(reason)[:200], time.time())
                     queue.drains.drain(hosts, queue.nodes, drain)
                 return self.cluster()
+            case p.Advise(pool, user):
+                return p.Advice([*filter(None, [queue.settings.note_on_pool(pool, caller.name(user))])])
             case p.Survey():
                 return self.cluster()
         raise UserError("only a job's holder may say that")
@@ -211,8 +213,7 @@ class Handlers:
             )
             arrays = {entry.token: entry.tasks for entry in request.entries}
             jobs = self.queue.submit(drafts, request.payloads, arrays)
-        note = self.queue.settings.note_on_pool(jobs[0].need.pool, jobs[0].need.user) if jobs else ""
-        return p.Jobs([views.of_job(self.queue, job) for job in jobs], note)
+        return p.Jobs([views.of_job(self.queue, job) for job in jobs])
 
     async def _wait(self, request: p.Wait, caller: Caller) -> p.Jobs:
         queue, session = self.queue, caller.session(request.session)
