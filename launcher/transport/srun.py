@@ -29,6 +29,7 @@ _OPTIONS = (
 # all that the job has, whatever the count, and no other option allows for nodes that have different numbers.
 _VARIABLES = {"SLURM_EXTERNAL_LAUNCHER": "1", IN_OUR_STEP: "1"}
 _ALL_GPUS = "--gpus-per-socket=1"
+_START_SECONDS = 20  # however short the lease: a node that runs a prolog or starts Python cannot be heard yet
 
 
 class Srun(connect.Connector):
@@ -69,13 +70,13 @@ class Srun(connect.Connector):
         serving = asyncio.create_task(listener.serve(on_peer, lambda _: None))
         try:
             srun = self._start(hosts, {"key": secret.decode(), "host": os.uname().nodename, "port": listener.port})
-            deadline = time.monotonic() + self._route.lease
+            deadline = time.monotonic() + (seconds := max(self._route.lease, _START_SECONDS))
             while missing:
                 if srun.wait(0) is not None:
                     raise UserError(f"srun could not start the job: {srun.last_error_line()}", BROKEN)
                 if time.monotonic() > deadline:
-                    late = f"{', '.join(missing.values())} did not call back within {self._route.lease:g} s (--lease)"
-                    raise UserError(": ".join(filter(None, [late, srun.last_error_line()])), BROKEN)
+                    late = f"{', '.join(missing.values())} did not call back within {seconds:g} s (--lease)"
+                    raise UserError("; srun last said: ".join(filter(None, [late, srun.last_error_line()])), BROKEN)
                 await asyncio.sleep(0.005)
         finally:
             serving.cancel()
