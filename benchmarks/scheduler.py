@@ -1,6 +1,8 @@
-"""The queue: trivial jobs beside Slurm's, which needs what `make test-rig` does, and the policy's pass."""
+"""The queue: the policy's pass, a large array, and trivial jobs beside Slurm's, which needs `make test-rig`'s rig."""
 
+import importlib.util
 import random
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -23,6 +25,22 @@ with drmaa.Session() as session:
     jobs = session.runBulkJobs(drmaa.JobTemplate(remoteCommand="true"), 1, int(sys.argv[1]), 1)
     assert all(session.wait(session.JOB_IDS_SESSION_ANY).exitStatus == 0 for _ in jobs)
 """
+# Its package has no command, so the server and two workers of four CPUs run in this process. Their start is not timed.
+HYPERQUEUE = """
+import sys, time
+from hyperqueue import Job, LocalCluster
+from hyperqueue.cluster import WorkerConfig
+with LocalCluster() as cluster:
+    for _ in range(2):
+        cluster.start_worker(WorkerConfig(cores=4))
+    client, job = cluster.client(), Job()
+    time.sleep(1)
+    start = time.perf_counter()
+    for _ in range(int(sys.argv[1])):
+        job.program(["true"])
+    client.wait_for_jobs([client.submit(job)])
+    print(time.perf_counter() - start)
+"""
 
 
 def timed(box, *command):
@@ -42,21 +60,45 @@ def throughput(count=200):
         scheduler = box.spawn("mpjdaemon", "schedule", "--config", box.home / "scheduler.toml", stderr=-3)
         timed(box, "sh", "-c", "until mpjctl nodes; do sleep 0.1; done")
         sbatch, drained = "sbatch -Q -o /dev/null --wrap=true", 'while [ "$(squeue -h)" ]; do sleep 0.1; done'
-        for work, ours, theirs in [
-            (
-                "in one submission",
-                ["env", "MPJ_SCHEDULER=127.0.0.1", "python", "-c", BULK, count],
-                f"{sbatch} --array=1-{count}; {drained}",
-            ),
-            (
-                "a command for each",
-                ["sh", "-c", f"for k in $(seq {count}); do id=$(mpjrun --detach true); done; mpjctl wait $id"],
-                f"for k in $(seq {count}); do {sbatch}; done; {drained}",
-            ),
+        array = ["sh", "-c", f"mpjctl wait $(mpjrun --detach --array 1-{count} true)"]
+        each = f"mpjctl wait $(for k in $(seq {count}); do mpjrun --warm --detach true || echo none; done | paste -sd,)"
+        for work, ours, theirs, target in [
+            ("as an array", array, f"{sbatch} --array=1-{count}; {drained}", 10),
+            ("a warm command each", ["sh", "-c", each], f"for k in $(seq {count}); do {sbatch}; done; {drained}", 3),
         ]:
             figures = in_turn(ours, ["sh", "-c", theirs], 1, lambda command: timed(box, *command))
-            report(f"{count} trivial jobs, {work}; the peer is Slurm", figures, 2)
+            report(f"{count} trivial jobs, {work}; the peer is Slurm", figures, target)
+        if importlib.util.find_spec("hyperqueue"):
+
+            def seconds(command):
+                return timed(box, *command) if command is array else float(box.command(*command).out.split()[-1])
+
+            figures = in_turn(array, ["python", "-c", HYPERQUEUE, count], 1, seconds)
+            report(f"{count} trivial jobs, as an array; the peer is HyperQueue", figures, None)
+        else:
+            print("HyperQueue is left out; `pip install hyperqueue` adds it")
+        timed(box, "mpjctl", "warm", "--stop")
         scheduler.terminate()
+
+
+def submission(tasks=10_000):
+    """A large array whose tasks all wait, and what that does to other commands. Each is a cold start."""
+    with tempfile.TemporaryDirectory() as folder, Scheduler(box := Sandbox(Path(folder))) as queue:
+
+        def median(*command):
+            return statistics.median(timed(box, *command) for _ in range(3))
+
+        def others():
+            return median("mpjrun", "--detach", "--hold", "true"), median("mpjctl", "show", 1)
+
+        queue.detach("-n", queue.get("/api/nodes")[0]["cpus"], "sleep", 600)
+        before, seconds = others(), timed(box, "mpjrun", "--detach", "--array", f"1-{tasks}", "true")
+        print(f"submit an array of {tasks:,} tasks: {seconds:.3f} s; target 1 s {'met' if seconds < 1 else 'MISSED'}")
+        for work, empty, full in zip(("submit a job", "mpjctl show"), before, others(), strict=True):
+            print(f"{work}: {empty:.3f} s before, and {full:.3f} s while they wait")
+        print(f"mpjctl jobs: {median('mpjctl', 'jobs'):.3f} s")
+        print(f"mpjctl cancel, for all: {timed(box, 'mpjctl', 'cancel', f'1-{2 * tasks}'):.3f} s")
+        queue.ctl("wait", 1)
 
 
 def bulk():
@@ -91,4 +133,4 @@ def passes():
 
 
 if __name__ == "__main__":
-    run_parts(passes, bulk, throughput)
+    run_parts(passes, submission, bulk, throughput)
