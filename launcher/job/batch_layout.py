@@ -6,7 +6,7 @@ import re
 from msgspec.structs import replace
 
 from mpj.core.placement import Placement
-from mpj.core.spec import Section, Share
+from mpj.core.spec import Batch, Section, Share
 from mpj.launcher.request import Request
 
 
@@ -27,7 +27,7 @@ def placed(request: Request) -> Request:
     environ = spec.environ
     if batch.slurm_name is not None and request.route.launcher != "slurm":
         environ = {name: value for name, value in environ.items() if not re.match("SLURMD?_(?!CONF)", name)}
-        environ |= _slurm_variables(request, slots, batch.slurm_name)
+        environ |= _slurm_variables(request, slots, batch)
     cpus = (spec.cpus_per_rank or 0) // batch.tasks_per_rank or None
     batch = replace(batch, slots=slots)
 
@@ -45,18 +45,20 @@ def placed(request: Request) -> Request:
     )
 
 
-def _slurm_variables(request: Request, slots: list[Share], name: str) -> dict[str, str]:
+def _slurm_variables(request: Request, slots: list[Share], batch: Batch) -> dict[str, str]:
     """The list of nodes is left out, since by it programs decide to call srun. An array's are set with MPJ_TASK_ID."""
     tasks = sum(share.ranks for share in slots)
     values: dict[str, object] = {
         **dict.fromkeys(["JOB_ID", "JOBID"], request.label),
         **dict.fromkeys(["NTASKS", "NPROCS"], tasks),
         **dict.fromkeys(["JOB_NUM_NODES", "NNODES"], len(slots)),
-        "JOB_NAME": name or os.path.basename(request.spec.sections[0].argv[0]),
+        "JOB_NAME": batch.slurm_name or os.path.basename(request.spec.sections[0].argv[0]),
         "SUBMIT_DIR": request.spec.cwd,
         "NTASKS_PER_NODE": max(share.ranks for share in slots),
         "CPUS_PER_TASK": sum(share.cpus for share in slots) // tasks,
         "CPUS_ON_NODE": slots[0].cpus,
         "RESTART_COUNT": request.attempt or None,
     }
-    return {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}
+    # Given the first, Open MPI's own mpirun looks for Slurm. Given the others, Lightning starts no processes itself.
+    risky = {"JOBID", "NTASKS_PER_NODE", *["NTASKS"] * (tasks == 1)}.difference(batch.slurm_variables)
+    return {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None and name not in risky}

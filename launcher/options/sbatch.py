@@ -47,7 +47,7 @@ class Directives(NamedTuple):
 
 
 class _NoMeaning(Exception):
-    """sbatch would take the value, but mpjrun has nothing like it."""
+    """sbatch would take the value, but mpjrun has nothing like it. Its argument, if any, is a part that it has."""
 
 
 def read(text: str, where: str) -> Directives:
@@ -101,8 +101,9 @@ def _take(options: dict[str, Any], name: str | None, value: str, written: str) -
         if not (value or name in (*_SWITCHES, "nice")):
             raise ValueError("it needs a value")
         options[name] = name in _SWITCHES or _PARSERS[name](value)
-    except _NoMeaning:
+    except _NoMeaning as partly:
         options.pop(name, None)
+        options.update((name, part) for part in partly.args)
         return False
     except (ValueError, UserError) as error:
         advice = "; no variable is expanded in these lines" * ("$" in value)
@@ -132,9 +133,11 @@ def _gpus(text: str) -> int:
 
 
 def _gres(text: str) -> int:
-    if not (found := re.fullmatch(r"(?:gres[:/])?gpu(?::[^:,]+?)??(?::([0-9]+))?", text)):
-        raise _NoMeaning
-    return values.whole(found[1] or "1")
+    parts = [re.fullmatch(r"(?:gres[:/])?gpu(?::[^:]+?)??(?::([0-9]+))?", part) for part in text.split(",")]
+    gpus = sum(values.whole(found[1] or "1") for found in parts if found)
+    if not all(parts):
+        raise _NoMeaning(gpus)
+    return gpus
 
 
 def _dependency(text: str) -> dict[str, list[list[str]]]:
@@ -172,7 +175,7 @@ def file_pattern(text: str, name: str, user: str) -> str:
 
 
 _PARSERS: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(["ntasks", "ntasks-per-node", "cpus-per-task"], values.count),
+    **dict.fromkeys(["ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu"], values.count),
     **dict.fromkeys(["job-name", "output", "error", "chdir"], str),
     **dict.fromkeys(["mem", "mem-per-cpu"], _memory),
     **dict.fromkeys(["gpus", "gpus-per-node", "gpus-per-task"], _gpus),

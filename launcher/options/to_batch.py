@@ -2,11 +2,12 @@
 
 import os
 import re
+import shutil
 import sys
 from types import SimpleNamespace
 from typing import Any
 
-from mpj.core.errors import UserError, printable, reason
+from mpj.core.errors import NOT_FOUND, UserError, printable, reason
 from mpj.core.ranges import counted
 from mpj.core.spec import Batch
 from mpj.launcher.options import sbatch
@@ -43,6 +44,8 @@ def apply(line: CommandLine) -> Batch:
     flags.detach = flags.detach or not (flags.queue or flags.pty)
     flags.queue = not flags.detach
     path = _script_of(argv)
+    if not (path or argv[0] == "-m" or shutil.which(argv[0])):
+        raise UserError(f"{argv[0]} is neither a script here nor a command on PATH", NOT_FOUND)
     text = _read(path, MAX_SCRIPT + 1) if path else None
     if not path or text is None:
         return Batch()
@@ -52,12 +55,13 @@ def apply(line: CommandLine) -> Batch:
     _set_queue_flags(flags, options)
     _set_files(line, options, path)
     tasks_per_rank = _set_size(flags, line.parts[0].flags, options, path)
-    for warning in _warnings(text, ignored, options):
+    for warning in _warnings(text, ignored, options, line.parts[0].flags.size * tasks_per_rank > 1):
         _warn(f"{path}: {warning}")
     return Batch(
         script=text if path == argv[0] else None,
         tasks_per_rank=tasks_per_rank,
         slurm_name=(flags.name or "") if "#SBATCH" in text or "SLURM_" in text else None,
+        slurm_variables=[name for name in sbatch.VARIABLES if f"SLURM_{name}" in text],
     )
 
 
@@ -161,10 +165,13 @@ def _set_size(flags: SimpleNamespace, own: SimpleNamespace, options: dict[str, A
     own.size, flags.nodes, flags.per_host = size, nodes, per_host
     _default(flags, cpus_per_rank=get("cpus-per-task"), gpus_per_rank=get("gpus-per-task") or None)
     nodes = nodes or (-(-size // per_host) if per_host else 1)
+    gpus = 0 if flags.gpus_per_rank else get("gpus") or nodes * (get("gpus-per-node") or get("gres") or 0)
+    _default(
+        flags, cpus_per_rank=-(-get("cpus-per-gpu", 0) * (gpus or size * (flags.gpus_per_rank or 0)) // size) or None
+    )
     cpus = flags.cpus_per_rank or 1
     if "mem" in options or "mem-per-cpu" in options:
         _default(flags, memory=get("mem-per-cpu", 0) * cpus or max(-(-options["mem"] // (size // nodes or 1)), 1 << 20))
-    gpus = 0 if flags.gpus_per_rank else get("gpus") or nodes * (get("gpus-per-node") or get("gres") or 0)
     if gpus % size == 0:
         _default(flags, gpus_per_rank=gpus // size or None)
         return 1
@@ -182,7 +189,7 @@ def _set_size(flags: SimpleNamespace, own: SimpleNamespace, options: dict[str, A
     return each
 
 
-def _warnings(text: str, ignored: list[str], options: dict[str, Any]) -> list[str]:
+def _warnings(text: str, ignored: list[str], options: dict[str, Any], is_parallel: bool) -> list[str]:
     """What the script expects of Slurm or another manager, and will not get."""
     warnings = []
     if ignored:
@@ -193,8 +200,12 @@ def _warnings(text: str, ignored: list[str], options: dict[str, Any]) -> list[st
     if other := re.search(r"(?m)^(#PBS|#BSUB|#\$) +-", text):
         warnings.append(f"ignoring its {other[1]} lines; write them as #SBATCH lines or as flags")
     code = re.sub(r"(?m)^[ \t]*+#.*", "", text)
-    if re.search(r"(?m)(?:^|[;&|(`]|\b(?:time|exec|do|then) )[ \t]*+srun\s", code):
+    if re.search(r"(?<![\w.-])srun\s", code):
         warnings.append("it calls srun, which knows nothing of this job; call mpjrun there")
+    for name in ("mpirun", "mpiexec") if is_parallel else ():
+        found = re.search(rf"(?<![\w./-]){name}\s", code) and shutil.which(name)
+        if found and os.path.basename(os.path.realpath(found)) != "mpjrun":
+            warnings.append(f"its {name} is {found}, which knows nothing of this job's nodes; call mpjrun there")
     known = {*sbatch.VARIABLES, "PROCID", "LOCALID", "NODEID"}  # the last are set for a step's ranks
     if unset := sorted(set(re.findall(r"\$\{?SLURM_(\w++)(?!:?[-=])", code)) - known):
         warnings.append(f"nothing sets {', '.join('SLURM_' + name for name in unset[:_MOST_NAMED])}")

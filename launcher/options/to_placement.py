@@ -1,6 +1,7 @@
 """Turn the size and host flags into a placement of ranks on hosts. No host name is resolved here."""
 
 import os
+import re
 from collections import Counter
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -72,8 +73,17 @@ def _as_step(line: CommandLine, layout: Layout, within: Allocation) -> Layout:
         if wanted > have and not _may_oversubscribe(line.flags):
             problem = f"this needs {counted(wanted, 'CPU')} on {host}, and {within.manager} has been granted {have}"
             raise UserError(f"{problem}; submit the script with more, or share them with --oversubscribe")
-    line.flags.grace = within.grace if line.flags.grace is None else line.flags.grace
+    _follow_job(line.flags, within)
     return layout._replace(allocation=within)
+
+
+def _follow_job(flags: SimpleNamespace, within: Allocation) -> None:
+    """A step has its job's grace, and in the names of files its number and its task's index."""
+    flags.grace = within.grace if flags.grace is None else flags.grace
+    known = {"%j": os.environ.get("MPJ_JOB_ID"), "%a": os.environ.get("MPJ_TASK_ID")}
+    for name in ("out_pattern", "err_pattern", "prefix", "output_dir", "report"):
+        if text := getattr(flags, name):
+            setattr(flags, name, re.sub("%.", lambda found: known.get(found[0]) or found[0], text))
 
 
 def _may_oversubscribe(flags: SimpleNamespace) -> bool:

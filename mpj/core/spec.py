@@ -74,6 +74,7 @@ class Batch(Struct, frozen=True, kw_only=True):
     script: str | None = None  # the text of the program, as it was at submission
     tasks_per_rank: int = 1  # above 1 if each rank that is asked for stands for a whole node's slots
     slurm_name: str | None = None  # for a script that expects Slurm's variables, the job's name, which may be empty
+    slurm_variables: list[str] = []  # those that it names, each without SLURM_
     slots: list[Share] = []  # these two are set once the job has nodes
     key: str = ""
 

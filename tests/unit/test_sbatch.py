@@ -40,6 +40,7 @@ def apply(tmp_path, monkeypatch):
         ("-N 1 --ntasks-per-node=4", "-nn 3", {"size": 12, "nodes": 3}),
         ("-n 8 --ntasks-per-node=4", "-nn 1", {"nodes": 1}),
         ("-N 2 --ntasks-per-node=2 --gres=gpu:a100:4", "", {"size": 4, "gpus_per_rank": 2}),
+        ("--gpus-per-task=2 --cpus-per-gpu=8", "", {"gpus_per_rank": 2, "cpus_per_rank": 16}),
         ("--gres gpu:v100", "", {"gpus_per_rank": 1}),
         ("-n 8 -G 1 --mem=8G", "",
          {"size": 1, "cpus_per_rank": 8, "gpus_per_rank": 1, "memory": 8 * G, "tasks_per_rank": 8}),
@@ -59,7 +60,7 @@ def test_directives_fill_in_what_the_command_line_leaves_out(apply, capsys, dire
 
 
 def test_whatever_is_not_obeyed_is_named(apply, capsys):
-    body = "srun ./a $SLURM_JOB_NODELIST ${SLURM_X:-1} $SLURM_NTASKS\n#SBATCH -n 9"
+    body = "A=1 srun ./a $SLURM_JOB_NODELIST ${SLURM_X:-1} $SLURM_NTASKS\n#SBATCH -n 9"
     flags = apply("-p long --exclusive -n 2", "--mem=0 -d singleton", "  #SBATCH -c 2", "#PBS -l x", body=body)
     assert (flags["size"], flags["cpus_per_rank"], flags["memory"]) == (2, None, None)
     assert [line.removeprefix("mpjrun: job.sh: ") for line in capsys.readouterr().err.splitlines()] == [
@@ -69,6 +70,11 @@ def test_whatever_is_not_obeyed_is_named(apply, capsys):
         "it calls srun, which knows nothing of this job; call mpjrun there",
         "nothing sets SLURM_JOB_NODELIST",
     ]
+
+
+def test_gpus_are_taken_from_a_list_of_resources_that_is_named_for_the_rest(apply, capsys):
+    assert apply("--gres=lscratch:10,gpu:2")["gpus_per_rank"] == 2
+    assert "--gres=lscratch:10,gpu:2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

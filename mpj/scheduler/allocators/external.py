@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, UserError, reason
-from mpj.core.spec import Share
+from mpj.core.spec import STEP_ACCESS, Share
 from mpj.core.views import Report
 from mpj.launcher.transport import allocations, subprocesses
 from mpj.scheduler.allocation import Allocator, Ending, Grant, Need, Offer
@@ -130,7 +130,9 @@ class _ExternalAllocator(Allocator):
 
 def grant_here() -> bytes:
     """Describe the allocation that we run in, as a grant. Only Slurm can start its tasks from outside it."""
-    found = allocations.find({name: value for name, value in os.environ.items() if name != "MPJ_RANK"})
+    found = allocations.find(
+        {name: value for name, value in os.environ.items() if name not in ("MPJ_RANK", STEP_ACCESS)}
+    )
     shares = found.shares if found else [Share(os.uname().nodename, 1, 1)]
     slurm = {name: value for name, value in os.environ.items() if allocations.is_slurm_jobs(name, os.environ)}
     return msgspec.json.encode(Grant(id=1, shares=shares, launcher="slurm" if slurm else "auto", environ=slurm)) + b"\n"
