@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-page test-openmpi test-libraries test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-libraries test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -25,6 +25,13 @@ test-page: $(VENV)/installed $(VENV)/tools
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
 test-openmpi:
 	$(MAKE) test test-slow MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
+
+# The pytest plugin on the oldest releases that docs/pytest.md names.
+OLDEST_PYTEST := pytest==8.0.0 pluggy==1.3.0 pytest-cov==5.0.0 coverage==7.4.0 pytest-xdist==3.5.0
+test-old-pytest:
+	$(MAKE) .venv-old-pytest/installed VENV=.venv-old-pytest
+	.venv-old-pytest/bin/pip install --quiet $(OLDEST_PYTEST) pytest-timeout hypothesis
+	.venv-old-pytest/bin/pytest -n 3 -m '' tests/commands/test_pytest_plugin.py $(TESTS)
 
 # The same jobs on real builds of each MPI library, checked against the table in docs/libraries.md. It needs micromamba
 # and gcc. BUILDS chooses some, as in BUILDS='intel mvapich', and BUILDS=--write rewrites the table.
@@ -84,7 +91,7 @@ test-real: .venv-real/installed $(VENV)/tools
 	$(BIN)/pytest -m real $(TESTS)
 
 clean:
-	rm -rf $(VENV) .venv-openmpi .venv-libraries .venv-real .venv-conda build dist *.egg-info
+	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-libraries .venv-real .venv-conda build dist *.egg-info
 
 # The commands that an old pip writes import `re`, which slows every start.
 $(BIN)/pip:

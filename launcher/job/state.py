@@ -94,6 +94,8 @@ class JobState:
         self._debugging = at_prompt
         if self.phase is Phase.SETTLING:
             self.deadline = now + SETTLE
+        elif self.phase is Phase.RUNNING and self._spec.call:  # a test's time limit is not meant for its debugger
+            self.deadline = None
 
     def rank_failing(self, event: m.Failing, now: float) -> None:
         what = {
@@ -114,9 +116,11 @@ class JobState:
 
     def rank_exited(self, event: m.Exited, now: float) -> None:
         self.exits[event.rank] = event
-        if self._debugging and event.rank == self._spec.debug_rank:
+        failure, debug_rank = _failure_of(event), self._spec.debug_rank
+        # In a marked test, any rank may be the one at the prompt.
+        if self._debugging and (failure if debug_rank is None else event.rank == debug_rank):
             self.debugging(False, now)
-        if failure := _failure_of(event):
+        if failure:
             self._rank_failed(failure, event.mpi != "finalized" and not self._spec.keep_going, now)
             if event.code < 0:
                 self._put_before_echoes(failure)

@@ -1,4 +1,8 @@
-"""Private: the code behind `@pytest.mark.mpj`. It may import `api` and all below that, but not `cli`."""
+"""Private: the code behind `@pytest.mark.mpj`. It may import `api` and all below that, but not `cli`.
+
+`as_job.py` runs in the user's pytest, and `in_rank.py` in each rank. Coverage, warnings and the debugger have a file
+each, with both sides. PYTEST_DONT_REWRITE, since ranks import this package before their pytest starts.
+"""
 
 import pytest
 

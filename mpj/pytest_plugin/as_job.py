@@ -1,25 +1,73 @@
 """Run one marked test as a job, and combine its ranks' outcomes into one."""
 
+import itertools
 from typing import Any
 
 import pytest
 
 from mpj.api.run import JobError, call
 from mpj.core.ranges import named
-from mpj.pytest_plugin import in_rank
+from mpj.pytest_plugin import channel, in_rank, quick_start, rank_coverage, rank_pdb, rank_warnings
 
 
 def run(item: pytest.Item, options: dict[str, Any]) -> None:
     __tracebackhide__ = True
-    invocation = item.config.invocation_params
-    args = list(map(str, invocation.args)), str(item.path), in_rank.identity(item)
+    warned: list[tuple[Any, ...]] = []
+    covered: list[tuple[Any, ...]] = []
+    terminal = rank_pdb.Terminal(item.config)
+    handlers: dict[str, Any] = {
+        "warning": lambda _, *warning: warned.append(warning),
+        "coverage": lambda _, *data: covered.append(data),
+        "prompt": terminal.serve,
+    }
+    text, failed = "", []
     try:
-        call(in_rank.run, args, {"wdir": invocation.dir, **options}, "pytest")
-        return
+        with terminal, channel.listening(handlers) as address:
+            for unsent in _call(item, options, address):
+                for name, *rest in unsent or ():
+                    handlers[name](None, *rest)
     except JobError as error:
         text, failed = error.args[0], [rank for rank in error._ranks if rank["failure"]]
     except (TypeError, ValueError) as error:
-        text, failed = f"@pytest.mark.mpj: {error}", []
+        text = f"@pytest.mark.mpj: {error}"
+    rank_coverage.record(covered)
+    rank_warnings.record(item, warned, options.get("mode") == "thread")
+    if terminal.quit:
+        pytest.exit("Quitting debugger")
+    if text:
+        _fail(text, failed)
+
+
+def _call(item: pytest.Item, options: dict[str, Any], address: str) -> list[Any]:
+    config, coverage = item.config, rank_coverage.settings(item)
+    args = list(itertools.takewhile("--".__ne__, map(str, config.invocation_params.args)))
+    order = in_rank.Order(
+        args=[*args, "--no-cov"] if hasattr(config.option, "no_cov") else args,
+        path=str(item.path),
+        identity=in_rank.identity(item),
+        address=address,
+        plugins=quick_start.describe(config),
+        coverage=coverage,
+        warnings=config.pluginmanager.has_plugin("warnings"),
+        post_mortem=bool(config.getoption("usepdb", False)) and not _may_fail(item),
+        trace=bool(config.getoption("trace", False)),
+    )
+    # What is imported under a tracer is never shared. The second name keeps that lesson from unmeasured runs.
+    preload = ["pytest", "coverage"] if coverage else ["pytest"]
+    with pytest.MonkeyPatch.context() as patch:
+        for name in coverage.variables if coverage else ():
+            patch.delenv(name)
+        return call(in_rank.run, [order], {"wdir": config.invocation_params.dir, **options}, *preload)
+
+
+def _may_fail(item: pytest.Item) -> bool:
+    """Whether an `xfail` marker applies. A condition that is a string is taken to hold."""
+    markers = () if item.config.getoption("runxfail", False) else item.iter_markers("xfail")
+    return any(any(marker.args or [marker.kwargs.get("condition", True)]) for marker in markers)
+
+
+def _fail(text: str, failed: list[dict[str, Any]]) -> None:
+    __tracebackhide__ = True
     if (kinds := {rank["exception"] for rank in failed}) == {"Skipped"}:
         pytest.skip(failed[0]["traceback"])
     if kinds == {"XFailed"}:

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.terminal import Terminal
 
 SUITE = """
     import os, time, unittest, mpj, pytest
@@ -97,3 +98,122 @@ def test_the_plugins_first_name_still_loads_it(here):
     words = ["-p", "mpj._pytest", "--strict-markers", here.write("test_it.py", source)]
     result = here.command("pytest", *words, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert (result.status, "1 passed" in result.out) == (0, True), result.out + result.err
+
+
+LIBRARY = """
+    import warnings
+    class Odd(UserWarning): pass
+    def work(rank):
+        if rank:
+            warnings.warn("odd rank", Odd)
+        warnings.warn("old way", DeprecationWarning)
+        warnings.warn("filtered out")
+    def before_failing():
+        return
+    def before_blocking():
+        warnings.warn("from a stopped rank")
+    def not_measured():
+        return
+    """
+USES_LIBRARY = """
+    import os, pytest
+    pytestmark = pytest.mark.mpj(n=2, mode=os.environ.get("MODE", "process"))
+    def test_passes():
+        import mpj, library
+        library.work(mpj.context().rank)
+    def test_fails():
+        from mpi4py import MPI
+        import library
+        if MPI.COMM_WORLD.rank:
+            MPI.COMM_WORLD.recv()
+            assert library.before_failing()
+        library.before_blocking()
+        MPI.COMM_WORLD.send(None, 1)
+        MPI.COMM_WORLD.barrier()
+    @pytest.mark.no_cover
+    def test_no_cover():
+        import library
+        library.not_measured()
+    """
+SETTINGS = """
+    [tool.pytest.ini_options]
+    filterwarnings = ["ignore:filtered out::library"]
+    [tool.coverage.run]
+    branch = true
+    source = ["library"]
+    [tool.coverage.report]
+    show_missing = true
+    """
+
+
+def project(here):
+    for name, text in {"library.py": LIBRARY, "test_it.py": USES_LIBRARY, "pyproject.toml": SETTINGS}.items():
+        here.write(name, text)
+
+
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [("process", []), pytest.param("thread", ["-n", 1], marks=pytest.mark.slow)],
+    ids=["processes", "threads under xdist"],
+)
+def test_coverage_and_warnings_come_from_ranks_that_pass_fail_or_are_stopped(here, mode, words):
+    project(here)
+    result = here.command(
+        "pytest", *words, f"--basetemp={here.home}/base", env={"MODE": mode, "PYTEST_ADDOPTS": "--cov"}
+    )
+    assert "1 failed, 2 passed, 3 warnings" in result.out, result.out + result.err
+    assert re.search(r"library.py +\d+ +1 +\d+ +0 +9\d% +13\n", result.out), result.out
+    for warning in ["Odd: odd rank", "DeprecationWarning: old way", "UserWarning: from a stopped rank"]:
+        assert result.out.count(warning) == 1
+    assert [path.name for path in here.dir.glob(".coverage*")] == [".coverage"]
+    assert "CoverageWarning" not in result.out + result.err
+
+
+@pytest.mark.slow
+def test_coverage_run_measures_ranks_with_the_options_of_its_command_line(here):
+    project(here)
+    here.write("pyproject.toml", "")
+    here.command("coverage", "run", "--branch", "--include=lib*", "-m", "pytest", "-k", "passes")
+    report = here.command("coverage", "report", "-m").out
+    assert re.search(r"-\nlibrary.py +\d+ +3 +\d+ +0 +\d+% +9, 11, 13\n-", report), report
+
+
+STOPS = """
+    import os, mpj, pytest
+    pytestmark = pytest.mark.mpj(n=2, mode=os.environ.get("MODE", "process"))
+    def test_fails():
+        from mpi4py import MPI
+        tens = 10 * MPI.COMM_WORLD.rank
+        if tens:
+            pytest.fail("on purpose")
+        MPI.COMM_WORLD.barrier()
+    @pytest.mark.xfail
+    def test_known(): assert False
+    def test_stops():
+        word = "here"
+        breakpoint()
+    """
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["process", "thread"])
+def test_pdb_opens_in_the_failing_rank_and_at_a_breakpoint_in_one(here, mode):
+    typed = b"p tens + 1\nc\np word * 2\nc\n"
+    result = here.command("pytest", "--pdb", here.write("test_it.py", STOPS), input=typed, env={"MODE": mode})
+    assert "(Pdb rank 1) 11\n" in result.out, result.out
+    assert "'herehere'" in result.out
+    assert re.findall(r"> PDB (\w+)", result.out) == ["post_mortem", "set_trace"]
+    assert "1 failed, 1 passed, 1 xfailed" in result.out
+
+
+@pytest.mark.slow
+def test_trace_stops_rank_0_on_a_terminal_and_quitting_ends_the_session(here):
+    here.write("test_it.py", STOPS)
+    with Terminal(here) as terminal:
+        terminal.type("pytest --trace\n")
+        terminal.expect(r"-> from mpi4py import MPI\s+\(Pdb rank 0\) ")
+        terminal.type("n\nn\np tens - 7\n")
+        terminal.expect("-7")
+        terminal.type("q\n")
+        terminal.expect("(?s)Quitting debugger.*ready> ")
+        terminal.type("exit\n")
