@@ -7,15 +7,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mpj.api.context import comment, context
     from mpj.api.run import JobError, run
+    from mpj.api.state import state
+    from mpj.api.world import World
 
-__all__ = ["JobError", "comment", "context", "run"]
-_HOMES = {"comment": "mpj.api.context", "context": "mpj.api.context", "JobError": "mpj.api.run", "run": "mpj.api.run"}
+__all__ = ["JobError", "World", "comment", "context", "run", "state"]
+_HOMES = {
+    **dict.fromkeys(["comment", "context"], "context"),
+    **dict.fromkeys(["JobError", "run"], "run"),
+    **dict.fromkeys(["load_ipython_extension", "unload_ipython_extension"], "magic"),
+    "state": "state",
+    "World": "world",
+}
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'mpj' has no attribute {name!r}")
-    return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    return getattr(__import__(f"mpj.api.{_HOMES[name]}", fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -85,6 +85,8 @@ class RankConnection:
         self.pid = 0
         self.comments: dict[int, str] = {}  # by rank
         self.threads: dict[int, tuple[int, int]] = {}  # for ranks that are threads, Python's id and the kernel's
+        self.blocked: dict[int, bool] = {}  # each rank's answer to the latest ping
+        self.on_calls: Callable[[int, int], bool] | None = None  # takes a rank's socket; False if we are to read it
         pty = _terminal_pair() if terminal is True else terminal
         pairs = [pty or os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
@@ -180,14 +182,20 @@ class RankConnection:
             case ("debugging", bool(now)):
                 self._send(Debugging(now))
             case ("stream", int(stream)) if self._notes.received:
-                self.outputs[rank, stream] = Reader(
-                    self._notes.received.pop(0), lambda data: self._send(Output(rank, stream, data)), self._window
-                )
+                self._add_output(rank, stream, self._notes.received.pop(0))
+            case ("calls",) if self._notes.received and self.on_calls:
+                if not self.on_calls(rank, fd := self._notes.received.pop(0)):
+                    self._add_output(rank, VALUE, fd)
+            case ("blocked", bool(blocked)):
+                self.blocked[rank] = blocked
             case ("pmix", list(libraries)):
                 os.write(self._notes.fd, ipc.pack(self._wireup.pmix_variables(self._rank, libraries)))
             case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
                 self._drain_rank(rank)
                 self._send(Failing(rank, how, status, printable(detail), traceback, finalized))
+
+    def _add_output(self, rank: int, stream: int, fd: int) -> None:
+        self.outputs[rank, stream] = Reader(fd, lambda data: self._send(Output(rank, stream, data)), self._window)
 
     def _drain_rank(self, rank: int) -> None:
         for stream in (STDOUT, STDERR, VALUE):

@@ -37,6 +37,7 @@ from mpj.rank import protocol
 
 if TYPE_CHECKING:
     from mpj.daemon.shepherd.batch_node import BatchNode
+    from mpj.daemon.shepherd.call_relay import CallRelay
     from mpj.daemon.shepherd.memory_limit import MemoryLimit
     from mpj.daemon.shepherd.pseudo_terminal import PseudoTerminal
     from mpj.daemon.shepherd.sampling import Sampler
@@ -69,6 +70,7 @@ class Shepherd:
         self._suspended = False
         self._sampling: set[asyncio.Task[None]] = set()
         self._stdin: StdinWriter | None = None
+        self._calls: CallRelay | None = None
         self._terminal: PseudoTerminal | None = None
         self._users_terminal = m.Terminal(0, 0)
         self._memory_limit: MemoryLimit | None = None
@@ -156,7 +158,11 @@ class Shepherd:
             self._stream.send(m.Notice(line))
         with disk.writing_temporary(os.path.dirname(plan.scratch)):
             plan.write_files()
-            if plan.spec.call:
+            if plan.spec.call and not plan.spec.call.size:
+                from mpj.daemon.shepherd import call_relay
+
+                self._calls = call_relay.CallRelay(self._ranks, self._stream.send, self._pipes)
+            elif plan.spec.call:
                 with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
                     await self._download(plan.spec.call, file.write)
             if plan.spec.batch:
@@ -167,7 +173,7 @@ class Shepherd:
             self._wireup.detect_pmix(plan)
         env = self._batch.ready if self._batch else devices.torch_master(plan)
         how += f"\n{plan.confinement}" if plan.confinement else ""
-        self._stream.send(m.Ready(how, env, bool(plan.spec.fetch), knows_limits=True))
+        self._stream.send(m.Ready(how, env, bool(plan.spec.fetch), knows_limits=True, relays_calls=True))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""
@@ -228,6 +234,8 @@ class Shepherd:
                 case m.SampleRequest():
                     self._sampling.add(task := asyncio.create_task(self._sample(message)))
                     task.add_done_callback(self._sampling.discard)
+                case m.Calls() | m.Check() if self._calls:
+                    self._calls.handle(message)
                 case m.Finish():
                     self._keeper.send("finish")
                 case m.Credit(rank, stream, count) if rank in self._ranks:
@@ -285,6 +293,7 @@ class Shepherd:
             terminal = (pty.output, pty.ranks_end) if pty else self._needs_terminal(plan, plan.appnums[in_world])
             conn = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes, terminal)
         self._ranks |= dict.fromkeys(ranks, conn)
+        conn.on_calls = self._calls.add if self._calls else None
         if pty:
             stdin = os.dup(pty.ranks_end)
             os.dup2(stdin, conn.far_ends[1], inheritable=False)

@@ -27,6 +27,7 @@ from mpj.launcher.stdio.stdin import StdinRelay
 from mpj.launcher.transport.nodes import NodeConnection, Nodes
 
 if TYPE_CHECKING:
+    from mpj.launcher.job.caller import Caller
     from mpj.launcher.job.installer import Installer
     from mpj.launcher.job.results import Results
     from mpj.launcher.job.spawn import Spawner
@@ -77,6 +78,11 @@ class Coordinator:
             from mpj.launcher.job import installer
 
             self._installer = installer.Installer(request, wanted, nodes, self._progress.step, self._output.say)
+        self._caller: Caller | None = None
+        if (fd := request.display.values) is not None:
+            from mpj.launcher.job import caller
+
+            self._caller = caller.Caller(fd, request, nodes, self._output, self)
 
     async def run(self) -> int:
         """Run the job to its end, and return its exit status."""
@@ -105,7 +111,10 @@ class Coordinator:
         cause = verdict.lines(self._job, self._nodes)[-1:]
         for conn in self._nodes.connections:
             conn.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
-        if not await self._unless_hurried(self._output.flush()) and not self._job.failures:
+        was_read = await self._unless_hurried(self._output.flush())
+        if self._caller:
+            was_read &= await self._unless_hurried(self._caller.finish())
+        if not was_read and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
         for line in notes:
             self._output.say(line)
@@ -194,6 +203,8 @@ class Coordinator:
         self._advance()
 
     def _handle(self, node: int, message: m.Message) -> None:
+        if self._caller and self._caller.handle(node, message):
+            return
         job, now = self._job, self._loop.time()
         match message:
             case m.Output(rank, stream, data):

@@ -42,9 +42,9 @@ class Merger:
         self._served: dict[Source, None] = {}
 
     def add(self, source: Source, data: bytes, now: float) -> None:
-        """Hold a source's bytes until `take`. Empty `data` marks its end."""
+        """Hold a source's bytes until `take`. Empty `data` marks its end, at least for now."""
+        source.ended = not data
         if not data:
-            source.ended = True
             return
         if not source.held:
             source.since = now

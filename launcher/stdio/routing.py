@@ -1,6 +1,5 @@
 """Route each rank's output to the screen and to files, and return flow-control credit as it is written."""
 
-import asyncio
 import errno
 import os
 import re
@@ -12,8 +11,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from mpj.core.errors import BROKEN, UserError, printable, reason
-from mpj.core.messages import STDERR, STDOUT, VALUE, Credit
-from mpj.host import ipc
+from mpj.core.messages import STDERR, STDOUT, Credit
 from mpj.launcher.request import Request, window_for
 from mpj.launcher.stdio.line_merging import Source
 from mpj.launcher.stdio.sink import Sink, Writer
@@ -43,9 +41,7 @@ class OutputRouter:
         self._fail = fail
         self._window = window_for(len(nodes.of_rank))
         self._digits = len(str(len(request.placement)))
-        self._writers = [Writer() for _ in range(4)]  # for files, then by stream
-        self._values_under_way = 0
-        self._value_written = asyncio.Event()
+        self._writers = [Writer() for _ in range(3)]  # for files, then by stream
         self._files: dict[str, Sink] = {}
         self._channels: dict[tuple[int, int], _Channel] = {}
         self._channel_of: dict[Source, _Channel] = {}
@@ -72,9 +68,6 @@ class OutputRouter:
             os.ftruncate(self._files[path].fd, 0)
 
     def add(self, rank: int, stream: int, data: bytes) -> None:
-        if stream == VALUE:
-            self._pass_value(rank, data)
-            return
         channel = self._channels.get((rank, stream)) or (data and self._open_channel(rank, stream))
         if channel:
             channel.received += len(data)
@@ -129,13 +122,16 @@ class OutputRouter:
             pipe = self._pipes.popitem()[1]
             pipe.drain()
             pipe.close()
+        await self.catch_up()
+
+    async def catch_up(self) -> None:
+        """Wait until all that has come so far is written, unfinished lines too."""
+        for pipe in self._pipes.values():
+            pipe.drain()
         for channel in self._channels.values():
             self.add(channel.rank, channel.stream, b"")
         for sink in [*self._screen.values(), *self._files.values()]:
             await sink.idle.wait()
-        while self._values_under_way:
-            self._value_written.clear()
-            await self._value_written.wait()
 
     def close(self) -> None:
         for writer in self._writers:
@@ -143,16 +139,6 @@ class OutputRouter:
         for sink in self._files.values():
             if sink.idle.is_set():
                 os.close(sink.fd)
-
-    def _pass_value(self, rank: int, data: bytes) -> None:
-        def written(_: object) -> None:
-            self._values_under_way -= 1
-            self._nodes.send_to_rank(rank, Credit(rank, VALUE, len(data)))
-            self._value_written.set()
-
-        if self._display.values is not None:
-            self._values_under_way += 1
-            self._writers[VALUE].write(self._display.values, ipc.pack("value", self._attempt, rank, data), written)
 
     def _sink(self, fd: int, name: str, writer: Writer) -> Sink:
         def on_error(error: OSError) -> None:

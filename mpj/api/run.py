@@ -2,41 +2,28 @@
 
 import os
 import pickle
-import site
 import sys
-import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, Literal, TypeVar
 
-import cloudpickle
-
-from mpj.api.server_call import Call
+from mpj.api import keywords
+from mpj.api.server_call import CallJob
+from mpj.api.sources import Sources, import_path
 from mpj.core.errors import BROKEN, USAGE
-from mpj.launcher.options.flags import BY_SPELLING, FROM_PEERS
+from mpj.rank.calls import pickling, wire
 from mpj.rank.sharing.scan import SETTING_NAMES
 
 _T = TypeVar("_T")
 _HEAVY = ("numpy", "scipy", "scipy.linalg", "scipy.sparse", "scipy.stats", "pandas")
-# These make sense only on a command line.
-_NO_KEYWORD = {
-    "help",
-    "version",
-    "dry_run",
-    "config_file",
-    "entry",
-    "listen",
-    "stdin",
-    "pty",
-    "debug_rank",
-    "detach",
-    "array",
-}
 
 
 class JobError(Exception):
-    """A job has failed. `rank`, `host` and `traceback` are None if no rank caused it."""
+    """A job has failed. `rank`, `host` and `traceback` are None if no rank caused it.
+
+    `__cause__` is the exception that the rank raised, if that can be pickled.
+    """
 
     __module__ = "mpj"
 
@@ -81,30 +68,40 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
     caller = os.path.basename("".join(sys.argv[:1])) or "python"
     if not preload and _may_change_settings(func):  # its source cannot be scanned, so what it imports is not shared
         imports, caller = ["cloudpickle"], ""
-    words = [word for name, value in options.items() for word in _flag_words(name, value)]
-    name = ascii(getattr(func, "__qualname__", type(func).__name__))[1:-1]
-    with tempfile.TemporaryFile() as pickled:
+    words = [*keywords.flag_words(options, "mpj.run"), "--stdin=none", f"{','.join(imports)}:{caller}"]
+    name = f"mpj.run({ascii(getattr(func, '__qualname__', type(func).__name__))[1:-1]})"
+    sources, path = Sources(), import_path(keywords.installs(options))
+    attached = pickling.attach((func, args), sources.name_of)
+    job = CallJob(name, words, wire.encode(("once", path, sources.take_new()), attached))
+    job.finish()
+    if job.needs_file:
+        job = _call_through_file(name, words, path, (func, args))
+    replies = {rank: message for rank, message in job.replies if message}
+    if not job.report or job.report["status"]:
+        error = error_of(job.report)
+        if isinstance(error, JobError) and error.rank in replies and replies[error.rank].kind == "raised":
+            raise error from cause_in(replies[error.rank])
+        raise error
+    values = {rank: message.load() for rank, message in replies.items()}
+    values |= {rank: pickle.loads(pickled) for rank, pickled in job.file_values.items() if pickled}
+    size = len(job.hosts) or options["n"] or len(job.report["ranks"])
+    return [values.get(rank) for rank in range(size)]  # type: ignore[misc]
+
+
+def _call_through_file(name: str, words: list[str], path: list[str], work: object) -> CallJob:
+    """Run the job in the only way that nodes of the first release know."""
+    with tempfile.TemporaryFile() as file:
         try:
-            pickle.dump(_import_path(bool(options.get("install") or options.get("requirements"))), pickled)
-            cloudpickle.dump((func, args), pickled)
-            pickled.flush()
+            pickle.dump(path, file)
+            pickling.NamingPickler(file).dump(work)
+            file.flush()
         except OSError as error:  # a full disk, whose error names no path
             error.filename = error.filename or tempfile.gettempdir()
-            pickled.raw.close()  # or closing would flush again, and raise a second error
+            file.raw.close()  # or closing would flush again, and raise a second error
             raise
-        with Call(f"mpj.run({name})", [*words, "--stdin=none", f"{','.join(imports)}:{caller}"], pickled) as job:
-            report = job.finish()
-    if not report or report["status"]:
-        raise _error(report)
-    attempt, size = report["attempt"], options["n"] or len(report["ranks"])  # any further ranks were spawned
-    return [pickle.loads(job.values.pop((attempt, rank), b"") or pickle.dumps(None)) for rank in range(size)]
-
-
-def _import_path(installs: bool) -> list[str]:
-    """Where the ranks look first. Our installed packages must not hide those of the job's own environment."""
-    folders = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
-    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")) if installs else ()
-    return [folder for folder in folders if not folder.startswith(installed)]
+        job = CallJob(name, words, [], file)
+    job.finish()
+    return job
 
 
 def _may_change_settings(func: object) -> bool:
@@ -120,25 +117,7 @@ def _may_change_settings(func: object) -> bool:
     return not names.isdisjoint(SETTING_NAMES)
 
 
-def _flag_words(name: str, value: Any) -> Iterator[str]:
-    spelling = "x" if name == "env" else name.rstrip("_").replace("_", "-")
-    if not (flag := BY_SPELLING.get(spelling)) or flag.name in _NO_KEYWORD or flag in FROM_PEERS:
-        raise TypeError(f"mpj.run() has no option {name!r}; to pass it to the function, use functools.partial")
-    if value is False and name == "warm":
-        yield "--no-warm"
-    if value is None or value is False:
-        return
-    if value is True and (not flag.value or flag.name == "ship"):
-        yield f"--{spelling}" + ("=." if flag.value else "")
-    elif isinstance(value, Mapping):
-        yield from (f"--{spelling}={key}={item}" for key, item in value.items())
-    elif isinstance(value, list | tuple | range | set) and not flag.multiple:
-        yield f"--{spelling}={','.join(map(str, value))}"
-    else:
-        yield from (f"--{spelling}={item}" for item in (value if isinstance(value, list | tuple | set) else [value]))
-
-
-def _error(report: dict[str, Any] | None) -> Exception:
+def error_of(report: dict[str, Any] | None) -> Exception:
     if not report:
         return JobError("the job's coordinator was killed", BROKEN)
     if report["status"] == USAGE and not report["ranks"]:
@@ -148,3 +127,12 @@ def _error(report: dict[str, Any] | None) -> Exception:
     error = JobError(message, report["status"], rank.get("rank"), rank.get("host"), rank.get("traceback"))
     error._ranks = report["ranks"]
     return error
+
+
+def cause_in(reply: wire.Message) -> BaseException | None:
+    """The exception that a rank has raised, if it can be made again here."""
+    try:
+        cause = reply.load()
+    except Exception:
+        return None
+    return cause if isinstance(cause, BaseException) else None

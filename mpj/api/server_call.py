@@ -1,22 +1,29 @@
-"""The caller's side of `mpj.run`: hand the call to a warm server, relay its output, and collect values and report.
+"""The caller's end of a job of `mpj.run` or `mpj.World`: start it on a warm server, and move its messages and output.
 
-The server runs the coordinator, so the caller needs no fork, event loop or signal handler.
+The server runs the coordinator, so the caller needs no fork, thread or event loop. `mpj.launcher.job.caller` lists
+what the two say to each other.
 """
 
 import codecs
 import contextlib
 import os
-import selectors
+import select
 import socket
 import sys
-from collections import defaultdict
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 from mpj.host import ipc, linux
+from mpj.rank.calls import wire
 from mpj.warm import choice, client, identity
 from mpj.warm.private import PrivateServer
 
+_READ_SIZE = 1 << 20
 _private_server = PrivateServer()
+_open_jobs: "weakref.WeakSet[CallJob]" = weakref.WeakSet()
 
 
 def _reach_server(words: list[str]) -> socket.socket:
@@ -32,59 +39,216 @@ def _reach_server(words: list[str]) -> socket.socket:
     return sock
 
 
-class Call(contextlib.ExitStack):
-    def __init__(self, name: str, words: list[str], pickled: BinaryIO) -> None:
-        super().__init__()
-        self.values: dict[tuple[int, int], bytearray] = defaultdict(bytearray)  # pickled, by attempt and rank
+class CallJob:
+    def __init__(self, name: str, words: list[str], first: Sequence[memoryview], file: BinaryIO | None = None) -> None:
+        """`first` is sent to the ranks of each attempt. Nodes of the first release need the call in a `file`."""
+        self.hosts: list[str] = []  # by rank, once they are up
+        self.replies: list[tuple[int, wire.Message | None]] = []  # with their ranks. None says that one has ended.
+        self.file_values: dict[int, bytearray] = defaultdict(bytearray)  # with a `file`, pickles by rank
+        self.answers: list[Any] = []  # to `ask`
+        self.report: dict[str, Any] | None = None
+        self.failed_attempt: dict[str, Any] | None = None  # the report of the first that was to be repeated
+        self.needs_file = False
+        self._first, self._has_file = first, bool(file)
+        self._shows_output = True
         self._unread = bytearray()
-        self._report: dict[str, Any] | None = None
-        self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
-        self._selector = self.enter_context(selectors.DefaultSelector())
-        self._socket = _reach_server(words)
-        self._selector.register(self.enter_context(self._socket), selectors.EVENT_READ)
+        self._received: list[int] = []
+        self._decoders: dict[int, wire.Decoder] = defaultdict(wire.Decoder)
+        self._unsent: dict[socket.socket, deque[memoryview]] = {}  # for each socket that leads to ranks
+        self._readers: dict[int, Callable[[], None]] = {}
+        self._own: set[int] = set()  # the descriptors that are open until the job is over
+        self._closers = contextlib.ExitStack()
+        self._socket = self._closers.enter_context(_reach_server(words))
+        _open_jobs.add(self)
+        try:
+            self._start([name, *words], file)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, words: list[str], file: BinaryIO | None) -> None:
+        self._readers[self._socket.fileno()] = self._read_news
         with contextlib.ExitStack() as far_ends:
             far_ends.callback(os.close, folder := os.open(".", os.O_PATH))
             fds = [folder]
-            for stream in self._decoders:
+            for stream in ("stdout", "stderr"):
                 ours, far = os.pipe()
-                self.callback(os.close, ours)
+                self._closers.callback(os.close, ours)
                 far_ends.callback(os.close, far)
-                self._selector.register(ours, selectors.EVENT_READ, stream)
+                decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+                self._readers[ours] = partial(self._read_output, ours, stream, decode)
                 fds.append(far)
+            self._own = set(self._readers)
             with contextlib.suppress(ConnectionError):
-                client.send_order(self._socket, "call", [name, *words], linux.umask(), [*fds, pickled.fileno()], [1, 2])
+                fds += [file.fileno()] if file else []
+                client.send_order(self._socket, "call", words, linux.umask(), fds, [1, 2])
 
-    def finish(self) -> dict[str, Any] | None:
-        """Wait for the job's end, and return its report. Any exception here ends the job first."""
-        try:
-            self._relay(show=True)
-        except BaseException:
+    @property
+    def is_over(self) -> bool:
+        return self._own.isdisjoint(self._readers)
+
+    @property
+    def is_sending(self) -> bool:
+        return any(self._unsent.values())
+
+    def send(self, pieces: Sequence[memoryview]) -> None:
+        """Begin to send a message to every rank."""
+        for sock, unsent in self._unsent.items():
+            unsent += pieces
+            self._write(sock)
+
+    def end_calls(self) -> None:
+        for sock in self._unsent:
             with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_WR)
-            self._relay(show=False)
+                sock.shutdown(socket.SHUT_WR)
+
+    def ask(self, *order: object) -> None:
+        with contextlib.suppress(ConnectionError):
+            ipc.send(self._socket, *order)
+
+    def poll(self, seconds: float | None = None, alarm: int | None = None) -> bool:
+        """Wait until something can be read or written, and do that. False if `seconds` pass, or `alarm` is readable."""
+        events = dict.fromkeys([*self._readers, *filter(None, [alarm])], select.POLLIN)
+        writers = {sock.fileno(): sock for sock, unsent in self._unsent.items() if unsent}
+        poller = select.poll()
+        for fd in events.keys() | writers:
+            poller.register(fd, events.get(fd, 0) | (select.POLLOUT if fd in writers else 0))
+        ready = [fd for fd, _ in poller.poll(seconds and max(seconds, 0) * 1000) if fd != alarm]
+        for fd in sorted(ready, key=self._socket.fileno().__eq__):  # news may close the others, so it comes last
+            if fd in writers:
+                self._write(writers[fd])
+            if fd in self._readers:
+                self._readers[fd]()
+        return bool(ready)
+
+    def finish(self) -> None:
+        """Wait for the job's end. Any exception here ends the job first."""
+        try:
+            while not self.is_over:
+                self.poll()
+            while self.poll(0):
+                continue
+        except BaseException:
+            if self._shows_output:
+                self._shows_output = False
+                self.stop()
             raise
-        return self._report
+        finally:
+            self.close()
 
-    def _relay(self, show: bool) -> None:
-        while self._selector.get_map():
-            for key, _ in self._selector.select():
-                try:
-                    data = os.read(key.fd, 1 << 20)
-                except ConnectionError:
-                    data = b""
-                if not data:
-                    self._selector.unregister(key.fd)
-                if not key.data:
-                    self._take(data)
-                elif show and (stream := getattr(sys, key.data)):
-                    stream.write(self._decoders[key.data].decode(data, final=not data))
-                    stream.flush()
+    def stop(self) -> None:
+        """End the job now, and wait until it has gone."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        for unsent in self._unsent.values():
+            unsent.clear()
+        self.finish()
 
-    def _take(self, data: bytes) -> None:
+    def close(self) -> None:
+        self._forget_ranks()
+        self._readers.clear()
+        self._closers.close()
+
+    def _forget_ranks(self) -> None:
+        while self._unsent:
+            sock = self._unsent.popitem()[0]
+            self._readers.pop(sock.fileno(), None)
+            sock.close()
+        self._decoders.clear()
+
+    def _read_output(self, fd: int, name: str, decode: Callable[[bytes, bool], str]) -> None:
+        if not (data := os.read(fd, _READ_SIZE)):
+            del self._readers[fd]
+        if self._shows_output and (stream := getattr(sys, name)) and (text := decode(data, not data)):
+            stream.write(text)
+            stream.flush()
+
+    def _read_news(self) -> None:
+        try:
+            data, fds, _, _ = socket.recv_fds(self._socket, _READ_SIZE, ipc.MAX_DESCRIPTORS)
+        except ConnectionError:
+            data, fds = b"", []
+        if not data:
+            del self._readers[self._socket.fileno()]
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        self._received += fds
         self._unread += data
         for message in ipc.unpack(self._unread):
-            match message:
-                case ("value", attempt, rank, piece):
-                    self.values[attempt, rank] += piece
-                case ("report", report):
-                    self._report = report
+            self._take(message)
+
+    def _take(self, message: Any) -> None:
+        match message:
+            case ("begins",):
+                self._forget_ranks()
+                self.replies.clear()
+                self.file_values.clear()
+            case ("up", hosts, direct):
+                self._connect(hosts, direct)
+            case ("value", rank, data) if self._has_file:
+                self.file_values[rank] += data
+            case ("value", rank, data):
+                self._decoders[rank].feed(data)
+                self._collect(rank, ended=not data)
+            case ("too_old",):
+                self.needs_file = True
+            case ("repeats", report):
+                self.failed_attempt = self.failed_attempt or report
+            case ("report", report):
+                self.report = report
+            case _:
+                self.answers.append(message)
+
+    def _connect(self, hosts: list[str], direct: list[int]) -> None:
+        sockets, self._received = [socket.socket(fileno=fd) for fd in self._received], []
+        self.hosts, self._unsent = hosts, {sock: deque() for sock in sockets}
+        if len(sockets) <= len(direct):
+            raise OSError("too many open files to reach the ranks; see `ulimit -n`")
+        for sock in sockets:
+            sock.setblocking(False)
+        for rank, sock in zip(direct, sockets[1:], strict=True):
+            self._readers[sock.fileno()] = partial(self._read_rank, rank, sock)
+        if len(direct) == len(hosts):
+            del self._unsent[sockets[0]]
+            sockets[0].close()
+        self.send(self._first)
+
+    def _write(self, sock: socket.socket) -> None:
+        unsent = self._unsent[sock]
+        try:
+            while unsent:
+                if rest := unsent[0][sock.send(unsent[0], socket.MSG_NOSIGNAL) :]:
+                    unsent[0] = rest
+                    return
+                unsent.popleft()
+        except BlockingIOError:
+            return
+        except ConnectionError:  # the job's report will say why
+            unsent.clear()
+
+    def _read_rank(self, rank: int, sock: socket.socket) -> None:
+        decoder, count = self._decoders[rank], 1
+        try:
+            while not decoder.messages and (count := sock.recv_into(decoder.space)):
+                decoder.filled(count)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            count = 0
+        if not count:
+            del self._readers[sock.fileno()]
+        self._collect(rank, ended=not count)
+
+    def _collect(self, rank: int, ended: bool) -> None:
+        messages = self._decoders[rank].messages
+        self.replies += ((rank, message) for message in [*messages, *[None] * ended])
+        messages.clear()
+
+
+def _close_in_child() -> None:
+    """A job ends when its caller's socket closes, so a forked child must not hold that open."""
+    for job in _open_jobs:
+        job.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)

@@ -16,9 +16,6 @@ import sys
 import msgspec
 from msgspec.structs import replace
 
-import mpj.daemon.shepherd.keeper_startup
-import mpj.daemon.shepherd.shepherd
-import mpj.launcher.job.control  # noqa: F401  (imported once here, not in each job)
 from mpj.cli import mpjrun
 from mpj.cli.start import exit_status
 from mpj.core.errors import BROKEN, UserError, printable, reason
@@ -26,7 +23,6 @@ from mpj.core.spec import Payload
 from mpj.core.views import Report
 from mpj.daemon.shepherd import keeper_connection
 from mpj.host import ipc, linux
-from mpj.launcher.job.coordinator import Coordinator
 from mpj.launcher.options import command_line, to_placement, to_request
 from mpj.launcher.run import Run
 from mpj.launcher.stdio import terminal
@@ -99,9 +95,9 @@ def _command(order: Order) -> int:
 
 
 def _run_call(order: Order) -> None:
-    """Run one `mpj.run`. The order has the call's name and flags as words, and the pickled function as a descriptor.
+    """Run the job of an `mpj.run` or `mpj.World`, and send its report. The order has its name and flags as words.
 
-    The ranks' values, and then the job's report, go back on its socket.
+    It has the pickled call as a descriptor only if a node is too old to relay calls.
     """
     try:
         report = _call_report(order)
@@ -114,31 +110,21 @@ def _run_call(order: Order) -> None:
 
 
 def _call_report(order: Order) -> Report:
-    async def end_with_caller(coordinator: Coordinator) -> None:
-        """Stop the job when the caller closes the socket, because it was interrupted or has died."""
-        loop, gone = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(caller, gone.set)
-        try:
-            await gone.wait()
-        finally:
-            loop.remove_reader(caller)
-        coordinator.interrupt(signal.SIGTERM)
-
-    caller, (name, *words), (pickled,) = order.socket.fileno(), order.words, order.fds
+    caller, (name, *words) = order.socket.fileno(), order.words
     line = command_line.parse(words)
     request = to_request.build(line, to_placement.build(line, allocations.find(os.environ)))
-    payload = Payload(name, "call", os.fstat(pickled).st_size)
+    payload = Payload(name, "call", sum(os.fstat(fd).st_size for fd in order.fds))
     request = replace(
         request,
         spec=replace(request.spec, call=payload, python=sys.executable),
-        payloads=request.payloads | {payload.digest: os.fdopen(pickled, "rb")},
+        payloads=request.payloads | ({payload.digest: os.fdopen(order.fds[0], "rb")} if order.fds else {}),
         display=replace(request.display, values=caller),
     )
     if line.flags.queue:
         from mpj.scheduler.client import submission
 
-        return submission.run(line.flags, request, [end_with_caller], caller).report()
-    return Run(request, [end_with_caller], order.templates).as_launcher().report()
+        return submission.run(line.flags, request, (), caller).report()
+    return Run(request, (), order.templates).as_launcher().report()
 
 
 async def _serve(sock: socket.socket, listens: bool) -> None:

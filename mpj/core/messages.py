@@ -167,6 +167,19 @@ class Terminal(_Message, frozen=True):
     keys: list[bytes] = []  # its special characters
 
 
+class Calls(_Message, frozen=True):
+    """Bytes from the caller of mpj.run or mpj.World, for each rank of the node. Empty `data` is their end."""
+
+    data: bytes
+
+
+class Check(_Message, frozen=True):
+    """Send all the output that has been written so far, and find which of these ranks wait in MPI."""
+
+    ticket: int
+    ranks: list[int]
+
+
 class BarrierOut(_Message, frozen=True):
     name: str
     serial: int  # no other barrier of the job has it
@@ -251,6 +264,7 @@ class Ready(_Message, frozen=True):
     env: dict[str, str] = {}  # for the ranks of every node
     will_send_files: bool = False  # it has understood --fetch
     knows_limits: bool = False  # and --mem and --pty
+    relays_calls: bool = False  # it takes Calls, if the job's `call` is an empty payload
 
 
 class Prepared(_Message, frozen=True):
@@ -279,6 +293,22 @@ class Handover(_Message, frozen=True):
 
 class InputTaken(_Message, frozen=True):
     """The rank's pipe has room for an Input."""
+
+
+class AwaitsCalls(_Message, frozen=True):
+    rank: int
+    direct: bool  # from a forked shepherd: the rank's socket has been sent ahead, so it needs no Calls
+
+
+class CallsTaken(_Message, frozen=True):
+    """Flow control: so many bytes of Calls have been written."""
+
+    count: int
+
+
+class Checked(_Message, frozen=True):
+    ticket: int
+    waiting: list[int]
 
 
 class Joined(_Message, frozen=True):

@@ -65,9 +65,9 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
         elif kind == "code":
             frames.call_outermost(exec, compile(target, "<string>", "exec", dont_inherit=True), namespace)
         elif kind == "call":
-            from . import function_call  # which imports pickle
+            from .calls import serving  # which imports pickle
 
-            function_call.run()
+            serving.run()
         elif kind != "script":
             raise SystemExit(_call(target))
         elif _is_application(target):

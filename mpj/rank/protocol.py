@@ -20,6 +20,8 @@ A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
                       comment text
                       debugging yes
                       stream number                           (with a pipe's far end)
+                      calls                                   (with the far end of its socket to its caller)
+                      blocked yes
                       pmix libraries                          (answered with variables, unless the job is ended)
     from threads      thread rank, and then: a rank's note
                                              began ident task
@@ -29,6 +31,7 @@ A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
 
 TYPE_CHECKING = False
@@ -53,8 +56,10 @@ OPEN_MPI_PLACE = (
 INTEL_PMI = "I_MPI_PMI_LIBRARY"
 SHEPHERD, STEP_SERVER = "mpj.daemon.shepherd_start", "mpj.daemon.step_server"  # modules that are run with -m
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
-CALL_FILE = "call"  # in the scratch folder, for mpj.run
-VALUE = 3  # the stream on which such a rank returns its value
+CALL_FILE = "call"  # in the scratch folder, for the mpj.run of the first release
+VALUE = 3  # the stream on which a rank's replies to its caller are relayed
+CALL_BUFFER = 2 << 20  # the size to ask for, of a socket that carries calls or replies
+PING = _signal.SIGRTMAX - 3  # to a rank of mpj.World, which answers `blocked` if it can
 # "Passing" variables differ between jobs or ranks. A template lacks them, and an import that reads one is not shared.
 _PER_JOB = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", *OPEN_MPI_PLACE, "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
 per_job_names = {"_", "OLDPWD", "SHLVL", *FAIL_WITHOUT_PMIX}  # a rank adds those that change as it joins MPI

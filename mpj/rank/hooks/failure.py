@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MPI = "mpi4py.MPI"
 _MAX_TRACEBACK = 1 << 20
+_uses_line_cache = False
 
 
 def cannot_start(problem: str, status: int = 127) -> None:
@@ -45,6 +46,23 @@ def status_of(error: BaseException) -> int:
     return 130 if isinstance(error, KeyboardInterrupt) else 1
 
 
+def name_of(error: BaseException) -> str:
+    return ("MPI." if type(error).__module__ == _MPI else "") + type(error).__name__
+
+
+def use_line_cache() -> None:
+    """Take tracebacks' source lines from `linecache`, for code that has no file here, and never colour them."""
+    global _uses_line_cache
+    _uses_line_cache = True
+
+
+def explain(error: BaseException) -> str:
+    """The traceback that `raised` would report, for an exception that the rank survives."""
+    _drop_our_frames(error)
+    instead, after = _advice(error)
+    return _render(error, instead or after).decode(errors="replace")
+
+
 def is_stock(hook: object) -> bool:
     """Whether this value of sys.excepthook prints Python's usual traceback."""
     return hook is sys.__excepthook__ or getattr(hook, "__name__", "") == "apport_excepthook"
@@ -61,9 +79,7 @@ def raised(error: BaseException, hook: Callable[..., object]) -> None:
         return
     stock = is_stock(hook)
     stderr_is_ours = sys.stderr is sys.__stderr__ and notes.is_captured(2)
-    name = ("MPI." if type(error).__module__ == _MPI else "") + type(error).__name__
-    traceback = _render(error) + os.fsencode(f"mpjrun: {after}\n" if after else "") if stock else b""
-    reported = report("raised", status_of(error), name, traceback)
+    reported = report("raised", status_of(error), name_of(error), _render(error, after) if stock else b"")
     if not (reported and stock and stderr_is_ours):
         hook(*details)
 
@@ -104,16 +120,17 @@ def _advice(error: BaseException) -> tuple[str | None, str | None]:
     return advice.for_missing_mpi(error), advice.other_environment() if isinstance(error, ImportError) else None
 
 
-def _render(error: BaseException) -> bytes:
+def _render(error: BaseException, advice: str | None) -> bytes:
     stderr, sys.stderr = sys.stderr, io.StringIO()
     try:
-        sys.__excepthook__(type(error), error, error.__traceback__)
+        show = __import__("traceback").print_exception if _uses_line_cache else sys.__excepthook__
+        show(type(error), error, error.__traceback__)
         text = sys.stderr.getvalue().encode(errors="backslashreplace")
     finally:
         sys.stderr = stderr
     if len(text) > _MAX_TRACEBACK:
         text = text[: _MAX_TRACEBACK // 2] + b"\n[...]\n" + text[-_MAX_TRACEBACK // 2 :]
-    return text
+    return text + os.fsencode(f"mpjrun: {advice}\n" if advice else "")
 
 
 def _drop_our_frames(error: BaseException) -> None:

@@ -112,6 +112,12 @@ def interrupt(thread_id: int) -> None:
             waiter.wake()
 
 
+def present_wait() -> object:
+    """What stands for the wait that the current rank's main thread is blocked in, or None."""
+    thread_id = ranks.current().thread_id
+    return next((waiter for waiter in list(_waiters) if waiter.thread_id == thread_id), None)
+
+
 def count_thread(rank: ranks.Rank, change: int) -> None:
     global _threads
     with lock:

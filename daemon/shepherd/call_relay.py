@@ -1,0 +1,69 @@
+"""Connect this node's ranks of `mpj.run` or `mpj.World` with their caller, without looking at what they say.
+
+Calls come once for the node, and are written to each rank's socket. Replies leave as the output stream VALUE. A
+coordinator that has forked this shepherd gets the sockets themselves, so that large data is copied by nobody between.
+"""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+
+from mpj.core import messages as m
+from mpj.daemon.shepherd import mpi_waits
+from mpj.daemon.shepherd.rank_connection import RankConnection
+
+_MAX_DIRECT = 64  # each costs the caller a descriptor
+
+
+class CallRelay:
+    def __init__(
+        self, ranks: dict[int, RankConnection], send: Callable[[m.Message], None], pipes: socket.socket | None
+    ) -> None:
+        self._ranks = ranks
+        self._send = send
+        self._pipes = pipes
+        self._sockets: list[socket.socket] = []
+        self._pieces: asyncio.Queue[bytes] = asyncio.Queue()
+        self._checks: set[asyncio.Task[None]] = set()
+        self._writing = asyncio.create_task(self._write())
+
+    def add(self, rank: int, fd: int) -> bool:
+        """Take a rank's socket. True if it has been passed on and closed; if not, the rank's replies must be read."""
+        direct = False
+        if self._pipes and rank < _MAX_DIRECT:
+            with contextlib.suppress(OSError):
+                direct = bool(socket.send_fds(self._pipes, [b"."], [fd]))
+        if direct:
+            os.close(fd)
+        else:
+            self._sockets.append(socket.socket(fileno=os.dup(fd)))
+            self._sockets[-1].setblocking(False)
+        self._send(m.AwaitsCalls(rank, direct))
+        return direct
+
+    def handle(self, message: m.Calls | m.Check) -> None:
+        if isinstance(message, m.Calls):
+            self._pieces.put_nowait(message.data)
+        else:
+            self._checks.add(task := asyncio.create_task(self._check(message)))
+            task.add_done_callback(self._checks.discard)
+
+    async def _check(self, order: m.Check) -> None:
+        asked = {rank: self._ranks[rank] for rank in order.ranks if rank in self._ranks}
+        waiting = await mpi_waits.find(asked) if asked else []
+        for conn in dict.fromkeys(self._ranks.values()):
+            conn.drain()
+        self._send(m.Checked(order.ticket, waiting))
+
+    async def _write(self) -> None:
+        loop = asyncio.get_running_loop()
+        while data := await self._pieces.get():
+            for sock in self._sockets:
+                with contextlib.suppress(OSError):  # the rank has ended
+                    await loop.sock_sendall(sock, data)
+            self._send(m.CallsTaken(len(data)))
+        for sock in self._sockets:
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_WR)

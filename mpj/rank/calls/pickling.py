@@ -1,0 +1,44 @@
+"""cloudpickle, changed so that a function which travels by value keeps the name of its file for tracebacks."""
+
+from __future__ import annotations
+
+import operator
+from types import CodeType
+
+from . import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    Pickler = Any
+else:
+    Pickler = __import__("cloudpickle").Pickler  # which a rank needs only if it returns something
+
+
+class _Reduced:
+    def __init__(self, reduction: tuple[Any, ...]) -> None:
+        self._reduction = reduction
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduction
+
+
+class NamingPickler(Pickler):  # type: ignore[misc]
+    """`name_of` gives the file name that the receiver is to see for each one here."""
+
+    name_of: Callable[[str], str] = str
+
+    def reducer_override(self, obj: object) -> Any:
+        if type(obj) is not CodeType:
+            return super().reducer_override(obj)
+        rename = operator.methodcaller("replace", co_filename=self.name_of(obj.co_filename))
+        return rename, (_Reduced(self.dispatch_table[CodeType](obj)),)
+
+
+def attach(obj: object, name_of: Callable[[str], str] = str) -> wire.Attachment:
+    attachment = wire.Attachment()
+    pickler = NamingPickler(attachment, 5, attachment.keep)
+    pickler.name_of = name_of
+    pickler.dump(obj)
+    return attachment

@@ -1,0 +1,188 @@
+"""The program of a rank of `mpj.run`, which serves one call, and of `mpj.World`, which sleeps between many."""
+
+from __future__ import annotations
+
+import ctypes
+import linecache
+import os
+import pickle
+import signal
+import sys
+
+from .. import protocol
+from ..hooks import failure, notes
+from . import wire
+from .channel import Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_THREADS_MPI = os.path.join(protocol.RANK_FOLDER, "threads", "mpi", "")
+
+
+def run() -> None:
+    failure.use_line_cache()
+    if os.path.exists(path := os.path.join(os.path.dirname(os.environ["MPJ_CONF"]), protocol.CALL_FILE)):
+        _call_from_file(path)
+        return
+    channel = Channel()
+    try:
+        if (message := channel.receive()) and message.kind == "start":
+            _Loop(channel, message.fields[0]).run()
+        elif message:
+            _call_once(channel, message)
+    finally:
+        channel.close()
+
+
+def _call_once(channel: Channel, message: wire.Message) -> None:
+    _use_path(message.fields[0])
+    _use_sources(message.fields[1])
+    pid = os.getpid()
+    try:
+        value = _attach(_call(message))
+    except SystemExit:
+        raise
+    except BaseException as error:  # the job's report tells the rest
+        if os.getpid() == pid:
+            channel.send("raised", attached=_attach_error(error))
+        raise
+    if os.getpid() == pid:
+        channel.send("returned", attached=value)
+
+
+def _call_from_file(path: str) -> None:
+    """Serve a caller of the first release. Its file holds two pickles: its sys.path, and then the call."""
+    with open(path, "rb") as file:
+        _use_path(pickle.load(file))
+        function, args = pickle.load(file)
+    value = function(*args)
+    with open(notes.open_stream(protocol.VALUE), "wb") as pipe:
+        (pickle if value is None else __import__("cloudpickle")).dump(value, pipe)
+
+
+class _Loop:
+    """Serves calls one after another. SIGINT interrupts the present one, and does nothing to an idle rank."""
+
+    def __init__(self, channel: Channel, path: list[str]) -> None:
+        self._channel = channel
+        self._path = path
+        self._pid = os.getpid()
+        self._receiving = self._interrupted = self._running = False
+        self._last_wait: object = None
+        self._flush_c_streams = ctypes.CDLL(None).fflush
+
+    def run(self) -> None:
+        _use_path(self._path)
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        signal.signal(protocol.PING, self._on_ping)
+        _join_mpi()
+        self._channel.send("returned")
+        while self._channel.wait():
+            self._receiving = True
+            if not (message := self._channel.receive()):
+                return
+            self._serve(message)
+            del message
+
+    def _serve(self, message: wire.Message) -> None:
+        fields: tuple[Any, ...] = ("returned",)
+        try:
+            try:
+                self._running, self._receiving = True, False
+                if self._interrupted:
+                    raise KeyboardInterrupt
+                attached = _attach(self._execute(message))
+            finally:
+                self._running = self._interrupted = False
+        except BaseException as error:
+            in_mpi = _interrupted_mpi_call(error)
+            fields = "raised", failure.name_of(error), failure.status_of(error), failure.explain(error), in_mpi
+            attached = _attach_error(error)
+        failure.flush([sys.stdout, sys.stderr])
+        self._flush_c_streams(None)
+        if os.getpid() != self._pid:  # the function forked, and its child has come to the end
+            os._exit(fields[2] if fields[1:] else 0)
+        self._channel.send(*fields, attached=attached)
+
+    def _execute(self, message: wire.Message) -> object:
+        path, sources, *rest = message.fields
+        if path != self._path:
+            self._path = path
+            _use_path(path)
+        _use_sources(sources)
+        if message.kind == "call":
+            return _call(message)
+        from . import cells
+
+        return cells.run(rest[0], lambda bundle: self._channel.send("shown", bundle))
+
+    def _on_interrupt(self, *_: object) -> None:
+        if self._running:
+            raise KeyboardInterrupt
+        self._interrupted = self._receiving or self._channel.wait(0)
+
+    def _on_ping(self, *_: object) -> None:
+        """Tell the shepherd whether this rank is still in the MPI call that the last ping found it in.
+
+        Python runs no handler during a real MPI call, so only a rank that is a thread can say yes.
+        """
+        waiting = sys.modules.get("_mpj.rank.threads.waiting")
+        before, self._last_wait = self._last_wait, waiting and waiting.present_wait()
+        notes.send("blocked", before is not None and before is self._last_wait)
+
+
+def _join_mpi() -> None:
+    """MPI_Init waits for every rank, so it cannot be left to a call that only some may get that far in."""
+    try:
+        __import__("mpi4py.MPI")
+    except (ImportError, RuntimeError):  # no mpi4py, or no library: a call that needs them will be told
+        return
+
+
+def _interrupted_mpi_call(error: BaseException) -> list[dict[str, object]]:
+    """The stack, innermost first, if an interrupt has left an MPI call half done. That happens only to threads."""
+    frames: list[dict[str, object]] = []
+    link = error.__traceback__
+    while link and isinstance(error, KeyboardInterrupt):
+        code = link.tb_frame.f_code
+        if code.co_filename.startswith(_THREADS_MPI):
+            return frames[::-1]
+        if not code.co_filename.startswith(protocol.OWN_CODE):
+            source = linecache.getline(code.co_filename, link.tb_lineno).strip()
+            frames.append(
+                {"file": code.co_filename, "line": link.tb_lineno, "function": code.co_name, "source": source}
+            )
+        link = link.tb_next
+    return []
+
+
+def _use_path(path: list[str]) -> None:
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
+
+
+def _use_sources(sources: dict[str, list[str]]) -> None:
+    """Make the caller's code known to tracebacks. An entry with no time is never checked against a file."""
+    for name, lines in sources.items():
+        linecache.cache[name] = sum(map(len, lines)), None, lines, name
+
+
+def _call(message: wire.Message) -> object:
+    function, args = message.load()
+    return function(*args)
+
+
+def _attach(value: object) -> wire.Attachment | None:
+    if value is None:  # as most are, and it spares an import
+        return None
+    from . import pickling
+
+    return pickling.attach(value)
+
+
+def _attach_error(error: BaseException) -> wire.Attachment | None:
+    try:
+        return _attach(error)
+    except Exception:
+        return None

@@ -1,0 +1,113 @@
+"""The messages between a caller and its ranks, to bytes and back, with no I/O.
+
+A message is a tuple of plain values, with an object attached. On the wire it is a count, that many sizes, and the
+parts: the tuple's pickle, the object's pickle, and the latter's out-of-band buffers. Large buffers are sent from the
+object's own memory, and received into the memory that the new object keeps.
+
+    to a rank     once path sources              with (function, args): reply, and end as a program would
+                  start path                     join MPI, and serve calls until the stream ends
+                  call path sources              with (function, args)
+                  cell path sources name
+    from a rank   returned                       with the value
+                  raised name status traceback mpi_stack   with the exception, or None if it cannot be pickled
+                  shown bundle                   something that a cell displays, by MIME type
+
+`path` is the caller's sys.path, and `sources` are lines of code by file name. Both sides ignore further fields.
+"""
+
+from __future__ import annotations
+
+import collections
+import mmap
+import pickle
+import struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator, Sequence
+
+LARGE = 1 << 20  # a smaller buffer is simply copied
+
+
+class Message:
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.kind, *self.fields = pickle.loads(parts[0])
+        self._attached = parts[1:]
+
+    def load(self) -> Any:
+        """Unpickle the attached object. Call it once, since the object takes over the message's memory."""
+        (pickled, *buffers), self._attached = self._attached, ()
+        return pickle.loads(pickled, buffers=buffers)
+
+
+class Attachment:
+    """Collects an object's pickle. Give it to a Pickler as the file, with `keep` as the `buffer_callback`."""
+
+    def __init__(self) -> None:
+        self.pickled: list[memoryview] = []
+        self.buffers: list[memoryview] = []
+
+    def write(self, data: Any) -> None:
+        self.pickled.append(pickle.PickleBuffer(data).raw())
+
+    def keep(self, buffer: pickle.PickleBuffer) -> bool:
+        if (view := buffer.raw()).nbytes >= LARGE:
+            self.buffers.append(view)
+        return view.nbytes < LARGE
+
+
+def encode(fields: tuple[Any, ...], attached: Attachment | None = None) -> list[memoryview]:
+    """The pieces to send, in order."""
+    head = pickle.dumps(fields, 4)
+    pickled, buffers = (attached.pickled, attached.buffers) if attached else ([memoryview(pickle.dumps(None))], [])
+    sizes = [len(head), sum(map(len, pickled)), *map(len, buffers)]
+    start = struct.pack(f"!I{len(sizes)}Q", len(sizes), *sizes) + head
+    if sizes[1] < LARGE:
+        return [memoryview(b"".join([start, *pickled])), *buffers]
+    return [memoryview(start), *pickled, *buffers]
+
+
+class Decoder:
+    """Receive into `space`, and then call `filled`. Whole messages collect in `messages`."""
+
+    def __init__(self) -> None:
+        self.messages: collections.deque[Message] = collections.deque()
+        self._spaces = _spaces(self.messages)
+        self.space = memoryview(next(self._spaces))
+
+    def filled(self, count: int) -> None:
+        self.space = self.space[count:]
+        while not self.space:
+            self.space = memoryview(next(self._spaces))
+
+    def feed(self, data: bytes) -> None:
+        """Take bytes that have been received elsewhere."""
+        rest = memoryview(data)
+        while count := min(len(rest), len(self.space)):
+            self.space[:count], rest = rest[:count], rest[count:]
+            self.filled(count)
+
+
+def _spaces(messages: collections.deque[Message]) -> Iterator[Any]:
+    """Yield each buffer that is to be filled next."""
+    while True:
+        count = bytearray(4)
+        yield count
+        sizes = bytearray(8 * int.from_bytes(count, "big"))
+        yield sizes
+        parts = [_allocate(size) for (size,) in struct.iter_unpack("!Q", sizes)]
+        yield from parts
+        messages.append(Message(parts))
+        del parts
+
+
+def _allocate(size: int) -> bytearray | mmap.mmap:
+    """Page faults would cost more than the transfer, so a large buffer gets huge pages, as numpy's own arrays do."""
+    if size < LARGE:
+        return bytearray(size)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    try:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    except (AttributeError, OSError):  # this Python or kernel was built without them
+        return memory
+    return memory
