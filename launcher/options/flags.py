@@ -38,7 +38,8 @@ TOPICS = {
         Flag("cpus_per_rank", "-nt --cpus-per-rank", _COUNT, "Cores, and so OpenMP threads, for each rank."),
         Flag("memory", "--mem", Value("SIZE", values.size),
              "Memory for each rank, such as 500M or 2G. A job that uses more is ended."),
-        Flag("universe", "-usize", Value("N|system|infinite", values.universe), "MPI_UNIVERSE_SIZE."),
+        Flag("universe", "-usize", Value("N|system|infinite", values.universe),
+             "MPI_UNIVERSE_SIZE, for a program that spawns."),
     ],
     "Hosts": [
         Flag("host_file", "-f -hostfile -machinefile -machinesfile", Value("FILE"), "A file of hosts.", True),
@@ -62,12 +63,9 @@ TOPICS = {
     "Ranks": [
         Flag("mpi", "--mpi", one_of("mpich", "openmpi"), "The MPI library, for a wrapper that hides it."),
         Flag("mode", "--mode", one_of("process", "thread"), "What a rank is. Default: process."),
-        Flag("device", "-dev", one_of("niodev", "native", "multicore", "hybdev"),
-             "MPJ Express's name for the mode: the last two are threads."),
         Flag("bind_to", "--bind-to", Value("none|hwthread|core|socket|numa", mapping.binding),
              "Bind each rank to CPUs. Default: none. Also l3cache, core:N and the other launchers' forms."),
         Flag("gpus_per_rank", "-gpus-per-proc", _COUNT, "Give each rank this many of CUDA_VISIBLE_DEVICES."),
-        Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
     ],
     "Code": [
         Flag("python", "--python", Value("PATH"), "The interpreter. Default: mpjrun's, if it has mpi4py.", True),
@@ -81,7 +79,7 @@ TOPICS = {
         Flag("preload", "--preload", Value("A,B", values.modules),
              "More modules to import once, before the ranks are forked.", multiple=True),
         Flag("no_preload", "--no-preload", None, "Start a fresh interpreter for each rank."),
-        Flag("warm", "--warm", None, "Keep the imports in a server, for the next run. Default: MPJ_WARM=1."),
+        Flag("warm", "--warm", None, "Keep the imports in a server, for the next run. MPJ_WARM=1 does the same."),
         Flag("no_warm", "--no-warm", None, "Use no server, whatever MPJ_WARM says."),
         Flag("path", "-path", Value("DIR:DIR"), "Where to look for the program, ahead of PATH.", True),
         Flag("wdir", "-wdir -wd", Value("DIR"), "The ranks' working folder.", True),
@@ -118,9 +116,11 @@ TOPICS = {
         Flag("lease", "--lease", Value("S", values.lease), "End the job if a node is silent so long. Default: 60."),
         Flag("keep_going", "--keep-going -disable-auto-cleanup", None, "Let the others run when a rank fails."),
         Flag("restarts", "--restarts", Value("N", values.whole), "Run a failed job again, up to N times."),
-        Flag("report", "--report", Value("FILE"), "Write the cause, and each rank's status and usage, as JSON."),
+    ],
+    "Debugging": [
         Flag("debug_rank", "--debug-rank", Value("R", values.whole),
              "Give this rank the terminal, for breakpoint() and for pdb after an exception."),
+        Flag("report", "--report", Value("FILE"), "Write the cause, and each rank's status and usage, as JSON."),
         Flag("exit_codes", "-print-all-exitcodes", None, "List how every rank ended."),
     ],
     "Queue": [
@@ -130,7 +130,7 @@ TOPICS = {
              "Run a script once, by its #SBATCH lines; an mpjrun in it uses the job's nodes. Default: detached."),
         Flag("scheduler", "--scheduler", Value("HOST[:PORT]"),
              "Or slurm:[PARTITION], or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
-        Flag("pool", "--pool", Value("GROUP.POOL"), "Default: default.USER."),
+        Flag("pool", "--pool", Value("GROUP.POOL"), "The share of the queue to use. Default: default.USER."),
         Flag("prefer", "--prefer", Value("HOSTS"), "Wait a little for these nodes, and then for their racks."),
         Flag("require", "--require", Value("HOSTS"), "Use no nodes but these.", multiple=True),
         Flag("exclude", "--exclude", Value("HOSTS"), "Use none of these nodes.", multiple=True),
@@ -150,11 +150,17 @@ TOPICS = {
         Flag("quiet", "-q", None, "Leave out the verdict on a job's ranks."),
         Flag("oversubscribe", "--oversubscribe", None, "The default, except beyond an allocation's CPUs."),
         Flag("default", "--allow-run-as-root", None, "Accepted: this is the default."),
-        Flag("hwthreads", "--use-hwthread-cpus", None, "Count hardware threads as cores, as only mpirun does not."),
-        Flag("switch_limit", "-psl", Value("BYTES"), "Accepted: the MPI library decides."),
+        Flag("hwthreads", "--use-hwthread-cpus", None,
+             "Count hardware threads as cores. That is the default, except behind a link named mpirun."),
+    ],
+    "MPJ Express's flags": [
+        Flag("device", "-dev", one_of("niodev", "native", "multicore", "hybdev"),
+             "MPJ Express's name for the mode: the last two are threads."),
+        Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
+        Flag("switch_limit", "-psl", Value("BYTES"), "The protocol switch limit. Accepted: the MPI library decides."),
     ],
 }
-# Other launchers' flags that do something new. They are not in the short help, and are no keywords of `mpj.run`.
+# Other launchers' flags that do something new. They are no keywords of `mpj.run`.
 FROM_PEERS = [
     Flag("default_host_file", "--default-hostfile", Value("FILE"), "Hosts for a job that has no others."),
     Flag("rankfile", "--rankfile -rf", Value("FILE"), "Each rank's host and cores, as `rank 0=a slot=0-1`."),

@@ -1,6 +1,7 @@
-"""mpjrun's help and shell completion, both made from its table of flags."""
+"""mpjrun's help: a summary for newcomers, and the pages and shell completion that are made from its table of flags."""
 
 import os
+import textwrap
 
 import click
 from click.shell_completion import shell_complete
@@ -9,30 +10,40 @@ from mpj.core import peer_flags
 from mpj.core.errors import UserError
 from mpj.launcher.options.flags import FLAGS, FROM_PEERS, TOPICS, Flag
 
-_INTRODUCTION = """\
+_SUMMARY = """\
 Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...
 
-  mpjrun -n 4 app.py                    also -m pkg.mod, pkg.mod:func, app.whl
-  mpjrun -n 4 pytest -x                 any command, Python or not
-  mpjrun -n 1 boss.py : -n 3 work.py    several programs in one job
-  mpjrun -n 8 -hosts a,b app.py         on other machines
-  mpjrun -n 4 -l --timeout 60 app.py    tagged lines, and stacks if it hangs
+  mpjrun -n 4 python app.py    or just app.py, -m pkg.mod, or any command
+
+  -n N              Start N ranks. Default: one for each core.
+  -l                Start each line of output with its rank.
+  -x NAME=VALUE     Set a variable in every rank.
+  --warm            Keep the imports loaded, so that the next run starts sooner.
+  --timeout S       End the job after S seconds, and show where each rank was.
+  --debug-rank R    Open pdb in rank R, at breakpoint() or an exception.
+  -hosts A,B        Run on these machines, or with -f FILE on those in a file.
+  --ship            Send this folder to them. --fetch DIR brings results back.
+  --install         Install there what the script or wheel requires.
+  --queue           Wait for free nodes first. --detach runs in the background.
+
+`mpjctl` lists your jobs, and shows what their ranks are doing.
+Flags of mpiexec, mpirun and torchrun work too.
+
+`mpjrun --help all` explains every flag, and `mpjrun --help TOPIC` those of one:
 """
-_ENDING = """
-It takes the flags of mpiexec, mpirun and torchrun too; see `--help other`.
-`mpjrun --help TOPIC` or `--help all` explains them. `mpjctl` shows your jobs."""
 _OTHERS = "Other launchers' flags"
 _WIDTH = 79
 
 
 def page(topic: str) -> str:
     """With no topic, it fits a screen of 24 lines."""
-    if not topic:
-        return "\n".join([_INTRODUCTION, *map(_summary, TOPICS), _ENDING])
     topics = TOPICS | {_OTHERS: FROM_PEERS}
+    names = ", ".join(name.split()[0].lower() for name in topics)
+    if not topic:
+        return _SUMMARY + textwrap.fill(names, _WIDTH, initial_indent="  ", subsequent_indent="  ")
     chosen = [name for name in topics if topic == "all" or name.lower().startswith(topic.lower())]
     if not chosen:
-        raise UserError(f"{topic} is not a topic; try all, {', '.join(name.split()[0].lower() for name in topics)}")
+        raise UserError(f"{topic} is not a topic; try all, {names}")
     text = click.HelpFormatter(max_width=110)
     for name in chosen:
         with text.section(name):
@@ -52,15 +63,6 @@ def _translations() -> list[tuple[str, str]]:
     for key, directives in peer_flags.DIRECTIVES.items():
         rows.append((f"{key} LIST", f"Any of {', '.join(names.split()[0] for names in directives)}."))
     return rows
-
-
-def _summary(topic: str) -> str:
-    line = f"{topic.split()[0] + ':':12}"
-    for flag in TOPICS[topic]:
-        if len(longer := f"{line} {flag.spellings.split()[0]}") > _WIDTH - 4:
-            return f"{line} ..."
-        line = longer
-    return line
 
 
 def complete() -> int:

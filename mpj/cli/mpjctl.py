@@ -125,7 +125,9 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.version_option(VERSION, message="mpjctl %(version)s")
 @_scheduler_option
 def mpjctl() -> None:
-    """See and steer jobs. JOB is an id or the start of one, and may be left out if you have only one running.
+    """See and control the jobs that mpjrun has started.
+
+    JOB is an id or the start of one, and may be left out if you have only one running.
 
     In the queue, 7 may be a whole array, 7_3 is one of its tasks, and 7-9 is a range.
     """
@@ -204,7 +206,7 @@ def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
 @_job
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
 def logs(job: str | None, follow: bool) -> None:
-    """Print a detached job's output, or that of each task of an array in turn."""
+    """Print a detached job's output. For an array, print each task's in turn."""
     if not queued_jobs.is_queued(name := _full_id(job or None)):
         raise UserError(f"job {name} is attached, so its output goes to the mpjrun that started it")
     for number in queued_jobs.numbers(_scheduler(), queued_jobs.by_id(name), patient=follow):
@@ -215,7 +217,7 @@ def logs(job: str | None, follow: bool) -> None:
 @_jobs
 @_names
 def wait(jobs: tuple[str, ...], names: tuple[str, ...]) -> int:
-    """Wait until the jobs have ended, and exit with the status of the first that did not succeed."""
+    """Wait until the jobs have ended. Exit with the status of the first that did not succeed."""
     errors: list[BaseException | None] = []
     targets = _targets(jobs, names, errors)
     if statuses := _report(errors):

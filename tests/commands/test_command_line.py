@@ -1,6 +1,7 @@
 """Flags, placement and bad input."""
 
 import os
+import re
 
 import pytest
 
@@ -69,7 +70,11 @@ def test_help_and_version(here):
     screen = here.run("-h").out.splitlines()
     assert (len(screen) <= 24, max(map(len, screen)) <= 80) == (True, True)
     assert "--bind-to none|hwthread|core|socket|numa" in here.run("--help", "ranks").out
-    assert "--bind-to" in here.run("--help", "all").out
+    short, whole = (
+        set(re.findall(r"(?<= )--?[a-z][\w-]*", text)) for text in ("\n".join(screen), here.run("-h", "all").out)
+    )
+    assert {"--debug-rank", "--warm"} <= short - {"-m"} <= whole
+    assert {"--bind-to", "-dev", "-dport", "-psl", "--mpj-args"} <= whole - short
     assert here.run("--version").lines[0].startswith("mpjrun 0.")
 
 
