@@ -1,6 +1,7 @@
 """The daemon: accepts TLS connections from holders of the cluster key, and forks a shepherd for each job.
 
 It relays each job's bytes to and from its shepherd, and answers `mpjdaemon` and the scheduler about its state.
+Under `--accounts` it accepts users' credentials too, and `accounts.py` decides what they may do.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ import socket
 import sys
 import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import mpj.daemon.plan.network
@@ -27,12 +29,13 @@ from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import fold
 from mpj.core.version import VERSION
-from mpj.daemon import cgroups, fresh_shepherd, matching, shepherd_start
+from mpj.daemon import accounts, cgroups, fresh_shepherd, matching, shepherd_start
 from mpj.daemon.plan import confinement
 from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
 from mpj.net import addresses
+from mpj.net.credentials import Authority, Permit
 from mpj.net.frames import OtherProtocol
 from mpj.net.stream import READ_SIZE, Stream, relay
 from mpj.net.tls import Listener
@@ -42,6 +45,7 @@ log = logging.getLogger("mpjdaemon")
 LOG_FORMAT = "%(asctime)s %(message)s"
 _ENDING_SECONDS = 15
 _MEASURE_SECONDS = 1
+_KILL_SECONDS = 10  # that a user's shepherd has to end its job, once it is told to
 _MAX_REVOKED = 10_000
 _DRAINING = "the daemon is draining, and takes no new job"
 
@@ -53,6 +57,7 @@ class _Job:
     program: str
     began: float = field(default_factory=time.monotonic)
     over: asyncio.Event = field(default_factory=asyncio.Event)
+    limit: asyncio.TimerHandle | None = None  # which ends it when its permit says
 
 
 class Daemon:
@@ -61,8 +66,9 @@ class Daemon:
     Every job's heartbeats pass through its event loop, so whatever may block is left to a forked process.
     """
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, authority: Authority | None = None) -> None:
         self._listener = listener
+        self._authority = authority  # under --accounts
         self._identity = os.urandom(16).hex()
         self._began = time.monotonic()
         self._jobs: dict[int, _Job] = {}  # by the shepherd's pid
@@ -99,15 +105,32 @@ class Daemon:
         self._draining.set()
 
     def _end_jobs(self) -> None:
-        for pid in self._jobs:  # they are our unreaped children, so the pids are still theirs
-            os.kill(pid, signal.SIGUSR1)
-            os.kill(pid, signal.SIGCONT)
+        self._end({job.id for job in self._jobs.values()})
+
+    def _end(self, job_ids: Collection[str]) -> None:
+        for pid, job in self._jobs.items():
+            if job.id in job_ids:
+                self._end_one(pid, job)
+
+    def _end_one(self, pid: int, job: _Job, by_force: bool = False) -> None:
+        if job.over.is_set():  # until then it is our unreaped child, so the pid is still its own
+            return
+        if by_force:
+            for process in linux.tree(pid, linux.children()):
+                process.send(signal.SIGKILL)
+            return
+        os.kill(pid, signal.SIGUSR1)
+        os.kill(pid, signal.SIGCONT)
+        if self._authority:
+            asyncio.get_running_loop().call_later(_KILL_SECONDS, self._end_one, pid, job, True)
 
     def _job_ended(self, pid: int, status: int) -> None:
         if not (job := self._jobs.pop(pid, None)):  # a helper
             return
         log.info("job %s ended%s", job.id, "; its shepherd died" if status else "")
         job.over.set()
+        if job.limit:
+            job.limit.cancel()
         self._cgroups.remove(pid)
         if status:
             self._cache.start("tidy")
@@ -123,6 +146,15 @@ class Daemon:
             async with asyncio.timeout(shepherd_start.START_SECONDS):
                 while isinstance(message := await stream.receive(), m.Survey):
                     stream.send(self._claim(message, peer, stream.address))
+            permit = None
+            if self._authority and message:
+                permit = self._authority.permit_of(stream.writer.get_extra_info("ssl_object"))
+                try:
+                    message = accounts.admit(message, permit, self._identity)
+                except UserError as error:
+                    log.warning("refused %s: %s", peer, error.message)
+                    await _refuse(error.message, stream)
+                    return
             if isinstance(message, m.AdminRequest):
                 await self._answer(message, stream)
             elif isinstance(message, m.Watch):
@@ -132,11 +164,12 @@ class Daemon:
             elif isinstance(message, m.Start) and self._draining.is_set():
                 await _refuse(_DRAINING, stream)
             elif isinstance(message, m.Start):
-                await self._run_job(message, stream, peer)
+                await self._run_job(message, stream, peer, permit)
             elif isinstance(message, m.Collect):
                 job = _Job("fetch", "", printable(f"mpjctl fetch {message.folder}")[:200])
                 log.info("%s from %s", job.program, peer)
-                await self._relay_for(job, *shepherd_start.fork_sender(message), stream)
+                as_user = functools.partial(accounts.exec_as_user, permit, message) if permit else None
+                await self._relay_for(job, *shepherd_start.fork_sender(message, as_user), stream)
         except OtherProtocol as error:
             log.warning("refused a job from %s: %s", peer, error.message)
             stream.send(error.answer)
@@ -157,6 +190,9 @@ class Daemon:
         summaries = [m.JobSummary(job.id, job.ranks, job.program, time.monotonic() - job.began) for job in jobs]
         if verb == "status":
             self._revoked.extend(set(request.revoke).difference(self._revoked, (job.id for job in jobs)))
+            if request.end:
+                self._revoked.extend(set(request.end).difference(self._revoked))
+                self._end(request.end)
         else:
             log.info("asked to %s", verb)
             self._end_jobs()
@@ -202,21 +238,36 @@ class Daemon:
             cache=self._cache.size,
             jobs=summaries,
             freed=freed,
+            accounts=bool(self._authority),
+            identity=self._identity,
             gpus=linux.gpu_count(),
             confinement=self._cgroups.confinement,
         )
 
-    async def _run_job(self, start: m.Start, stream: Stream, peer: str) -> None:
+    async def _run_job(self, start: m.Start, stream: Stream, peer: str, permit: Permit | None) -> None:
         placement = start.placement
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
         job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
         self._forks.refresh()
-        pid, sock = shepherd_start.fork(start, self._forks.templates, first=self._in_new_shepherd)
-        log.info("job %s from %s: ranks %s of %s", job.id, peer, job.ranks, job.program)
+        first = functools.partial(self._in_new_shepherd, permit)
+        pid, sock = shepherd_start.fork(start, self._forks.templates, first=first)
+        log.info(
+            "job %s from %s: ranks %s of %s",
+            job.id,
+            f"{permit.user} at {peer}" if permit else peer,
+            job.ranks,
+            job.program,
+        )
+        if permit:
+            self._end([job.id])  # a grant is for one attempt at a time
+            if permit.seconds is not None:
+                job.limit = asyncio.get_running_loop().call_later(permit.seconds, self._end_one, pid, job)
         await self._relay_for(job, pid, sock, stream)
 
-    def _in_new_shepherd(self, start: m.Start, sock: socket.socket) -> None:
-        self._confine(start, None)
+    def _in_new_shepherd(self, permit: Permit | None, start: m.Start, sock: socket.socket) -> None:
+        self._confine(start, permit.uid if permit else None)
+        if permit:
+            accounts.exec_as_user(permit, start, sock)
         self._exec_if_replaced(start, sock)
 
     def _confine(self, start: m.Start, uid: int | None) -> None:
@@ -240,11 +291,11 @@ class Daemon:
             os.kill(pid, signal.SIGCONT)  # if somebody stopped it, it must still clean up
 
 
-def serve(listener: Listener) -> None:
+def serve(listener: Listener, authority: Authority | None = None) -> None:
     """Run a daemon until it is halted, logging to stderr."""
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     log.addFilter(lambda _: bool(select.select([], [2], [], 0)[1]))  # drop a line sooner than wait for a full pipe
-    asyncio.new_event_loop().run_until_complete(Daemon(listener).run())
+    asyncio.new_event_loop().run_until_complete(Daemon(listener, authority).run())
 
 
 async def _refuse(why: str, stream: Stream) -> None:

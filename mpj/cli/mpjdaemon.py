@@ -23,7 +23,7 @@ from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
 from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.transport.daemon_admin import Admin, Outcome
-from mpj.net import key
+from mpj.net import credentials, key
 from mpj.net.tls import Listener
 
 _ON_HOSTS = {
@@ -62,6 +62,8 @@ _listen = click.option(
     help="Default: loopback. `::` is every address.",
 )
 
+_accounts = click.option("--accounts", is_flag=True, help="Run as root, and run each of the queue's jobs as its user.")
+
 
 @click.group(context_settings=click_support.SETTINGS)
 @click.version_option(VERSION, message="mpjdaemon %(version)s")
@@ -81,9 +83,12 @@ def init(force: bool) -> None:
 @mpjdaemon.command()
 @_listen
 @_port
-def serve(listen: tuple[str, int | None], port: int) -> None:
+@_accounts
+def serve(listen: tuple[str, int | None], port: int, accounts: bool) -> None:
     """Run a daemon in the foreground. TERM lets its jobs finish."""
-    service.serve(Listener(listen[0], port if listen[1] is None else listen[1], key.context(server=True)))
+    authority = credentials.Authority() if accounts else None
+    tls = authority.daemon_context() if authority else key.context(server=True)
+    service.serve(Listener(listen[0], port if listen[1] is None else listen[1], tls), authority)
 
 
 @mpjdaemon.command()
@@ -95,12 +100,15 @@ def serve(listen: tuple[str, int | None], port: int) -> None:
     callback=click_support.parsed(values.address),
     help="The status page. Default: loopback, port 10057.",
 )
-def schedule(config: str | None, listen: tuple[str, int | None], page: tuple[str, int | None] | None) -> None:
+@_accounts
+def schedule(
+    config: str | None, listen: tuple[str, int | None], page: tuple[str, int | None] | None, accounts: bool
+) -> None:
     """Run the queue's scheduler in the foreground. Jobs outlive it."""
     from mpj.cli.schedule import serve
 
     logging.basicConfig(level=logging.INFO, format=service.LOG_FORMAT)
-    asyncio.new_event_loop().run_until_complete(serve(config, listen, page))
+    asyncio.new_event_loop().run_until_complete(serve(config, listen, page, accounts))
 
 
 @mpjdaemon.command(

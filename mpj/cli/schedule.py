@@ -3,7 +3,7 @@
 import logging
 
 from mpj.core.errors import UserError
-from mpj.net import key
+from mpj.net import credentials, key
 from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.page.app import Page
@@ -15,11 +15,13 @@ Place = tuple[str, int | None]
 log = logging.getLogger("mpjdaemon")
 
 
-async def serve(path: str | None, listen: Place, page: Place | None) -> None:
+async def serve(path: str | None, listen: Place, page: Place | None, accounts: bool) -> None:
+    if accounts:
+        credentials.check_root(key.path(), Folder().path, *filter(None, [path]))
     await (config := Config(path)).load()
     if not key.exists() and key.install(key.generate(), replace=False):
         log.info("made the cluster key %s", key.path())
-    scheduler = Scheduler(folder := Folder(), config)
+    scheduler = Scheduler(folder := Folder(), config, accounts)
     listener = Listener(listen[0], PORT if listen[1] is None else listen[1], key.context(server=True))
     try:
         host, port = page or ("127.0.0.1", None)

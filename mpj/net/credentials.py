@@ -82,12 +82,14 @@ class Authority:
 
 
 def check_root(*trusted: str | Path) -> None:
-    """Raises UserError unless we are root, and nobody else can change those of these files that exist."""
+    """Raises UserError unless we are root, and nobody else can change these files, or owns a folder above them."""
     if os.geteuid():
         raise UserError("--accounts needs root, to run each job as its user; without it, jobs run as you")
-    for path in filter(os.path.exists, trusted):
-        if (status := os.stat(path)).st_uid or status.st_mode & 0o022:
-            raise UserError(f"--accounts trusts {path}, so only root may own it or write to it; use chown and chmod")
+    for path in (Path(each).resolve() for each in trusted):
+        for part in filter(Path.exists, [path, *path.parents]):
+            status = part.stat()
+            if status.st_uid or (part == path and status.st_mode & (0o022 if status.st_gid else 0o002)):
+                raise UserError(f"--accounts trusts {path}, so {part} must be root's, and not writable by others")
 
 
 def _pem(certificate: x509.Certificate) -> str:

@@ -112,9 +112,17 @@ def _reap(starter: int | None) -> None:
         return
 
 
-def send_order(sock: _socket.socket, kind: str, words: list[str], umask: int, fds: list[int], slots: list[int]) -> None:
+def send_order(
+    sock: _socket.socket,
+    kind: str,
+    words: list[str],
+    umask: int,
+    fds: list[int],
+    slots: list[int],
+    environ: dict[bytes, bytes] | None = None,
+) -> None:
     """Send the job. `fds` are the working folder, one for each number in `slots`, and any that the `kind` needs."""
-    ipc.send(sock, kind, words, dict(os.environb), umask, slots, fds=fds)
+    ipc.send(sock, kind, words, environ or dict(os.environb), umask, slots, fds=fds)
 
 
 def run(command: str, words: list[str]) -> int:

@@ -25,6 +25,7 @@ from mpj.scheduler.page.listing import Row, Table
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import QueuedJobView
 from mpj.scheduler.server import views
+from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.handlers import Handlers
 from mpj.scheduler.server.history import History, Search
 from mpj.scheduler.server.queue import UnknownJob
@@ -46,6 +47,7 @@ class Page:
     def __init__(self, handlers: Handlers, folder: Folder) -> None:
         self._handlers = handlers
         self._queue = handlers.queue
+        self._reader = Caller(is_administrator=not handlers.accounts)  # there is no login
         self._folder = folder
         self._history = History(folder.database)
         self._templates = jinja2.Environment(
@@ -100,7 +102,7 @@ class Page:
         return self._html(request, "problem.html", status, heading=heading, text=". ".join(sentences) + ".")
 
     def _view(self, job: QueuedJob) -> QueuedJobView:
-        return views.of_job(self._queue, job)
+        return self._reader.visible(views.of_job(self._queue, job))
 
     def _cluster(self) -> dict[str, Any]:
         cluster = self._handlers.cluster()
@@ -111,7 +113,7 @@ class Page:
     async def _api(self, request: web.Request) -> web.Response:
         part, everything = request.match_info["part"], self._cluster()
         if part in ("", "jobs"):
-            everything["jobs"] = views.of_jobs(self._queue, _ENDED)
+            everything["jobs"] = list(map(self._reader.visible, views.of_jobs(self._queue, _ENDED)))
         return _json(everything[part] if part else everything)
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -168,7 +170,7 @@ class Page:
     async def _job(self, request: web.Request) -> web.Response:
         stored = self._find(request.match_info["job"])
         withheld = privacy.why_output_is_withheld(request, self._on_loopback, stored.uid is not None)
-        job = await self._handlers.show(stored.number, "show")
+        job = await self._handlers.show(stored.number, "show") if self._reader.is_administrator else self._view(stored)
         if withheld and job.report:
             ranks = [replace(rank, traceback=None) for rank in job.report.ranks]
             job = replace(job, report=replace(job.report, ranks=ranks, details=""))

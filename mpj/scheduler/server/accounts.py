@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from mpj.core.errors import UserError, printable
 from mpj.core.ranges import named
@@ -23,7 +23,7 @@ from mpj.scheduler.server.permits import Permits
 from mpj.scheduler.server.queue import Queue
 
 _LONGEST_GRACE = 300  # for which a job that is cancelled or preempted can keep its CPUs
-_LARGEST = 2**62
+_LARGEST = {int: 2**53, float: 1e10}  # past which a number could overflow in a pass, or as a date
 
 
 class Accounts:
@@ -64,8 +64,9 @@ class Accounts:
             raise UserError(f"uid {caller.uid} has no account on the scheduler's machine")
         if need.grace > _LONGEST_GRACE:
             raise UserError(f"the queue allows a --grace of at most {_LONGEST_GRACE} s")
-        if max(map(abs, (need.ranks, need.cpus, need.gpus, need.memory, need.priority))) > _LARGEST or need.memory < 0:
-            raise UserError("the job asks for an impossible amount")
+        for name, value in asdict(need).items():
+            if type(value) in _LARGEST and abs(value) > _LARGEST[type(value)]:
+                raise UserError(f"the job's {name.replace('_', ' ')} is out of range")
         return replace(
             need,
             user=caller.account,

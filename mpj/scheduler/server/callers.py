@@ -39,7 +39,9 @@ class Caller(NamedTuple):
         """Of another user's job, one sees its name, size, state and times, and nothing that it runs or has written."""
         if self.is_administrator or job.user == self.account:
             return job
-        reason = {"failed": f"it ended with status {job.status}", "done": ""}.get(job.state, job.reason)
+        reason = {"failed": f"it ended with status {job.status}", "done": "", "cancelled": ""}.get(
+            job.state, job.reason
+        )
         return replace(job, command="", reason=reason, ranks=[], report=None)
 
     def session(self, name: str) -> str:

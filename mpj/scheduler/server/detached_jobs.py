@@ -21,7 +21,7 @@ import msgspec
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.limits import MAX_FRAME
 from mpj.core.views import Report
-from mpj.host import account, ipc, linux
+from mpj.host import account, linux
 from mpj.scheduler.allocation import Grant
 from mpj.scheduler.folder import Folder, open_plain, try_lock
 from mpj.scheduler.policy.model import QueuedJob
@@ -101,9 +101,7 @@ class DetachedJobs:
                 environ = {os.fsencode(name): os.fsencode(value) for name, value in account.environment(user).items()}
             sock.settimeout(_START_SECONDS)
             sock.send(client.JOB)
-            ipc.send(
-                sock, "detached", [str(self._folder.path)], environ or dict(os.environb), linux.umask(), [], fds=fds
-            )
+            client.send_order(sock, "detached", [str(self._folder.path)], linux.umask(), fds, [], environ)
 
     def _code_folder(self, uid: int | None) -> Path:
         """A user can read theirs, but reaches it only by a descriptor, and cannot write in it."""

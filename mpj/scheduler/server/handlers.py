@@ -55,7 +55,7 @@ class Handlers:
         self._detached_jobs = detached_jobs
         self._leases = leases
         self._tickets = itertools.count()
-        self._replies: dict[int, asyncio.Future[Reply]] = {}  # by ticket
+        self._replies: dict[tuple[int, int], asyncio.Future[Reply]] = {}  # by job and ticket
         self._waiters: dict[int | str, set[asyncio.Event]] = defaultdict(set)  # by job, and by session
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller) -> None:
@@ -127,7 +127,9 @@ class Handlers:
         with contextlib.suppress(UserError):  # a message that makes no sense ends the connection
             while message := await records.receive(reader, p.Question):
                 self._leases.receive(holder, message, time.monotonic())
-                if isinstance(message, p.Relayed) and (reply := self._replies.pop(message.ticket, None)):
+                if isinstance(message, p.Relayed) and (
+                    reply := self._replies.pop((holder.job.number, message.ticket), None)
+                ):
                     reply.set_result(message.reply)
         self._leases.disconnect(holder)
 
@@ -140,10 +142,11 @@ class Handlers:
     async def _ask_holder(self, job: QueuedJob, verb: str) -> Reply:
         if not (job.holds and (holder := self._leases.holders.get(job.number))):
             return Reply()
-        reply = self._replies[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
+        ticket = next(self._tickets)
+        reply = self._replies[job.number, ticket] = asyncio.get_running_loop().create_future()
         holder.send(p.Relay(ticket, verb))
         await asyncio.wait([reply], timeout=_ANSWER_SECONDS)
-        self._replies.pop(ticket, None)
+        self._replies.pop((job.number, ticket), None)
         return reply.result() if reply.done() else Reply()
 
     async def _answer(self, question: p.Question, caller: Caller) -> p.Answer:
@@ -193,6 +196,8 @@ class Handlers:
                     drain = Drain(caller.name(user), printable(reason)[:200], time.time())
                     queue.drains.drain(hosts, queue.nodes, drain)
                 return self.cluster()
+            case p.Advise() if self.accounts:  # a pool that is not configured will be refused
+                return p.Advice([])
             case p.Advise(pool, user):
                 return p.Advice([*filter(None, [queue.settings.note_on_pool(pool, caller.name(user))])])
             case p.Survey():

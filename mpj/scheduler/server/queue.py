@@ -207,7 +207,7 @@ class Queue:
             return
         del self.holders[job.number]
         job.cpu_granted += job.cpus * max(self._clock() - (job.started or job.since), 0)
-        job.cpu_used += sum(rank.cpu_seconds for rank in report.ranks) if report else 0
+        job.cpu_used += sum(min(max(rank.cpu_seconds, 0), 1e12) for rank in report.ranks) if report else 0
         recall, job.recall = job.recall, None
         if job.grant.certified or (status and job.grant.launcher == "daemon"):
             self._lingering[job.grant.job_id] = replace(job, recall=Ending(grant, status, cause))
