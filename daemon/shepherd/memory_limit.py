@@ -68,7 +68,7 @@ class MemoryLimit:
     def check_cgroup(self) -> bool:
         """End the job, and return True, if the kernel has killed a part of it. Call it before a death is reported."""
         if ran_out := bool(self._cgroup and cgroups.has_run_out(self._cgroup)):
-            self._end_job("when it ran out of memory", self._total, "enforced by its cgroup")
+            self._end_job(self._total, "its cgroup ran out of memory")
         return ran_out
 
     def _sample(self, running: dict[int, int]) -> tuple[list[_Use], float]:
@@ -98,21 +98,20 @@ class MemoryLimit:
         return {child.pid: linux.tree(child.pid, by_parent) for child in by_parent.pop(self._keeper.pid, [])}
 
     def _end(self, use: _Use) -> None:
-        cause, how = f"for using {units.size(use.used)} of memory", "measured by sampling"
+        how = f"sampling found {units.size(use.used)}"
         if use.rank is None:
-            self._end_job(cause, use.limit, how)
+            self._end_job(use.limit, how)
         elif self._connections[use.rank].runs(use.rank):
-            detail = f"was killed {cause}; its limit from --mem is {units.size(use.limit)} ({how})"
+            detail = f"was killed for going over its memory limit of {units.size(use.limit)} (--mem): {how}"
             self._connections[use.rank].drain_output()
             self._send(m.Failing(use.rank, "memory", KILLED, detail))
             cleanup.kill_these(use.processes)
 
-    def _end_job(self, cause: str, limit: int, how: str) -> None:
+    def _end_job(self, limit: int, how: str) -> None:
         if not self._over:
             self._over = True
-            whose = f"for {counted(limit // self._each, 'rank')}"
-            text = f"the job was killed {cause}; its limit from --mem is {units.size(limit)} {whose} ({how})"
-            self._send(m.Refused(text, KILLED))
+            what = f"its memory limit of {units.size(limit)} (--mem, for {counted(limit // self._each, 'rank')})"
+            self._send(m.Refused(f"the job was killed for going over {what}: {how}", KILLED))
             self._kill_job()
 
 

@@ -15,21 +15,21 @@ HOG = """
 
 def test_a_rank_past_its_limit_is_killed_and_the_verdict_says_why(here):
     result = here.run("-n", 3, "--mem", "100M", "--report", "report.json", here.write("app.py", HOG))
-    said = r"mpjrun: rank 1 on \S+ was killed for using 1\d\d MiB of memory; its limit from --mem is 100 MiB "
-    assert re.fullmatch(said + r"\(measured by sampling\); stopped 2 other ranks", result.refusal(137))
+    said = r"mpjrun: rank 1 on \S+ was killed for going over its memory limit of 100 MiB \(--mem\): "
+    assert re.fullmatch(said + r"sampling found 1\d\d MiB; stopped 2 other ranks", result.refusal(137))
     assert json.loads((here.dir / "report.json").read_text())["failed_rank"] == 1
 
 
 @pytest.mark.slow
 def test_threads_share_one_limit(here):
     result = here.run("-n", 2, "--mode", "thread", "--mem", "60M", here.write("app.py", HOG))
-    assert re.match(r"mpjrun: the job was killed for using .* is 120 MiB for 2 ranks", result.refusal(137))
+    assert re.match(r"mpjrun: the job was killed for .* 120 MiB \(--mem, for 2 ranks\)", result.refusal(137))
 
 
 @pytest.mark.slow
 def test_a_process_that_has_left_its_rank_still_counts(here):
     script = "(python -c 'import time; x = b\"x\" * (90 << 20); time.sleep(600)' &); sleep 600"
-    assert "the job was killed for using" in here.run("-n", 1, "--mem", 50, "sh", "-c", script).refusal(137)
+    assert "the job was killed for going" in here.run("-n", 1, "--mem", 50, "sh", "-c", script).refusal(137)
 
 
 def test_shared_pages_count_once_and_those_of_files_not_at_all(here):

@@ -33,7 +33,7 @@ def test_jobs_keep_to_their_nodes_cpus_and_memory(here, queue):
     assert (host, len(json.loads(cpus))) == (B, 1)
     assert json.loads(cpus) != json.loads(place) or len(os.sched_getaffinity(0)) == 1
     assert "the pool lab.bacth is not configured" in second.err and "the settings have lab.batch" in second.err
-    assert second.status == 137 and "its limit from --mem is 50 MiB" in queue.job(2)["reason"]
+    assert second.status == 137 and "its memory limit of 50 MiB" in queue.job(2)["reason"]
     assert first.finish(b"\n").status == 0
 
 

@@ -49,7 +49,7 @@ def test_a_serial_job_has_one_slot(grid):
 
 def test_from_outside_it_asks_through_drmaa(grid):
     grid.flags = ["--queue", "--scheduler", "drmaa:", "-q"]
-    assert grid.run("-n", 4, "app.py").lines == ["rig2/sshd rig2/sshd rig3/sshd rig3/sshd"]
+    assert grid.run("-n", 4, "--mem", "200M", "app.py").lines == ["rig2/sshd rig2/sshd rig3/sshd rig3/sshd"]
     assert "did not grant the nodes" in grid.run("-n", 9, "true").refusal(125)
 
 

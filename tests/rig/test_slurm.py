@@ -95,6 +95,8 @@ def test_from_outside_it_asks_for_the_nodes(slurm):
     result = slurm.run("--queue", "--scheduler", "slurm:main", "-q", "-n", 3, "-nn", 2, "-nt", 2, "app.py")
     assert result.lines == ["rig2 rig2 rig3 2 MPICH"]
     assert "invalid partition" in slurm.run("--queue", "--scheduler", "slurm:none", "true").refusal(125).lower()
+    flags = ["--queue", "--scheduler", "slurm:", "-q", "--require", "rig3", "--mem", "600M", "-nt", 2]
+    assert slurm.run(*flags, "sh", "-c", "echo $MPJ_HOST $SLURM_MEM_PER_CPU").lines == ["rig3 300"]
 
 
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGKILL], ids=lambda signum: signum.name)

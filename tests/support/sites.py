@@ -73,7 +73,7 @@ class Site(contextlib.ExitStack):
             "SlurmdParameters": "config_overrides",
             "TaskProlog": home / "task_prolog",
             "GresTypes": "gpu",
-            "NodeName": "rig[2-3] CPUs=4 Gres=gpu:4",
+            "NodeName": "rig[2-3] CPUs=4 RealMemory=2000 Gres=gpu:4",
             "PartitionName": "main Nodes=ALL Default=YES",
         }
         (home / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))

@@ -24,7 +24,8 @@ _HEARTBEAT_TIMEOUT = 120  # seconds; NFS may take half of that to show a change
 _GRID_ENGINE = ("SGE", "GE", "OGS", "UGE", "AGE", "SOGE", "OCS")
 # How each family of systems is asked for slots, and then for memory, by the start of its drmsInfo.
 _NATIVE = {
-    _GRID_ENGINE: ("-w e -b y -shell no -pe {pe} {slots}", " -l mem_free={slot_memory}M"),
+    # Its check at submission knows no load values, and so would refuse any mem_free.
+    _GRID_ENGINE: ("-w e -b y -shell no -pe {pe} {slots}", " -l mem_free={slot_memory}M -w n"),
     ("SLURM",): ("--ntasks={ranks} --cpus-per-task={cpus}", " --mem-per-cpu={slot_memory}"),
     ("PBS",): ("-l select={ranks}:ncpus={cpus}", ":mem={memory}mb"),
     ("Torque",): ("-l procs={slots}", ",pmem={slot_memory}mb"),

@@ -14,7 +14,7 @@ from mpj.scheduler.connection import Address, Client, Declined, with_retries
 def on_programs(spec: JobSpec) -> list[str]:
     """The programs that could not run here. That is no error: the nodes may have them, or another job make them."""
     problems = []
-    for section in spec.sections:
+    for section in () if spec.batch else spec.sections:  # --batch has made its own check
         comes_with_the_job = spec.call or section.wheel or (spec.install and not section.argv[0].endswith(".py"))
         if os.path.isdir(section.wdir) and not comes_with_the_job:
             try:
