@@ -1,5 +1,6 @@
 """Stacks of a hung job, marked tests, and `mpj.run`."""
 
+import re
 import statistics
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ import pytest
 {}
 def test_sum(number):
     from mpi4py import MPI
-    assert MPI.COMM_WORLD.allreduce(number) == 4 * number
+    assert MPI.COMM_WORLD.allreduce(number) == MPI.COMM_WORLD.size * number
 """
 
 
@@ -35,6 +36,11 @@ def marked_tests():
         each = f"for k in $(seq 0 19); do {HYDRA} -n 4 {pytest}/test_plain.py::test_sum[$k] || exit; done"
         figures = in_turn(["sh", "-c", f"{pytest}/test_marked.py"], ["sh", "-c", each], 1)
         report("20 tests at n=4; the peer is one mpiexec for each", figures, None)
+        for size in (4, 2):
+            Path(folder, "test_marked.py").write_text(TESTS.format(f"@pytest.mark.mpj(n={size})"))
+            table = output_of(["sh", "-c", f"{pytest}/test_marked.py --durations=0"]).decode()
+            later = [float(figure) for figure in re.findall(r"([\d.]+)s call .*\[(?!0)", table)]
+            print(f"a marked test after the first, n={size}: {statistics.median(later):.2f} s; the target is under 0.2")
 
 
 def calls():

@@ -217,3 +217,32 @@ def test_trace_stops_rank_0_on_a_terminal_and_quitting_ends_the_session(here):
         terminal.type("q\n")
         terminal.expect("(?s)Quitting debugger.*ready> ")
         terminal.type("exit\n")
+
+
+@pytest.mark.slow
+def test_ranks_load_the_same_plugins_and_explain_their_assertions(here):
+    plugin = """
+        import pytest
+        @pytest.fixture
+        def check():
+            from helpful import checks
+            return checks.check
+        """
+    here.write("site/helpful/__init__.py", plugin)
+    here.write("site/helpful/checks.py", "def check(word): assert word.upper() == 'B'")
+    for name, text in {
+        "METADATA": "Metadata-Version: 2.1\nName: helpful\nVersion: 1.2",
+        "RECORD": "helpful/__init__.py,,\nhelpful/checks.py,,",
+        "entry_points.txt": "[pytest11]\nhelpful = helpful\n[other]\nmore = helpful.checks",
+    }.items():
+        here.write(f"site/helpful-1.2.dist-info/{name}", text)
+    here.write("pytest.ini", "[pytest]\nrequired_plugins = helpful>=1")
+    source = """
+        import importlib.metadata, pytest
+        @pytest.mark.mpj(n=1)
+        def test_it(check, worker_id, tmp_path, caplog, monkeypatch, recwarn):
+            assert "mpi4py" in [each.name for each in importlib.metadata.distributions()]
+            check("a")
+        """
+    result = here.command("pytest", "-W", "error", here.write("test_it.py", source), env={"PYTHONPATH": "site"})
+    assert "assert 'A' == 'B'" in result.out, result.out
