@@ -18,6 +18,7 @@ import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import mpj.daemon.plan.network
 import mpj.daemon.shepherd.file_sender
@@ -35,11 +36,14 @@ from mpj.daemon.shepherd import keeper_connection
 from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
 from mpj.net import addresses
-from mpj.net.credentials import Authority, Permit
+from mpj.net.credentials import Permit
 from mpj.net.frames import OtherProtocol
 from mpj.net.stream import READ_SIZE, Stream, relay
 from mpj.net.tls import Listener
 from mpj.warm.forking import ForkingServer
+
+if TYPE_CHECKING:
+    from mpj.net.authority import Authority
 
 log = logging.getLogger("mpjdaemon")
 LOG_FORMAT = "%(asctime)s %(message)s"
@@ -66,7 +70,7 @@ class Daemon:
     Every job's heartbeats pass through its event loop, so whatever may block is left to a forked process.
     """
 
-    def __init__(self, listener: Listener, authority: Authority | None = None) -> None:
+    def __init__(self, listener: Listener, authority: "Authority | None" = None) -> None:
         self._listener = listener
         self._authority = authority  # under --accounts
         self._identity = os.urandom(16).hex()
@@ -291,7 +295,7 @@ class Daemon:
             os.kill(pid, signal.SIGCONT)  # if somebody stopped it, it must still clean up
 
 
-def serve(listener: Listener, authority: Authority | None = None) -> None:
+def serve(listener: Listener, authority: "Authority | None" = None) -> None:
     """Run a daemon until it is halted, logging to stderr."""
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     log.addFilter(lambda _: bool(select.select([], [2], [], 0)[1]))  # drop a line sooner than wait for a full pipe

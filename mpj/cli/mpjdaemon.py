@@ -23,7 +23,7 @@ from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
 from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.transport.daemon_admin import Admin, Outcome
-from mpj.net import credentials, key
+from mpj.net import key
 from mpj.net.tls import Listener
 
 _ON_HOSTS = {
@@ -86,7 +86,11 @@ def init(force: bool) -> None:
 @_accounts
 def serve(listen: tuple[str, int | None], port: int, accounts: bool) -> None:
     """Run a daemon in the foreground. TERM lets its jobs finish."""
-    authority = credentials.Authority() if accounts else None
+    authority = None
+    if accounts:
+        from mpj.net.authority import Authority
+
+        authority = Authority()
     tls = authority.daemon_context() if authority else key.context(server=True)
     service.serve(Listener(listen[0], port if listen[1] is None else listen[1], tls), authority)
 

@@ -12,7 +12,8 @@ from mpj.core.errors import TIME_LIMIT, UserError
 from mpj.core.placement import Placement
 from mpj.core.spec import JobSpec, Section, Share
 from mpj.daemon import accounts
-from mpj.net import credentials, key
+from mpj.net import key
+from mpj.net.authority import Authority
 from mpj.net.credentials import Permit
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.folder import open_plain
@@ -32,9 +33,9 @@ PERMIT = Permit(user="alice", uid=1001, kept_prefix="q-7-", job_id="q-7-1", shar
 @pytest.fixture
 def authority(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    monkeypatch.setattr(credentials, "check_root", lambda *_: None)
+    monkeypatch.setattr("mpj.net.authority.check_root", lambda *_: None)
     key.install(key.generate(), replace=False)
-    return credentials.Authority()
+    return Authority()
 
 
 def handshake(client, server):
@@ -57,9 +58,7 @@ def test_a_credential_opens_only_a_daemon_with_accounts_and_only_until_it_expire
         handshake(key.credential_context(*authority.issue(PERMIT, -2)), daemon)
     key.install(key.generate(), replace=True)
     with pytest.raises(ssl.SSLCertVerificationError):
-        handshake(
-            key.credential_context(credentials.Authority().issue(PERMIT, 60)[0], authority.issue(PERMIT, 1)[1]), daemon
-        )
+        handshake(key.credential_context(Authority().issue(PERMIT, 60)[0], authority.issue(PERMIT, 1)[1]), daemon)
 
 
 def test_a_credential_cannot_stand_for_a_daemon(authority):

@@ -28,13 +28,15 @@ _LARGEST = {int: 2**53, float: 1e10}  # past which a number could overflow in a 
 
 class Accounts:
     def __init__(self, folder: Folder, queue: Queue, nodes: NodeMonitor) -> None:
+        from mpj.net.authority import Authority
+
         for path in (folder.path, folder.code, folder.jobs):
             credentials.check_root(path)
             path.chmod(0o700)
         self.permits = Permits(queue)
         self._queue = queue
         self._nodes = nodes
-        self._authority = credentials.Authority()
+        self._authority = Authority()
         self._connections: Counter[int] = Counter()  # by uid
 
     @contextlib.contextmanager
