@@ -159,7 +159,7 @@ class Handlers:
                 return p.Jobs(views.of_jobs(queue, ended))
             case p.Show(number, verb):
                 job = queue.find(number)
-                if verb == "stacks":
+                if verb not in ("glance", "show"):
                     caller.check_job(job, "look inside")
                 return p.Jobs([await self.show(number, verb if caller.may_act_on(job) else "glance")])
             case p.Locate(number):
