@@ -27,7 +27,7 @@ from mpj.net import key
 from mpj.net.tls import Listener
 
 _ON_HOSTS = {
-    "boot": "Install the key and start a daemon on each host, over ssh.",
+    "boot": "Start a daemon on each host, over ssh. It gets the cluster key, which is made if need be.",
     "halt": "End each host's jobs and stop its daemon.",
     "status": "Say whether each host's daemon runs.",
     "info": "Describe each host's daemon and its jobs.",
@@ -49,9 +49,10 @@ _port = click.option(
     "--dport",
     "--port",
     "port",
+    metavar="PORT",
     default=str(DAEMON_PORT),
     callback=click_support.parsed(values.port),
-    help="The daemons' port.",
+    help=f"The daemons' port. Default: {DAEMON_PORT}.",
 )
 
 _listen = click.option(
@@ -59,7 +60,7 @@ _listen = click.option(
     metavar="HOST[:PORT]",
     default="127.0.0.1",
     callback=click_support.parsed(values.address),
-    help="Default: loopback. `::` is every address.",
+    help="The address to listen on. Default: loopback. `::` is every address.",
 )
 
 _accounts = click.option("--accounts", is_flag=True, help="Run as root, and run each of the queue's jobs as its user.")
@@ -68,13 +69,17 @@ _accounts = click.option("--accounts", is_flag=True, help="Run as root, and run 
 @click.group(context_settings=click_support.SETTINGS)
 @click.version_option(VERSION, message="mpjdaemon %(version)s")
 def mpjdaemon() -> None:
-    """Run and manage the daemons that start mpjrun's ranks."""
+    """Run and manage the daemons that start mpjrun's ranks, and the queue's scheduler.
+
+    mpjrun works without daemons, on this machine and over ssh. With them, jobs on several hosts start sooner.
+    `mpjboot` is short for `mpjdaemon boot`, and `mpjhalt` for `mpjdaemon halt`.
+    """
 
 
 @mpjdaemon.command()
 @click.option("--force", is_flag=True, help="Replace the key. Daemons that have the old one will refuse you.")
 def init(force: bool) -> None:
-    """Make the cluster key."""
+    """Make the cluster key, the secret that daemons ask for."""
     if not key.install(key.generate(), force):
         raise UserError(f"{key.path()} already exists; --force replaces it")
     print(f"made the cluster key {printable(str(key.path()))}")
@@ -116,7 +121,7 @@ def schedule(
 
 
 @mpjdaemon.command(
-    short_help="Run this node's lines of a conf, with no launcher.",
+    short_help="Run this node's ranks of an mpjdev.conf, with no launcher.",
     options_metavar="--conf FILE [flags] PROGRAM [args]",
 )
 @click.pass_context
@@ -209,7 +214,10 @@ for _verb, _summary in _ON_HOSTS.items():
         _options += [
             click.Option(["--launcher-exec", "ssh_program"], metavar="PROGRAM", help="What to run in place of ssh."),
             click.Option(
-                ["--listen"], metavar="HOST", callback=click_support.parsed(host_files.host_name), help="Default: all."
+                ["--listen"],
+                metavar="HOST",
+                callback=click_support.parsed(host_files.host_name),
+                help="The address for the daemons to listen on. Default: all.",
             ),
             click.Option(["--force"], is_flag=True, help="Replace a different key that a host has."),
             click.Option(["--install"], is_flag=True, help="First put this mpjrun in your home there, or upgrade it."),
