@@ -5,36 +5,40 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
+from types import FrameType
 
 
 class Interrupts:
     def __init__(self) -> None:
         self.count = 0
         self.alarm: int | None = None  # readable after an interrupt, until `clear_alarm`
-        self._bell = -1
 
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
-        """It does nothing outside the main thread, or if the program has its own handler."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        """The program's handler still runs, and only its KeyboardInterrupt counts. Other threads get none."""
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
             yield
             return
-        self.alarm, self._bell = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+
+        def on_signal(signum: int, frame: FrameType | None) -> None:
+            try:
+                handler(signum, frame)
+            except KeyboardInterrupt:
+                self.count += 1
+                os.write(bell, b"!")
+
+        self.alarm, bell = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         try:
-            signal.signal(signal.SIGINT, self._on_signal)
+            signal.signal(signal.SIGINT, on_signal)
             yield
         finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGINT, handler)
             os.close(self.alarm)
-            os.close(self._bell)
+            os.close(bell)
             self.alarm = None
 
     def clear_alarm(self) -> None:
         if self.count and self.alarm is not None:
             with contextlib.suppress(BlockingIOError):
                 os.read(self.alarm, 8)
-
-    def _on_signal(self, *_: object) -> None:
-        self.count += 1
-        os.write(self._bell, b"!")

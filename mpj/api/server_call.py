@@ -136,10 +136,14 @@ class CallJob:
         finally:
             self.close()
 
-    def stop(self) -> None:
-        """End the job now, and wait until it has gone."""
+    def hang_up(self) -> None:
+        """Have the job ended now. Any thread may call this."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
+
+    def stop(self) -> None:
+        """End the job now, and wait until it has gone."""
+        self.hang_up()
         for unsent in self._unsent.values():
             unsent.clear()
         self.finish()

@@ -60,7 +60,10 @@ class World:
         return self._ranks.call(func, args)
 
     def close(self) -> None:
-        """Let the ranks exit, and wait for the job's end. Raises JobError if that fails."""
+        """Let the ranks exit, and wait for the job's end. Raises JobError if that fails.
+
+        A call that another thread is making is cut short.
+        """
         self._ranks.close()
 
     def __enter__(self) -> Self:
@@ -89,6 +92,7 @@ class Ranks:
         self._sources = Sources()
         self._serials = itertools.count()
         self._lock = threading.RLock()
+        self._in_call = False
         self._pid = os.getpid()
         start = wire.encode(("start", import_path(installs)))
         self._job = job = CallJob(name, [*words, "--stdin=none", _PROGRAM], start)
@@ -118,15 +122,19 @@ class Ranks:
     def has_ended(self) -> bool:
         """Also notices if the job has ended since the last call."""
         with self._lock:
-            while not self.ending and self._job.poll(0):
-                continue
+            if not self.ending:
+                self._job.poll(0)
             if not self.ending and (self._job.report or self._job.is_over or self._job.failed_attempt):
                 self._lost()
             return bool(self.ending)
 
     def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        if self._in_call:  # in another thread, and it may never return
+            self._job.hang_up()
         with self._lock:
-            if os.getpid() != self._pid or self.has_ended():
+            if self.has_ended():
                 return
             self.ending = JobError("it was closed", 0)
             atexit.unregister(self.close)
@@ -151,6 +159,7 @@ class Ranks:
         progress, interrupts, shown = CallProgress(self.size), Interrupts(), list[Any]()
         message = wire.encode((kind, import_path(self._installs), self._sources.take_new(), *fields), attached)
         try:
+            self._in_call = True
             with interrupts.counted():
                 self._job.send(message)
                 self._await_replies(progress, interrupts, shown)
@@ -158,6 +167,8 @@ class Ranks:
         except BaseException as raised:
             self._end(JobError(f"a call was cut short by {type(raised).__name__}", BROKEN))
             raise
+        finally:
+            self._in_call = False
         for bundle in shown:
             show(bundle)
         if interrupts.count:
@@ -213,8 +224,7 @@ class Ranks:
             return ending
         if not self._ask("flush", interrupts):
             return self._lost()
-        while self._job.poll(0):
-            continue
+        self._job.poll(0)
         return error
 
     def _is_lost(self) -> bool:
