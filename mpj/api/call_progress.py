@@ -23,7 +23,16 @@ class CallProgress:
 
     @property
     def is_stuck(self) -> bool:
-        return bool(self.cut_short or (self.pending and self._stuck_checks >= CHECKS))
+        return bool(self.pending and self._stuck_checks >= CHECKS) or bool(self.cut_short and self._has_settled)
+
+    @property
+    def left_behind(self) -> set[int]:
+        """The ranks for whose sake the world must end, if the wait stops now."""
+        return set(self.cut_short or self.pending)
+
+    @property
+    def _has_settled(self) -> bool:
+        return not self.pending or bool(self._stuck_checks or self._busy_checks)
 
     def replied(self, rank: int, reply: wire.Message, now: float) -> None:
         self.pending.discard(rank)

@@ -215,7 +215,7 @@ class Ranks:
             error.__cause__ = cause_in(reply)
         if progress.pending or progress.cut_short:
             progress.interrupted = bool(interrupts.count) or progress.interrupted
-            ranks = _ranks({*progress.pending, *progress.cut_short})
+            ranks = _ranks(progress.left_behind)
             what = f", with {ranks} stuck in MPI" if progress.is_stuck else f" twice, with {ranks} still running"
             text = f"{progress.cause(self._job.hosts)}{what}, so the world has ended{self._stacks(progress)}"
             ending = JobError(text, *error.args[1:]) if error and not progress.interrupted else JobError(text, 130)
@@ -275,13 +275,14 @@ class Ranks:
         from mpj.core.views import RankView
         from mpj.launcher.job import stack_table
 
-        views = answer[1] if (answer := self._ask("stacks")) else []
-        for rank, stack in progress.cut_short.items() if progress else ():
-            views[rank : rank + 1] = [{"rank": rank, "state": "", "stacks": [stack]}]
+        views: list[Any]
+        if progress and progress.cut_short:
+            views = [{"rank": rank, "state": "", "stacks": [stack]} for rank, stack in progress.cut_short.items()]
+        else:
+            views = answer[1] if (answer := self._ask("stacks")) else []
         for frame in (frame for view in views for stack in view["stacks"] for frame in stack):
             frame["source"] = frame["source"] or self._sources.line(frame["file"], frame["line"])
-        out = progress and {*progress.pending, *progress.cut_short}
-        views = [view for view in views if (view["rank"] in out if out else view["stacks"])]
+        views = [view for view in views if (view["rank"] in progress.left_behind if progress else view["stacks"])]
         return ("\n" + stack_table.table(stack_table.rows(msgspec.convert(views, list[RankView])))).rstrip()
 
 

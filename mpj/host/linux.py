@@ -16,6 +16,7 @@ SHARED_MEMORY = "/dev/shm"
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _F_SETPIPE_SZ = 1031
 _MFD_CLOEXEC = 1
@@ -49,6 +50,11 @@ def _prctl(option: int, value: int) -> None:
 def adopt_orphans() -> None:
     """Become a subreaper: the new parent of every descendant whose own parent exits."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def allow_tracer(pid: int) -> None:
+    """Let a process and its descendants look inside this one. Yama would allow only our ancestors."""
+    _prctl(_PR_SET_PTRACER, pid)
 
 
 def signal_when_orphaned(signum: int) -> None:

@@ -116,8 +116,8 @@ def test_an_interrupt_ends_the_world_only_if_it_leaves_ranks_in_mpi(here, mode):
         {IMPORT}
         def work(sleepers):
             print("working")
-            while comm().rank < sleepers:
-                time.sleep(0.05)
+            if comm().rank < sleepers:
+                time.sleep(600)
             comm().barrier()
         world = mpj.World(n=2, mode={mode!r})
         for sleepers in (2, 1):
@@ -133,10 +133,8 @@ def test_an_interrupt_ends_the_world_only_if_it_leaves_ranks_in_mpi(here, mode):
     wait_until(lambda: "barrier" in here.command("mpjctl", "stacks", job_of(here)).out)
     caller.send_signal(signal.SIGINT)
     result = caller.finish()
-    assert result.lines[-1] == "ended"
-    assert re.search(r"interrupted, with .* stuck in MPI.*\n(.*\n)*  rank 1 +caller.py:6 in work", result.err), (
-        result.err
-    )
+    assert result.out.endswith("ended\n")
+    assert re.search(r"interrupted, with rank 1 stuck in MPI.*\n  rank 1  caller.py:6 in work", result.err), result.err
 
 
 def job_of(sandbox):
@@ -155,7 +153,7 @@ def test_a_rank_that_dies_ends_the_world_with_the_others_stacks(here, shared_dae
         print(error.rank, error.status, "caller.py:3 in die" in str(error))
         """
     with Scheduler(here, shared_daemons):
-        assert script(here, source).lines == ["[2, 2]", "1 7 True"]
+        assert script(here, source).out == "[2, 2]\n1 7 True\n"
 
 
 def test_idle_ranks_sleep_and_end_with_a_caller_that_has_forked(here):

@@ -53,6 +53,11 @@ def test_releases_with_one_protocol_run_each_others_jobs(here, release, launcher
         failed = here.python(2, "from mpi4py import MPI\n1 / (1 - MPI.COMM_WORLD.rank)\nMPI.COMM_WORLD.Barrier()")
         assert f"rank 1 on {B} raised ZeroDivisionError" in failed.verdict
         assert here.python(2, "import time; time.sleep(60)", "--timeout", 3).status == 124
+        options = f"n=2, hosts={HOSTS}, dport={daemons.port}, launcher='daemon'"
+        called = here.command("python", "-c", f"import mpj; print(mpj.run(lambda x: -x, 1, {options}))")
+        assert called.lines == ["[-1, -1]"]
+        if nodes == "first":
+            assert "too old for mpj.World" in here.command("python", "-c", f"import mpj; mpj.World({options})").err
         administer(here, daemons)
 
 

@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 
 from .. import protocol
 from ..hooks import failure, notes
@@ -18,6 +19,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_sleep = time.sleep
+_THREADS = "_mpj.rank.threads.waiting"  # which is loaded only where ranks are threads
 _THREADS_MPI = os.path.join(protocol.RANK_FOLDER, "threads", "mpi", "")
 
 
@@ -77,6 +80,9 @@ class _Loop:
         _use_path(self._path)
         signal.signal(signal.SIGINT, self._on_interrupt)
         signal.signal(protocol.PING, self._on_ping)
+        notes.admit_shepherd()
+        if _THREADS in sys.modules:
+            time.sleep = _sleep_in_steps  # type: ignore[assignment]
         _join_mpi()
         self._channel.send("returned")
         while self._channel.wait():
@@ -128,7 +134,7 @@ class _Loop:
 
         Python runs no handler during a real MPI call, so only a rank that is a thread can say yes.
         """
-        waiting = sys.modules.get("_mpj.rank.threads.waiting")
+        waiting = sys.modules.get(_THREADS)
         before, self._last_wait = self._last_wait, waiting and waiting.present_wait()
         notes.send("blocked", before is not None and before is self._last_wait)
 
@@ -139,6 +145,14 @@ def _join_mpi() -> None:
         __import__("mpi4py.MPI")
     except (ImportError, RuntimeError):  # no mpi4py, or no library: a call that needs them will be told
         return
+
+
+def _sleep_in_steps(seconds: float, /) -> None:
+    """`time.sleep` for ranks that are threads, which an interrupt reaches only between two lines of Python."""
+    end = time.monotonic() + seconds
+    _sleep(min(seconds, 0.2))
+    while (left := end - time.monotonic()) > 0:
+        _sleep(min(left, 0.2))
 
 
 def _interrupted_mpi_call(error: BaseException) -> list[dict[str, object]]:

@@ -37,6 +37,8 @@ class Message:
     def load(self) -> Any:
         """Unpickle the attached object. Call it once, since the object takes over the message's memory."""
         (pickled, *buffers), self._attached = self._attached, ()
+        if isinstance(pickled, mmap.mmap):
+            return pickle.load(_LargePickle(pickled), buffers=buffers)
         return pickle.loads(pickled, buffers=buffers)
 
 
@@ -102,12 +104,26 @@ def _spaces(messages: collections.deque[Message]) -> Iterator[Any]:
 
 
 def _allocate(size: int) -> bytearray | mmap.mmap:
-    """Page faults would cost more than the transfer, so a large buffer gets huge pages, as numpy's own arrays do."""
-    if size < LARGE:
-        return bytearray(size)
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    try:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    except (AttributeError, OSError):  # this Python or kernel was built without them
-        return memory
-    return memory
+    return bytearray(size) if size < LARGE else _prepared(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+
+
+def _prepared(buffer: Any) -> Any:
+    if len(buffer) >= LARGE:
+        from ...host import large_buffers  # most calls need none
+
+        large_buffers.prepare(buffer)
+    return buffer
+
+
+class _LargePickle:
+    """A pickle as a file, so that we see the memory of each `bytes` that is about to be copied out of it."""
+
+    def __init__(self, pickled: mmap.mmap) -> None:
+        self.read, self.readline = pickled.read, pickled.readline
+        self._pickled = pickled
+
+    def readinto(self, buffer: memoryview) -> int:
+        start = self._pickled.tell()
+        _prepared(buffer)[:] = memoryview(self._pickled)[start : start + len(buffer)]
+        self._pickled.seek(start + len(buffer))
+        return len(buffer)

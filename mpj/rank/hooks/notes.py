@@ -60,6 +60,12 @@ def open_stream(number: int) -> int:
     return ours
 
 
+def admit_shepherd() -> None:
+    """Let the shepherd look inside this process. Under a template it is no ancestor."""
+    if descriptor():
+        linux.allow_tracer(_use(linux.peer)[0])
+
+
 def send_at_exit(*message: object) -> None:
     """Send a note when the process exits in good order, after Python has shut down."""
     if fd := descriptor():
