@@ -13,7 +13,7 @@ from mpj.core.messages import App, SpawnedWorld, Start
 from mpj.core.spec import RANK_CPUS, STEP_ACCESS, JobSpec, Payload, Section, World
 from mpj.daemon.plan import binding, environment, mpi_variables, open_mpi, programs
 from mpj.host import limits, linux
-from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, RANK_FOLDER, Command
+from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, PROFILE, RANK_FOLDER, Command
 
 if TYPE_CHECKING:
     from mpj.daemon.plan.confinement import Confinement
@@ -178,6 +178,8 @@ class Plan:
             env[RANK_CPUS] = str(max(self.share.cpus // len(self.ranks), 1))
         if self.spec.debug_rank is not None:
             env[DEBUG] = str(self.spec.debug_rank)
+        if self.spec.profile:
+            env[PROFILE] = "1"
         if self.spawned:
             env["PMI_SPAWNED"] = "1"
         if self.spawned or len(self.world.ranks) > 1:

@@ -15,7 +15,19 @@ from typing import Any
 import msgspec
 
 from mpj.core.errors import printable
-from mpj.core.messages import STDERR, STDOUT, VALUE, Debugging, Exited, Failing, Handover, InputTaken, Message, Output
+from mpj.core.messages import (
+    STDERR,
+    STDOUT,
+    VALUE,
+    Debugging,
+    Exited,
+    Failing,
+    Handover,
+    InputTaken,
+    Message,
+    Output,
+    Profile,
+)
 from mpj.daemon.pmi.wireup import Wireup
 from mpj.host import ipc
 from mpj.net.pipes import DescriptorReader, Reader, TerminalReader
@@ -83,6 +95,8 @@ class RankConnection:
         self._ended = False
         self.finalized = False
         self.pid = 0
+        self.profiling = False  # it has profiles that it has not sent
+        self._profile_pipe: int | None = None
         self.comments: dict[int, str] = {}  # by rank
         self.threads: dict[int, tuple[int, int]] = {}  # for ranks that are threads, Python's id and the kernel's
         self.blocked: dict[int, bool] = {}  # each rank's answer to the latest ping
@@ -117,6 +131,11 @@ class RankConnection:
     def stop_serving(self) -> None:
         """Read no more notes, since a dead rank's pending request could create a file after the clean-up."""
         self._notes.close()
+
+    def ask_for_profiles(self) -> None:
+        if self._profile_pipe is not None:
+            os.close(self._profile_pipe)
+        self._profile_pipe = None
 
     def drain_output(self) -> None:
         for reader in self.outputs.values():
@@ -188,6 +207,13 @@ class RankConnection:
                     self._add_output(rank, VALUE, fd)
             case ("blocked", bool(blocked)):
                 self.blocked[rank] = blocked
+            case ("profiling",) if self._notes.received:
+                self.ask_for_profiles()  # of a wrapper's earlier Python
+                self.profiling, self._profile_pipe = True, self._notes.received.pop(0)
+            case ("profile", int() | None as thread, bytes(data)):
+                self._send(Profile(rank if thread is None else thread, data))
+            case ("profiled",):
+                self.profiling = False
             case ("pmix", list(libraries)):
                 os.write(self._notes.fd, ipc.pack(self._wireup.pmix_variables(self._rank, libraries)))
             case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):

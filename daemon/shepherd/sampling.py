@@ -1,19 +1,26 @@
-"""Sample this node's running ranks on request: their state, CPU time, memory and Python stacks."""
+"""Sample this node's running ranks on request: their state, CPU time, memory, stacks and profiles."""
 
 import asyncio
+import contextlib
 import linecache
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from mpj.core.errors import printable
+from mpj.core.messages import SampleRequest
 from mpj.core.views import Frame, RankView
+from mpj.daemon.plan.plan import Plan
+from mpj.daemon.shepherd import native_stacks
 from mpj.daemon.shepherd.rank_connection import RankConnection
 from mpj.host import linux
 from mpj.rank.hooks import stacks
 from mpj.rank.protocol import OWN_CODE
 
 _TIMEOUT_SECONDS = 1.5  # for a rank to be scheduled and write its stacks
+_PROFILE_SECONDS = 4
 _STATES = {"R": "running", "S": "sleeping", "D": "waiting for a device", "T": "stopped", "t": "stopped", "Z": "ending"}
 _THREAD = re.compile(r"(?m)^(?:Stack|(?:Current t|T)hread 0x(\w+).*) \(most recent call first\):\n((?:  .*\n)*)")
 _FRAME = re.compile(r'File "(.*)", line (\S+) in (.*)')
@@ -21,18 +28,44 @@ _OWN_FRAMES = re.compile(rf"{'|'.join(map(re.escape, OWN_CODE))}|<frozen (runpy|
 
 
 class Sampler:
-    def __init__(self, scratch: str, connections: dict[int, RankConnection]) -> None:
-        self._scratch = scratch
+    def __init__(self, plan: Plan, connections: dict[int, RankConnection], is_suspended: Callable[[], bool]) -> None:
+        self._scratch = plan.scratch
+        self._environ = plan.spec.environ
+        self._is_suspended = is_suspended
         self._connections = connections
         self._lock = asyncio.Lock()
 
-    async def sample(self, with_stacks: bool) -> list[RankView]:
+    async def sample(self, order: SampleRequest) -> list[RankView]:
+        deadline = asyncio.get_running_loop().time() + order.seconds
         children = linux.children()
         running = {rank: conn for rank, conn in self._connections.items() if conn.pid and conn.runs(rank)}
         trees = {conn: linux.tree(conn.pid, children) for conn in dict.fromkeys(running.values())}
         async with self._lock:
-            threads = await self._ask_for_stacks(trees) if with_stacks else {}
-        return [_view(rank, conn, trees[conn], threads.get(conn, {})) for rank, conn in running.items()]
+            pythons = self._find_pythons(trees) if order.with_stacks else {}
+            threads = await self._ask_for_stacks(pythons)
+            wanted = [conn for conn in trees if order.with_stacks and (order.native or conn not in pythons)]
+            targets = {conn: pythons.get(conn) or native_stacks.main_process(trees[conn]) for conn in wanted}
+            unstopped = [process for process in targets.values() if process.state != "T"]
+            native = await native_stacks.Unwinder(self._environ, self._is_suspended).unwind(unstopped, deadline)
+        views = []
+        for rank, conn in running.items():
+            view = _view(rank, conn, trees[conn], threads.get(conn, {}))
+            if (target := targets.get(conn)) and (found := native.get(target.pid)):
+                view = _with_native(view, conn, target, found)
+            views.append(view)
+        return views
+
+    async def collect_profiles(self) -> None:
+        """Ask the ranks for their profiles, and give them some time to send those."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _PROFILE_SECONDS
+        while loop.time() < deadline:
+            owing = {conn for rank, conn in self._connections.items() if conn.profiling and conn.runs(rank)}
+            for conn in owing:
+                conn.ask_for_profiles()
+            if not owing or self._is_suspended():
+                return
+            await asyncio.sleep(0.01)
 
     def crash(self, conn: RankConnection) -> bytes:
         """Format as a traceback the stack that faulthandler dumped when a rank crashed."""
@@ -45,17 +78,25 @@ class Sampler:
         what = text.partition("\n")[0]
         return f"Traceback (most recent call last):\n{''.join(lines)}{what}\n".encode() if frames else b""
 
-    async def _ask_for_stacks(
-        self, trees: dict[RankConnection, list[linux.Process]]
-    ) -> dict[RankConnection, dict[int, list[Frame]]]:
-        asked = {}
+    def _find_pythons(self, trees: dict[RankConnection, list[linux.Process]]) -> dict[RankConnection, linux.Process]:
+        found = {}
         for conn, tree in trees.items():
             for process in tree:  # behind a wrapper, the first Python counts
                 path = stacks.file_of(self._scratch, process.pid)
                 if process.state not in "Tt" and process.has_open(path) and process.handles(stacks.SIGNAL):
-                    asked[conn] = process, path, os.path.getsize(path)
-                    process.send(stacks.SIGNAL)
+                    found[conn] = process
                     break
+        return found
+
+    async def _ask_for_stacks(
+        self, pythons: dict[RankConnection, linux.Process]
+    ) -> dict[RankConnection, dict[int, list[Frame]]]:
+        asked = {}
+        for conn, process in pythons.items():
+            with contextlib.suppress(FileNotFoundError):  # the job has just ended
+                path = stacks.file_of(self._scratch, process.pid)
+                asked[conn] = process, path, os.path.getsize(path)
+                process.send(stacks.SIGNAL)
         waiting, loop = dict(asked), asyncio.get_running_loop()
         deadline = loop.time() + _TIMEOUT_SECONDS
         while waiting and loop.time() < deadline:  # nothing tells us when a signal handler has returned
@@ -111,3 +152,19 @@ def _view(rank: int, conn: RankConnection, tree: list[linux.Process], threads: d
         program=printable(re.sub(r":[\d,.-]+$", "", busiest.name)),  # without the number in its title
         stacks=list(filter(None, found)),
     )
+
+
+def _with_native(
+    view: RankView, conn: RankConnection, process: linux.Process, found: native_stacks.Threads | str
+) -> RankView:
+    """Add native frames. In a Python rank, those of its own thread go on top of that thread's Python frames."""
+    if isinstance(found, str):
+        return replace(view, no_native_stack=found)
+    own_task = conn.threads.get(view.rank, (0, 0))[1] if conn.threads else process.pid
+    own, others = found.get(own_task, []), [] if conn.threads else [found[task] for task in found if task != own_task]
+    if view.stacks:
+        own = native_stacks.above_python(own) + view.stacks[0]
+        others = [*view.stacks[1:], *map(native_stacks.above_python, others)]
+    else:
+        view = replace(view, program=printable(process.name), state=_STATES.get(process.state, "ending"))
+    return replace(view, stacks=list(filter(None, [own, *others])))

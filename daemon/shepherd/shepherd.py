@@ -11,7 +11,7 @@ import os
 import signal
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,8 @@ class Shepherd:
         self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
         self._starting = 0
         self._suspended = False
-        self._sampling: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._last_look: asyncio.Task[float] | None = None
         self._stdin: StdinWriter | None = None
         self._calls: CallRelay | None = None
         self._terminal: PseudoTerminal | None = None
@@ -227,13 +228,16 @@ class Shepherd:
                     self._wireup.add(plan)
                     self._unstarted += ((plan, local_rank, env) for local_rank in range(plan.processes))
                     self._start_more()
+                case m.Signal("SIGTERM" | "SIGKILL" as name) if self._last_look or self._plan.spec.profile:
+                    self._start_task(self._signal_after_last_look(signal.Signals[name]))
                 case m.Signal(name):
                     self._signal(signal.Signals[name])
                 case m.SampleRequest(m.FINAL_SAMPLE):
-                    await self._sample(message)
+                    self._last_look = asyncio.create_task(
+                        self._take_last_look(replace(message, seconds=m.UNWIND_SECONDS))
+                    )
                 case m.SampleRequest():
-                    self._sampling.add(task := asyncio.create_task(self._sample(message)))
-                    task.add_done_callback(self._sampling.discard)
+                    self._start_task(self._sample(message))
                 case m.Calls() | m.Check() if self._calls:
                     self._calls.handle(message)
                 case m.Finish():
@@ -250,17 +254,38 @@ class Shepherd:
                     self._wireup.handle(message)
         self._end()
 
+    def _start_task(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._task_done)
+
     @cached_property
     def _sampler(self) -> "Sampler":
         from mpj.daemon.shepherd.sampling import Sampler
 
-        return Sampler(self._plan.scratch, self._ranks)
+        return Sampler(self._plan, self._ranks, lambda: self._suspended)
 
     async def _sample(self, order: m.SampleRequest) -> None:
-        views = await self._sampler.sample(order.with_stacks)
+        views = await self._sampler.sample(order)
         for first in range(0, len(views) + 1, _VIEWS_AT_ONCE):
             last = first + _VIEWS_AT_ONCE > len(views)
             self._stream.send(m.Sample(order.ticket, views[first : first + _VIEWS_AT_ONCE], last))
+
+    async def _take_last_look(self, order: m.SampleRequest | None) -> float:
+        """Get the stacks and profiles of ranks that are about to be ended. Returns the seconds that this took."""
+        began = self._loop.time()
+        if order:
+            await self._sample(order)
+        await self._sampler.collect_profiles()
+        return self._loop.time() - began
+
+    async def _signal_after_last_look(self, signum: signal.Signals) -> None:
+        """KILL is put off as long as TERM was, so that the ranks have all of their grace."""
+        arrived = self._loop.time()
+        self._last_look = self._last_look or asyncio.create_task(self._take_last_look(None))
+        await asyncio.sleep(arrived + await self._last_look - self._loop.time())
+        if not self._over.done():
+            self._signal(signum)
 
     def _signal(self, signum: signal.Signals) -> None:
         if signum not in (signal.SIGUSR1, signal.SIGUSR2):

@@ -19,10 +19,10 @@ CANCELLED = Failure(128 + signal.SIGTERM, "cancelled by mpjctl", permanent=True)
 
 
 async def run_command(coordinator: "Coordinator", verb: str) -> Reply:
-    """Carry out one command. `glance` describes the job without asking its nodes."""
+    """Carry out one command. `glance` describes the job without asking its nodes; `unwind` adds native frames."""
     ranks = []
-    if verb in ("show", "stacks"):
-        ranks = await coordinator.sample(with_stacks=verb == "stacks")
+    if verb in ("show", "stacks", "unwind"):
+        ranks = await coordinator.sample(with_stacks=verb != "show", native=verb == "unwind")
     elif verb in ("suspend", "resume"):
         coordinator.suspend(verb == "suspend")
     elif verb == "cancel":

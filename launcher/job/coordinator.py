@@ -29,6 +29,7 @@ from mpj.launcher.transport.nodes import NodeConnection, Nodes
 if TYPE_CHECKING:
     from mpj.launcher.job.caller import Caller
     from mpj.launcher.job.installer import Installer
+    from mpj.launcher.job.profiles import Profiles
     from mpj.launcher.job.results import Results
     from mpj.launcher.job.spawn import Spawner
     from mpj.launcher.stdio.raw_terminal import RawTerminal
@@ -73,6 +74,11 @@ class Coordinator:
 
             self._results = results.Results(request, nodes, self._output.say)
         self.terminal: RawTerminal | None = None  # with --pty, while its rank runs
+        self._profiles: Profiles | None = None
+        if request.spec.profile:
+            from mpj.launcher.job import profiles
+
+            self._profiles = profiles.Profiles(request.spec.profile)
         self._installer: Installer | None = None
         if wanted := request.spec.install:
             from mpj.launcher.job import installer
@@ -108,6 +114,8 @@ class Coordinator:
         if (ranks := self.snapshots.final_sample()) and self._job.status == TIME_LIMIT:
             self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
         notes = await self._finish_results(self._results) if self._results else []
+        if self._profiles and self._profiles.problem:
+            self._job.failures.append(Failure(BROKEN, self._profiles.problem))
         cause = verdict.lines(self._job, self._nodes)[-1:]
         for conn in self._nodes.connections:
             conn.stream.send(m.Verdict(self._job.status, printable("".join(cause)), self.again))
@@ -116,6 +124,9 @@ class Coordinator:
             was_read &= await self._unless_hurried(self._caller.finish())
         if not was_read and not self._job.failures:
             self._job.failures.append(Failure(BROKEN, "the ranks ended, but their last output was not read"))
+        if self._profiles and self._job.started:
+            summary = self._profiles.finish(len(self._nodes.of_rank))
+            self._output.show(b"" if self._request.display.quiet else summary.encode())
         for line in notes:
             self._output.say(line)
         self._give_verdict()
@@ -169,8 +180,8 @@ class Coordinator:
         self._job.suspend(stop)
         self._advance()
 
-    async def sample(self, with_stacks: bool) -> list[RankView]:
-        return await self.snapshots.sample(self._busy if self._job.started else (), with_stacks)
+    async def sample(self, with_stacks: bool, native: bool = False) -> list[RankView]:
+        return await self.snapshots.sample(self._busy if self._job.started else (), with_stacks, native)
 
     def show_stacks(self) -> None:
         async def show() -> None:
@@ -275,6 +286,8 @@ class Coordinator:
                 self._on_failing(message)
             case m.Sample():
                 self.snapshots.handle(node, message)
+            case m.Profile(rank, data) if self._profiles:
+                self._profiles.add(rank, data)
             case m.Debugging(at_prompt):
                 job.debugging(at_prompt, now)
             case m.Stuck():

@@ -17,6 +17,7 @@ from mpj.launcher.stdio import terminal
 from mpj.launcher.transport.nodes import Nodes
 
 _TIMEOUT_SECONDS = 3  # for a node's answer
+_STACK_SECONDS = 4.8  # the same with stacks, since debuggers are slow. A scheduler waits 6 s for ours.
 
 
 class Snapshots:
@@ -51,12 +52,13 @@ class Snapshots:
             ranks=ranks,
         )
 
-    async def sample(self, nodes: Collection[int], with_stacks: bool) -> list[RankView]:
+    async def sample(self, nodes: Collection[int], with_stacks: bool, native: bool) -> list[RankView]:
         ticket, missing, complete = next(self._tickets), set(nodes), asyncio.Event()
         self._samples[ticket], self._pending[ticket] = {}, (missing, complete)
         for node in nodes:
-            self._nodes.send(node, m.SampleRequest(ticket, with_stacks))
-        timer = asyncio.get_running_loop().call_later(_TIMEOUT_SECONDS if nodes else 0, complete.set)
+            self._nodes.send(node, m.SampleRequest(ticket, with_stacks, native, m.UNWIND_SECONDS))
+        seconds = _STACK_SECONDS if with_stacks else _TIMEOUT_SECONDS
+        timer = asyncio.get_running_loop().call_later(seconds if nodes else 0, complete.set)
         try:
             await complete.wait()
             return self._all(self._samples[ticket], missing)

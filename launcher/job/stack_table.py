@@ -23,6 +23,11 @@ def rows(ranks: Sequence[RankView]) -> list[tuple[str, str]]:
         middle = slice(_MAX_GROUPS // 2, -_MAX_GROUPS // 2)
         others = [rank for _, members in ordered[middle] for rank in members]
         ordered[middle] = [((f"in {len(ordered[middle])} other places; `mpjctl stacks --json` has all",), others)]
+    problems: dict[str, list[int]] = {}
+    for view in ranks:
+        if view.no_native_stack:
+            problems.setdefault(view.no_native_stack, []).append(view.rank)
+    ordered += (((f"no native stack: {why}",), members) for why, members in problems.items())
     return [
         ("" if index else named("rank", members), line)
         for lines, members in ordered
@@ -36,13 +41,20 @@ def table(rows: Sequence[tuple[str, str]]) -> str:
 
 
 def _lines(view: RankView) -> list[str]:
+    state = f"{view.program}: {view.state}" if view.program else view.state
     if not view.stacks:
-        return [f"{view.program}: {view.state}" if view.program else view.state]
+        return [state]
     own, *others = view.stacks
-    lines = list(_folded(own))
+    lines = list(_folded([frame for frame in own if not frame.binary]))
+    places = {_place(stack[0]) for stack in others if not stack[0].binary}
+    if any(stack[0].binary for stack in view.stacks):
+        from mpj.launcher.job import native_rows
+
+        lines[:0] = native_rows.lines([frame for frame in own if frame.binary], "" if lines else state)
+        places.update(map(native_rows.place, filter(None, map(native_rows.in_program, others))))
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES - 4 : -3] = ["..."]
-    return [*lines, *sorted({f"another thread: {_place(stack[0])}" for stack in others})[:4]]
+    return [*lines, *sorted(f"another thread: {place}" for place in places)[:4]]
 
 
 def _folded(stack: list[Frame]) -> Iterator[str]:

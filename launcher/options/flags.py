@@ -121,6 +121,7 @@ TOPICS = {
         Flag("debug_rank", "--debug-rank", Value("R", values.whole),
              "Give this rank the terminal, for breakpoint() and for pdb after an exception."),
         Flag("report", "--report", Value("FILE"), "Write the cause, and each rank's status and usage, as JSON."),
+        Flag("profile", "--profile", Value("DIR"), "Write each rank's cProfile file here, and show what costs most."),
         Flag("exit_codes", "-print-all-exitcodes", None, "List how every rank ended."),
     ],
     "Queue": [

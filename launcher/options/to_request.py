@@ -49,7 +49,9 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         wheels=[sources.open_wheel(path, False, files) for path in flags.wheels],
         shipped_from=cwd,
         preload=[name for names in flags.preload for name in names],
-        fork=not (flags.no_preload or flags.pty),
+        # A profile would lack shared imports, and have the cost of learning them on some ranks only.
+        fork=not (flags.no_preload or flags.pty or (flags.profile and not flags.preload)),
+        profile=None if flags.profile is None else _writable_folder(flags.profile),
         universe=flags.universe or max(layout.slots, size),
         cpus_per_rank=layout.cpus_per_rank,
         mpj_args=flags.mpj_args,
@@ -144,6 +146,20 @@ def _writable(path: str) -> str:
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise UserError(f"cannot write {path}: {'no permission' if os.path.isdir(folder) else 'no such folder'}")
     return path
+
+
+def _writable_folder(path: str) -> str:
+    """Check now that the folder of --profile can be made or written to."""
+    if not path:
+        raise UserError("--profile needs the name of a folder")
+    nearest = os.path.abspath(path)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest):
+        raise UserError(f"--profile takes a folder, and {os.path.relpath(nearest)} is a file; try `--profile prof`")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UserError(f"--profile: cannot write in {nearest}: no permission")
+    return os.path.abspath(path)
 
 
 def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:

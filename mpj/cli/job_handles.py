@@ -19,6 +19,7 @@ _ANSWER_SECONDS = 15
 _RELAY_SECONDS = 5  # an answer that has no ranks after this long means that the scheduler gave up on the job
 _AT_ONCE = 100  # local jobs that are asked together, so that those that do not answer share one wait
 SCHEDULER_SECONDS = 10
+Look = Literal["glance", "show", "stacks", "unwind"]
 
 
 class JobEnded(UserError):
@@ -48,8 +49,8 @@ class LocalJobHandle:
             raise UserError(reply.problem)
         return reply
 
-    def view(self, with_stacks: bool = False) -> JobView:
-        view = self.ask("stacks" if with_stacks else "show").job
+    def view(self, verb: Look = "show") -> JobView:
+        view = self.ask(verb).job
         assert view
         return view
 
@@ -69,13 +70,13 @@ class QueuedJobHandle:
         self._address = address
         self._number = number
 
-    def record(self, verb: Literal["glance", "show", "stacks"] = "show") -> p.QueuedJobView:
+    def record(self, verb: Look = "show") -> p.QueuedJobView:
         with Client(self._address, SCHEDULER_SECONDS) as client:
             return client.ask(p.Show(self._number, verb), p.Jobs).jobs[0]
 
-    def view(self, with_stacks: bool = False) -> JobView:
+    def view(self, verb: Look = "show") -> JobView:
         asked = time.monotonic()
-        job = self.record("stacks" if with_stacks else "show")
+        job = self.record(verb)
         if job.state not in ("running", "suspended"):
             raise JobEnded(f"job {job.id} is not running: it is {job.state}", BROKEN)
         if not job.ranks and time.monotonic() > asked + _RELAY_SECONDS:

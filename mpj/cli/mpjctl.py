@@ -175,9 +175,10 @@ def show(job: str | None, as_json: bool) -> None:
 @_command()
 @_job
 @_json
-def stacks(job: str | None, as_json: bool) -> None:
+@click.option("--native", is_flag=True, help="Add the C frames of Python ranks, through eu-stack or gdb.")
+def stacks(job: str | None, as_json: bool, native: bool) -> None:
     """Show where every rank is. The job goes on."""
-    view = _find(job).view(with_stacks=True)
+    view = _find(job).view("unwind" if native else "stacks")
     if as_json:
         click_support.print_json(view)
     else:

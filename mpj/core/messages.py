@@ -14,7 +14,8 @@ from mpj.core.spec import JobSpec, Payload
 from mpj.core.views import RankView
 
 STDOUT, STDERR, VALUE = 1, 2, 3
-FINAL_SAMPLE = 0  # the ticket of the sample at a time limit, which a node completes before it reads on
+FINAL_SAMPLE = 0  # the ticket of the sample at a time limit, which a node completes before it ends the ranks
+UNWIND_SECONDS = 4.0
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -130,6 +131,8 @@ class SampleRequest(_Message, frozen=True, tag="Look"):
 
     ticket: int
     with_stacks: bool
+    native: bool = False  # native frames for Python ranks too
+    seconds: float = 2.5  # how long debuggers may take. A coordinator that does not say waits 3 s.
 
 
 class Finish(_Message, frozen=True):
@@ -385,6 +388,13 @@ class Sample(_Message, frozen=True, tag="Seen"):
     ticket: int
     ranks: list[RankView]
     last: bool
+
+
+class Profile(_Message, frozen=True):
+    """With --profile: what pstats reads from a file, compressed with zlib."""
+
+    rank: int
+    data: bytes
 
 
 class Debugging(_Message, frozen=True):

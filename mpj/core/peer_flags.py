@@ -116,7 +116,7 @@ REFUSED = {
     "-genvexcl -envexcl": "run mpjrun under `env -u NAME`, or use -genvlist",
     "-gpu-subdevs-per-proc --gpu-support": "see -gpus-per-proc",
     "-hybrid-hosts -arch -soft": "every node runs the same installation, with an exact number of ranks",
-    "-profile -trace -check_mpi -aps -gtool": "put the tool before the program, as a wrapper",
+    "-trace -check_mpi -aps -gtool": "put the tool before the program, as a wrapper",
     "--rdzv-conf --local-addr": "mpjrun starts every node itself, and has no rendezvous",
     "--redirects --tee --local-ranks-filter --logs-specs": "see --output-dir and --only-ranks",
     "--module": "write -m, last before the module's name",

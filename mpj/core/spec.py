@@ -120,6 +120,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     fetch: str | None = None  # the launcher's folder for what the ranks write in the shipped one
     memory: int | None = None  # bytes for each rank
     pty: bool = False  # the rank that reads the input gets a terminal
+    profile: str | None = None  # the launcher's folder for the ranks' profiles
     batch: Batch | None = None
 
     @property

@@ -3,11 +3,12 @@
 from msgspec import Struct
 
 
-class Frame(Struct, frozen=True):
+class Frame(Struct, frozen=True, omit_defaults=True):
     file: str
     line: int
     function: str
     source: str
+    binary: str = ""  # of a native frame, its executable or library. Without debug information that is `file` too.
 
 
 class RankView(Struct, frozen=True):
@@ -20,6 +21,7 @@ class RankView(Struct, frozen=True):
     comment: str = ""
     program: str = ""  # the innermost process's name
     stacks: list[list[Frame]] = []  # by thread, the rank's own first; innermost frame first
+    no_native_stack: str = ""  # why, if one was wanted
 
 
 class JobView(Struct, frozen=True, kw_only=True):

@@ -19,6 +19,9 @@ A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
                       finalized
                       comment text
                       debugging yes
+                      profiling                               (with a pipe, which the shepherd closes to ask for them)
+                      profile rank data                       (the rank is None unless it is a thread)
+                      profiled                                (all of the process's profiles have been sent)
                       stream number                           (with a pipe's far end)
                       calls                                   (with the far end of its socket to its caller)
                       blocked yes
@@ -56,6 +59,7 @@ OPEN_MPI_PLACE = (
 INTEL_PMI = "I_MPI_PMI_LIBRARY"
 SHEPHERD, STEP_SERVER = "mpj.daemon.shepherd_start", "mpj.daemon.step_server"  # modules that are run with -m
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
+PROFILE = "_MPJ_PROFILE"  # set with --profile
 CALL_FILE = "call"  # in the scratch folder, for the mpj.run of the first release
 VALUE = 3  # the stream on which a rank's replies to its caller are relayed
 CALL_BUFFER = 2 << 20  # the size to ask for, of a socket that carries calls or replies

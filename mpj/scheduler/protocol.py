@@ -160,7 +160,7 @@ class List(_Message, frozen=True):
 
 class Show(_Message, frozen=True):
     job: int
-    verb: Literal["glance", "show", "stacks"] = "glance"
+    verb: Literal["glance", "show", "stacks", "unwind"] = "glance"
 
 
 class Control(_Message, frozen=True, tag="Steer"):

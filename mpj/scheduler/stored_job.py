@@ -16,7 +16,7 @@ from mpj.launcher.request import Display, Request, Route
 from mpj.scheduler.allocation import Grant
 
 _FORMAT = 1
-_SINCE_FORMAT_2 = ("batch", "install", "fetch", "memory")  # fields of the spec
+_SINCE_FORMAT_2 = ("batch", "install", "fetch", "memory", "profile")  # fields of the spec
 
 
 class StoredJob(Struct, frozen=True, kw_only=True):

@@ -1,9 +1,14 @@
 """Ranks' titles, breakpoints with no input, and profiles."""
 
 import json
+import os
+import pstats
+import re
 import sys
 
 import pytest
+
+import mpj
 
 TITLE = """
     import json, os, sys
@@ -50,3 +55,55 @@ def test_a_rank_with_no_input_passes_over_breakpoints_and_names_the_flag(here, m
     ]
     empty = here.python(1, source, "--mode", mode, input=b"")
     assert (empty.status, "--debug-rank 0" in empty.err, empty.out.endswith("on\n")) == (0, True, True)
+
+
+IMBALANCE = """
+    import sys, time
+    from mpi4py import MPI
+    world = MPI.COMM_WORLD
+    def load():
+        time.sleep(0.4 * world.rank)
+        world.Barrier()
+        if sys.argv[1:]:
+            world.recv() if world.rank == 0 else sys.exit(3)
+    load()
+    """
+
+
+def functions(path):
+    """A profile's entries by function name, none of which may be mpjrun's."""
+    stats = pstats.Stats(str(path)).stats
+    files = {file for key, entry in stats.items() for file, _, _ in (key, *entry[4])}
+    assert not [file for file in files if file.startswith(os.path.dirname(mpj.__file__))]
+    return {name: entry for (_, _, name), entry in stats.items()}
+
+
+@pytest.mark.parametrize("mode", ["process", pytest.param("thread", marks=pytest.mark.slow)])
+def test_a_profile_shows_who_waits_for_whom_also_when_the_job_fails(here, shared_daemons, mode):
+    shared_daemons.attach(here)
+    here.write("out/rank-1.prof", "stale")
+    result = here.run("--mode", mode, "--profile", "out", "-n", 2, here.write("app.py", IMBALANCE), "fail")
+    assert result.status == 3 and "rank 1 " in result.verdict
+    assert re.search(r"0\.000 \(rank 1\) +[\d.]+ \(rank 0\)  MPI\.Comm\.recv\n", result.err), result.err
+    assert re.search(r"\(rank 0\) +[\d.]+ \(rank 1\)  time\.sleep\n", result.err), result.err
+    waiter, sleeper = (functions(here.dir / f"out/rank-{rank}.prof") for rank in (0, 1))
+    assert [name for _, _, name in waiter["<mpi4py.MPI.Comm.recv>"][4]] == ["load"]
+    assert waiter["load"][3] > waiter["<mpi4py.MPI.Comm.recv>"][2] > waiter["load"][2]
+    assert sleeper["<built-in method time.sleep>"][2] >= 0.4
+
+
+@pytest.mark.slow
+def test_profiles_from_a_time_limit_a_wrapper_and_mpj_run(here):
+    here.write("app.py", "import sys, time\ndef rest(): time.sleep(float(sys.argv[1]))\nrest()")
+    here.write("out/rank-2.prof", "stale")
+    wrapped = ["sh", "-c", "python app.py 0; python app.py 0"]
+    result = here.run("--timeout", 4, "--profile", "out", "-n", 1, "app.py", 600, ":", *wrapped, ":", "true")
+    assert result.status == 124 and "no profile from rank 2 " in result.err
+    assert [functions(path)["rest"][1] for path in sorted(here.dir.glob("out/*"))] == [1, 2]
+    call = "import mpj\ndef solve(): return 7\nprint(mpj.run(solve, n=2, profile='calls'))"
+    assert here.command("python", "-c", call).out == "[7, 7]\n"
+    assert functions(here.dir / "calls/rank-1.prof")["solve"][1] == 1
+
+
+def test_a_profile_needs_a_folder(here):
+    assert "app.py is a file" in here.run("--profile", here.write("app.py", ""), "true").refusal(2)

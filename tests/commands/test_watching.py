@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.sandbox import wait_until
+from support.sandbox import BIN, wait_until
 from support.terminal import Terminal
 
 DEADLOCK = """
@@ -78,12 +78,14 @@ def test_a_rank_that_holds_the_gil_is_seen_and_goes_on(here, words):
 
 
 def test_a_time_limit_shows_where_the_ranks_were(here):
-    result = here.run("--timeout", 3, "-n", 2, "sleep", 600, ":", "python", "-c", "import time; time.sleep(600)")
+    words = ["-n", 2, "/bin/sleep", 600, ":", "python", "-c", "import time; time.sleep(600)"]
+    result = here.run("--timeout", 3, *words, env={"PATH": str(BIN)})
     assert result.status == 124
     assert result.err.splitlines() == [
         "mpjrun: time limit of 3 s reached",
         "  ranks 0-1  sleep: sleeping",
         "  rank 2     <string>:1 in <module>",
+        "  ranks 0-1  no native stack: neither eu-stack (elfutils) nor gdb is installed",
     ]
 
 

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 # By Python's minor version: the offsets that lead from a PyThreadState to that pointer, in a 64-bit CPython.
 _OFFSETS = {8: [24], 9: [24], 10: [24], 11: [56, 8], 12: [56, 0], 13: [72], 14: [72]}
 _pointer_at = ctypes.c_void_p.from_address
+disguised: set[tuple[int, str]] = set()  # the first lines and names of our functions that pass for importlib's
 
 
 def as_importlib_frame(function: F) -> F:
     """Make warnings and tracebacks skip this function's frames, as they skip importlib's."""
+    disguised.add((function.__code__.co_firstlineno, function.__code__.co_name))
     function.__code__ = function.__code__.replace(co_filename="<frozen importlib._bootstrap>")
     return function
 
@@ -37,7 +39,7 @@ def call_outermost(function: Callable[..., object], *args: object) -> None:
     # try/finally made of C functions: `map` creates a Call, passes it to `abs`, and releases it even on an exception.
     assign = map(setattr, [pointer] * 2, ["value"] * 2, [None, pointer.value]).__next__
     steps = {"__init__": assign, "__abs__": map(function, *zip(args)).__next__, "__del__": assign}
-    next(map(abs, iter(type("Call", (), steps), None)))
+    map(abs, iter(type("Call", (), steps), None)).__next__()  # a profile would show `next` as the caller
 
 
 def _frame_pointer() -> ctypes.c_void_p | None:

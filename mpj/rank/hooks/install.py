@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def in_rank() -> None:
+def in_rank(as_threads: bool = False) -> None:
     notes.connect()
     if notes.is_captured(1) and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
@@ -28,6 +28,15 @@ def in_rank() -> None:
     import_hooks.after_import("pdb", debugger.pass_over_without_input)
     import_hooks.after_import("mpi4py", mpi_settings.restore_memory_hooks)
     import_hooks.after_import("mpi4py.MPI", mpi_import.after_mpi_import, mpi_import.before_mpi_import)
+    if is_profiled() and not as_threads:
+        from . import profiling
+
+        profiling.install([None])
+        profiling.start(None)
+
+
+def is_profiled() -> bool:
+    return protocol.PROFILE in os.environ and bool(notes.descriptor())
 
 
 def behind_wrapper() -> None:

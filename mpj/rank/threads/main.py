@@ -53,7 +53,7 @@ def _prepare(program_folders: list[str]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # all ranks' files count against one limit
     # Each thread that wants the GIL wakes once in an interval, which for a thousand is all that gets done.
     sys.setswitchinterval(max(sys.getswitchinterval(), len(ranks.local) / 20_000))
-    install.in_rank()
+    install.in_rank(as_threads=True)
     stacks.serve_many_threads()
     notes.label_with(lambda: ranks.current().number)
     _register(streams.flush_all)
@@ -70,6 +70,10 @@ def _prepare(program_folders: list[str]) -> None:
     for name, value in _MANY_THREADS.items():
         os.putenv(name, value)
     import_hooks.after_import(MPI, _replace_mpi)
+    if install.is_profiled():
+        from ..hooks import profiling
+
+        profiling.install(list(ranks.local))
 
 
 def _replace_mpi(mpi: Any) -> None:
@@ -94,6 +98,11 @@ def _run_rank(rank: Rank) -> None:
         notes.send("began", rank.thread_id, threading.get_native_id())
         if rank.cpus:
             linux.bind(rank.cpus)
+        if install.is_profiled():
+            from ..hooks import profiling
+
+            rank.exit_functions.append((profiling.finish, [rank.number], {}))
+            profiling.start(rank.number)
         entry.execute(kind, target, args, namespace)
     except SystemExit as stop:
         status = failure.status_of(stop)

@@ -22,7 +22,9 @@ def filled_in(request: Request, grant: Grant) -> Request:
     sections = [replace(section, env=section.env | task) for section in spec.sections]
     return replace(
         request,
-        spec=replace(spec, sections=sections, fetch=spec.fetch and fill(spec.fetch)),
+        spec=replace(
+            spec, sections=sections, fetch=spec.fetch and fill(spec.fetch), profile=spec.profile and fill(spec.profile)
+        ),
         report=request.report and fill(request.report),
         display=replace(
             display,

@@ -1,0 +1,102 @@
+"""`--profile`: write each rank's cProfile file as it arrives, and sum up where the time went and how evenly."""
+
+import contextlib
+import marshal
+import os
+import zlib
+from collections import Counter
+from typing import Any
+
+from mpj.core.errors import printable, reason
+from mpj.core.ranges import counted, named
+
+_FUNCTIONS = 8
+_MPI = "<mpi4py.MPI."
+
+
+class Profiles:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._seconds: dict[int, dict[str, float]] = {}  # by rank and function: the time in the function itself
+        self.problem: str | None = None
+
+    def add(self, rank: int, data: bytes) -> None:
+        """A wrapper may run several Python programs, whose profiles are added up."""
+        path = self._path(rank)
+        try:
+            stats = marshal.loads(zlib.decompress(data))
+            seconds = self._seconds.get(rank, {})
+            for key, (_, _, own, _, _) in stats.items():
+                seconds[_label(*key)] = seconds.get(_label(*key), 0) + own
+            earlier, self._seconds[rank] = rank in self._seconds, seconds
+            os.makedirs(self._folder, exist_ok=True)
+            content = marshal.dumps(_merged(path, stats) if earlier else stats, 4)
+            with open(path, "wb") as file:
+                file.write(content)
+        except OSError as error:
+            self.problem = f"cannot write {path}: {reason(error)}"
+        except (zlib.error, ValueError, EOFError, TypeError):
+            self.problem = f"the profile of rank {rank} cannot be read"
+
+    def finish(self, size: int) -> str:
+        """The text to show. A file of an earlier run would pass for that of a rank which has sent none, so it goes."""
+        missing = [rank for rank in range(size) if rank not in self._seconds]
+        for rank in missing:
+            with contextlib.suppress(OSError):
+                os.remove(self._path(rank))
+        lines = []
+        if self._seconds:
+            where = "" if self.problem else f" in {self._folder}/rank-N.prof"
+            lines += [f"mpjrun: profiles of {counted(len(self._seconds), 'rank')}{where}", *summary(self._seconds)]
+        if missing:
+            causes = "not Python, killed or aborted, stuck while holding the GIL, or on a node with an older mpjrun"
+            lines.append(f"mpjrun: no profile from {named('rank', missing)} ({causes})")
+        return "".join(f"{printable(line)}\n" for line in lines)
+
+    def _path(self, rank: int) -> str:
+        return os.path.join(self._folder, f"rank-{rank}.prof")
+
+
+def summary(seconds: dict[int, dict[str, float]]) -> list[str]:
+    """A table of the functions on which any rank has spent most. One slow rank among many must not vanish in a mean."""
+    ranks = sorted(seconds)
+    most: Counter[str] = Counter()
+    for of_rank in seconds.values():
+        most |= Counter(of_rank)
+    top = most.most_common(_FUNCTIONS)
+    columns = {name: [seconds[rank].get(name, 0) for rank in ranks] for name, own in top if own >= top[0][1] / 100}
+    in_mpi = [sum(own for name, own in seconds[rank].items() if name.startswith("MPI.")) for rank in ranks]
+    if any(in_mpi):
+        columns["(all MPI calls, with their waiting)"] = in_mpi
+    rest = [max(sum(seconds[rank].values()) - waited, 0) for rank, waited in zip(ranks, in_mpi, strict=True)]
+    columns["(everything outside MPI)" if any(in_mpi) else "(everything)"] = rest
+
+    def extreme(values: list[float], value: float) -> str:
+        return f"{value:9.3f} {f'(rank {ranks[values.index(value)]})':{len(str(ranks[-1])) + 7}}"
+
+    header = f"  {'mean s':>9} {'least':>9} {'':{len(str(ranks[-1])) + 7}} {'most':>9} {'':{len(str(ranks[-1])) + 7}}"
+    return [f"{header}  function, without what it calls"] + [
+        f"  {sum(values) / len(ranks):9.3f} {extreme(values, min(values))} {extreme(values, max(values))}  {name}"
+        for name, values in columns.items()
+    ]
+
+
+def _label(file: str, line: int, name: str) -> str:
+    """Without the file's folder, which may differ between nodes."""
+    if name.startswith(_MPI):
+        return f"MPI.{name[len(_MPI) : -1]}"
+    return (
+        name.removeprefix("<built-in method ").strip("<>")
+        if file == "~"
+        else f"{os.path.basename(file)}:{line} in {name}"
+    )
+
+
+def _merged(path: str, stats: dict[Any, Any]) -> dict[Any, Any]:
+    import pstats  # slow, and seldom needed
+
+    with open(path, "rb") as file:
+        merged: dict[Any, Any] = marshal.load(file)
+    for key, entry in stats.items():
+        merged[key] = pstats.add_func_stats(merged[key], entry) if key in merged else entry  # type: ignore[attr-defined]
+    return merged
