@@ -60,7 +60,6 @@ def calls():
 
     first, *later = (timed(allreduce) for _ in range(12))
     print(f"mpj.run, numpy + Allreduce on 4 ranks: {first:.2f} s at first, then {statistics.median(later):.2f} s")
-    print(f"mpj.run, a 1 GB array to a rank and back: {timed(lambda array: array, numpy.ones(10**9 // 8), n=1):.1f} s")
 
 
 if __name__ == "__main__":
