@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -12,11 +13,11 @@ from mpj.launcher.request import Request
 
 def placed(request: Request) -> Request:
     """`request` has been placed on its grant as an ordinary job."""
-    spec, batch, first = request.spec, request.spec.batch, next(iter(request.spec.shares.values()))
+    spec, batch = request.spec, request.spec.batch
     assert batch
-    slots = [
-        Share(share.host, share.ranks * batch.tasks_per_rank, share.cpus, share.gpus) for share in spec.shares.values()
-    ]
+    ranks = Counter(map(request.placement.host, range(spec.size)))  # another manager may have granted more slots
+    shares = [spec.shares[host.lower()] for host in ranks]
+    slots = [Share(one.host, ranks[one.host] * batch.tasks_per_rank, one.cpus, one.gpus) for one in shares]
     slots[0] = replace(slots[0], gpus=None)  # there a step inherits the script's, which may choose among them
     sections = [replace(spec.sections[0], size=1)]
     if others := len(slots) - 1:
@@ -33,7 +34,7 @@ def placed(request: Request) -> Request:
 
     def one_file(pattern: str) -> str:
         """A step server's errors go where the script's do."""
-        return re.sub("%.", lambda found: {"%r": "0", "%h": first.host}.get(found[0], found[0]), pattern)
+        return re.sub("%.", lambda found: {"%r": "0", "%h": slots[0].host}.get(found[0], found[0]), pattern)
 
     return replace(
         request,
@@ -55,7 +56,7 @@ def _slurm_variables(request: Request, slots: list[Share], batch: Batch) -> dict
         "JOB_NAME": batch.slurm_name or os.path.basename(request.spec.sections[0].argv[0]),
         "SUBMIT_DIR": request.spec.cwd,
         "NTASKS_PER_NODE": max(share.ranks for share in slots),
-        "CPUS_PER_TASK": sum(share.cpus for share in slots) // tasks,
+        "CPUS_PER_TASK": (request.spec.cpus_per_rank or 1) // batch.tasks_per_rank,
         "CPUS_ON_NODE": slots[0].cpus,
         "RESTART_COUNT": request.attempt or None,
     }

@@ -10,6 +10,7 @@ NO_KEYWORD = {
     "help",
     "version",
     "dry_run",
+    "batch",
     "config_file",
     "entry",
     "listen",

@@ -88,7 +88,7 @@ def test_a_failed_job_shows_its_error_and_is_found_long_after(here, queue, page)
 
 
 def test_the_figures_are_those_that_the_policy_acts_on(queue, page):
-    running = queue.detach("-n", 4, "--pool", "a", *SLEEP)
+    running = queue.detach("-q", "-n", 4, "--pool", "a", *SLEEP)
     queue.until(running, "running")
     support.submit(queue, 60, hold=True)
     (too_big,) = support.submit(queue, ranks=10, pool="b")

@@ -190,3 +190,13 @@ def test_a_cancelled_job_ends_though_its_user_has_stopped_its_mpjrun(lab):
     assert record(bob, job["id"])["reason"] == "cancelled by carol"
     os.kill(running.pid, signal.SIGCONT)
     assert running.finish().status
+
+
+def test_a_batch_scripts_steps_run_as_its_user_on_each_node(lab):
+    alice = lab.users["alice"]
+    source = "import os\nfrom mpi4py import MPI\nprint(os.uname().nodename, os.getuid(), MPI.COMM_WORLD.allreduce(1))"
+    script = alice.write("job.sh", f"#SBATCH -N 2 -o %j.out\nmpjrun {alice.write('step.py', source)}")
+    number = detach(alice, "--batch", script)
+    assert ctl(alice, "wait", number).lines == []
+    lines = (alice.dir / f"{number}.out").read_text().splitlines()
+    assert sorted(lines) == [f"rig{node} {UIDS['alice']} 2" for node in NODES]

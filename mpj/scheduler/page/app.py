@@ -127,7 +127,9 @@ class Page:
     async def _overview(self, request: web.Request) -> web.Response:
         words, array = _wanted(request).lower().split(), request.query.get("array", "")
         nodes = frozenset(self._queue.nodes.keys() & words)
-        search = Search(words, int(array) if re.fullmatch("[0-9]{1,18}", array) else None, nodes)
+        search = Search(
+            words, int(array) if re.fullmatch("[0-9]{1,18}", array) else None, nodes, bool(self._handlers.accounts)
+        )
         tables = await self._tables(search, _rows(request))
         if search.words or search.array:
             return self._html(request, "search.html", tables=tables, array=search.array)
@@ -169,7 +171,7 @@ class Page:
 
     async def _job(self, request: web.Request) -> web.Response:
         stored = self._find(request.match_info["job"])
-        withheld = privacy.why_output_is_withheld(request, self._on_loopback, stored.uid is not None)
+        withheld = privacy.why_output_is_withheld(request, self._on_loopback, bool(self._handlers.accounts))
         job = await self._handlers.show(stored.number, "show") if self._reader.is_administrator else self._view(stored)
         if withheld and job.report:
             ranks = [replace(rank, traceback=None) for rank in job.report.ranks]

@@ -20,9 +20,9 @@ from mpj.scheduler.protocol import State
 _T = TypeVar("_T")
 _MOST_WORDS = 10
 _SEARCH_SECONDS = 8
-# A job that has a uid was submitted under --accounts. What is private to its owner must not be found by guessing.
-_TEXT = """name || ' ' || user || ' ' || pool || ' ' || CASE WHEN json_extract(job, '$.uid') IS NULL
-THEN json_extract(job, '$.need.command') || ' ' || coalesce(json_extract(job, '$.outcome.reason'), '') ELSE '' END"""
+_PUBLIC_TEXT = "name || ' ' || user || ' ' || pool"
+_ALL_TEXT = f"""{_PUBLIC_TEXT} || ' ' || json_extract(job, '$.need.command')
+|| ' ' || coalesce(json_extract(job, '$.outcome.reason'), '')"""
 _ON_NODE = """json_extract(job, '$.started') IS NOT NULL
 AND EXISTS (SELECT 1 FROM json_each(job, '$.grant.shares') WHERE json_extract(value, '$.host') = ?)"""
 
@@ -33,6 +33,7 @@ class Search(NamedTuple):
     words: Sequence[str] = ()
     array: int | None = None
     nodes: frozenset[str] = frozenset()  # the words that are nodes' names
+    only_public: bool = False  # under --accounts, a command must not be found out by guessing
 
 
 class Ended(NamedTuple):
@@ -123,4 +124,4 @@ def _tests(search: Search) -> Iterator[tuple[str, Sequence[object]]]:
         elif task := re.fullmatch("([0-9]{1,18})_([0-9]{1,18})", word):
             yield f"(array = ? AND task = ?) OR {in_name}", [int(task[1]), int(task[2]), word]
         else:
-            yield f"instr({lower}({_TEXT}), ?)", [word]
+            yield f"instr({lower}({_PUBLIC_TEXT if search.only_public else _ALL_TEXT}), ?)", [word]
