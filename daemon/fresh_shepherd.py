@@ -24,25 +24,31 @@ from mpj.warm import child
 
 log = logging.getLogger("mpjdaemon")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_ON_NODES = ("daemon", "warm", "net", "core", "rank", "host")
 _HANG_UP_SECONDS = 15
 
 
-def installed_files() -> set[tuple[str, int, int]]:
-    """The path, inode and time of change of each of mpjrun's modules, as they are on disk now."""
-    found = set()
-    for folder, folders, names in os.walk(_PACKAGE, followlinks=True):
-        folders[:] = set(folders) - {"__pycache__"}
-        for path in (f"{folder}/{name}" for name in names if name.endswith(".py")):
-            with contextlib.suppress(OSError):
-                status = os.stat(path)
-                found.add((path, status.st_ino, status.st_ctime_ns))
-    return found
+def installed_files() -> dict[str, tuple[int, int] | None]:
+    """The version of each of mpjrun's modules that a node runs, by path, as they are on disk now."""
+    walks = (os.walk(f"{_PACKAGE}/{package}") for package in _ON_NODES)
+    paths = [
+        f"{folder}/{name}" for walk in walks for folder, _, names in walk for name in names if name.endswith(".py")
+    ]
+    return {path: _version(path) for path in paths}
 
 
-def exec_if_replaced(loaded: set[tuple[str, int, int]], start: m.Start, sock: socket.socket) -> None:
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def exec_if_replaced(loaded: dict[str, tuple[int, int] | None], start: m.Start, sock: socket.socket) -> None:
     """In a shepherd that has just been forked: return only if the files to run are still those in `loaded`."""
     if not (python := home_installs.newer_python()):
-        if installed_files() == loaded:
+        if all(_version(path) == version for path, version in loaded.items()):
             return
         log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
         python = sys.executable

@@ -188,7 +188,8 @@ class Run:
         from mpj.launcher.job.coordinator import Coordinator
 
         linux.keep_freed_memory()
-        gc.freeze()
+        if not self._request.detached:  # whose process is frozen already, and may go on to other jobs
+            gc.freeze()
         gc.enable()
         coordinator = Coordinator(self._request, nodes, self._began, connector.add if connector else None)
         _handle_signals(coordinator, asyncio.get_running_loop(), self._request.spec)

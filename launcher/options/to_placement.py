@@ -116,6 +116,8 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     sizes = [part.flags.size for part in line.parts]
     if line.torchrun and not (per_host or any(sizes)):
         per_host = 1
+    if flags.array and not flags.detach:
+        raise UserError("the tasks of an array run by themselves, so --array needs --detach")
     if flags.queue or flags.detach:
         return _for_queue(flags, bool(has_hosts or by_rank), sizes, per_host, cpus)
     if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False, [])]:
@@ -218,8 +220,6 @@ def _for_queue(
     }
     if clash := next((what for what, given in clashes.items() if given), None):
         raise UserError(f"the scheduler places a queued job, which cannot have {clash}")
-    if flags.array and not flags.detach:
-        raise UserError("the tasks of an array run by themselves, so --array needs --detach")
     if flags.detach and flags.debug_rank is not None:
         raise UserError("a detached job has no terminal for --debug-rank; use --queue")
     if flags.detach and flags.pty:

@@ -52,6 +52,10 @@ class LogFile:
                 with contextlib.suppress(OSError):
                     (self._folder / "cut").touch()
 
+    def close(self) -> None:
+        """Call it only when nothing more is being written."""
+        os.close(self._fd)
+
     def _room(self) -> tuple[int, str]:
         """How many more bytes the log may take, and what sets that bound."""
         room, why = self._limit, f"it has reached the scheduler's max_log_mb of {self._limit / 2**20:g}"

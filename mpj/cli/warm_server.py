@@ -21,6 +21,7 @@ from mpj.cli.start import exit_status
 from mpj.core.errors import BROKEN, UserError, printable, reason
 from mpj.core.spec import Payload
 from mpj.core.views import Report
+from mpj.daemon.plan import rehearsal
 from mpj.daemon.shepherd import keeper_connection
 from mpj.host import ipc, linux
 from mpj.launcher.options import command_line, to_placement, to_request
@@ -37,7 +38,7 @@ _FOR_COMMANDS, _FOR_DETACHED = signal.SIGURG, signal.SIGWINCH
 _CONNECT = "mpj.launcher.transport.connect"
 _ON_DEMAND = {
     _FOR_COMMANDS: (_CONNECT, "mpj.scheduler.client.submission", "mpj.cli.mpjctl", "mpj.cli.tables"),
-    _FOR_DETACHED: (_CONNECT, "mpj.scheduler.client.detached_job"),
+    _FOR_DETACHED: (_CONNECT, "mpj.scheduler.client.detached_job", "encodings.idna", "concurrent.futures.thread"),
 }
 
 
@@ -53,18 +54,20 @@ def _rehearse() -> None:
 
 
 def _load_more(server: Server, signum: signal.Signals) -> None:
-    server.keeps_spare = signum != _FOR_DETACHED  # nobody waits for a detached job's start
+    server.reuses_processes = signum == _FOR_DETACHED
     for name in _ON_DEMAND[signum]:
         importlib.import_module(name)
+    # msgspec works out how to read a type when it first meets it, which takes longer than the rest of a submission.
+    msgspec.json.Decoder(importlib.import_module("mpj.scheduler.protocol").Answer)
     with contextlib.suppress(UserError):
         importlib.import_module("mpj.net.key").context(server=False)
     server.record_code_versions()
 
 
-def _run(server: int, order: Order) -> None:
+def _run(server: int, order: Order) -> bool:
     if order.kind == "call":
         _run_call(order)
-        return
+        return False
     signum = _FOR_DETACHED if order.kind == "detached" else _FOR_COMMANDS
     not_loaded = set(_ON_DEMAND[signum]) - sys.modules.keys()
     if order.kind == "detached":
@@ -72,8 +75,8 @@ def _run(server: int, order: Order) -> None:
             os.kill(server, signum)
         from mpj.scheduler.client import detached_job
 
-        detached_job.coordinate(order.words[0], *order.fds)
-        return
+        order.socket.close()
+        return detached_job.coordinate(order.words[0], *order.fds)
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     terminal.command = client = Client(order)
     try:
@@ -84,6 +87,7 @@ def _run(server: int, order: Order) -> None:
     if not_loaded & sys.modules.keys() and os.getppid() == server:
         os.kill(server, signum)
     client.exit(status)
+    return False
 
 
 def _command(order: Order) -> int:
@@ -128,8 +132,7 @@ def _call_report(order: Order) -> Report:
 
 
 async def _serve(sock: socket.socket, listens: bool) -> None:
-    # asyncio calls this for each signal handler that it sets, and each call takes half a millisecond.
-    signal.valid_signals = functools.cache(signal.valid_signals)
+    rehearsal.rehearse()
     _rehearse()
     server = Server(sock, keeper_connection.spawn, functools.partial(_run, os.getpid()), _rehearse)
     for signum in _ON_DEMAND:

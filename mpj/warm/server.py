@@ -19,12 +19,15 @@ from mpj.host import ipc, linux
 from mpj.net import local
 from mpj.warm import admin, client, handover, templates
 from mpj.warm.forking import ForkingServer
+from mpj.warm.workers import Workers
 
 
 class Spare:
     """A process that is forked ahead, so that the next job waits neither for a fork nor for its first page faults."""
 
-    def __init__(self, forks: ForkingServer, warm_up: Callable[[], None], job: Callable[[socket.socket], None]) -> None:
+    def __init__(
+        self, forks: ForkingServer, warm_up: Callable[[], None], job: Callable[[socket.socket], object]
+    ) -> None:
         """Fork a process that runs `warm_up` at once, and `job` when given a connection. It ends with the server."""
 
         def wait() -> None:
@@ -61,17 +64,21 @@ class Server:
         self,
         sock: socket.socket,
         spawn: templates.Spawn,
-        run: Callable[[handover.Order], None],
+        run: Callable[[handover.Order], bool],
         warm_up: Callable[[], None],
     ) -> None:
-        """`sock` listens, or is paired with the owner's. A job's process calls `run`, and a spare first `warm_up`."""
+        """`sock` listens, or is paired with the owner's. A job's process calls `run`, and a spare first `warm_up`.
+
+        `run` returns whether the process is fit for another order.
+        """
         self._socket = sock
         self._run = run
         self._warm_up = warm_up
-        self.keeps_spare = True
+        self.reuses_processes = False  # in place of keeping a spare
         self._spare: Spare | None = None
         self._loop = asyncio.get_running_loop()
         self._forks = ForkingServer(spawn, self._job_ended)
+        self._workers = Workers(self._forks, self._take_over)
         self._over = asyncio.Event()
         self._used = time.monotonic()
         self._code: dict[str, object] = {}  # the version of each file
@@ -122,7 +129,9 @@ class Server:
                 elif verb == client.JOB and self._can_serve(sock):
                     self._forks.refresh()
                     spare, self._spare = self._spare, None
-                    if not (spare and spare.give(sock)):
+                    if self.reuses_processes:
+                        self._workers.give(sock)
+                    elif not (spare and spare.give(sock)):
                         self._forks.fork(lambda: self._take_over(sock), [sock.fileno()])
 
         sock.setblocking(True)
@@ -138,9 +147,10 @@ class Server:
             return False
         return self._io_priority is None or self._io_priority == psutil.Process(linux.peer(sock)[0]).ionice()
 
-    def _take_over(self, sock: socket.socket) -> None:
-        if order := handover.receive(sock, self._forks.templates):
-            self._run(order)
+    def _take_over(self, sock: socket.socket) -> bool:
+        if not (order := handover.receive(sock, self._forks.templates)):
+            return False
+        return self._run(order)
 
     def record_code_versions(self) -> None:
         """Record the versions of our loaded files and of one file of each dependency. Call it after any imports."""
@@ -158,7 +168,7 @@ class Server:
             self._loop.call_soon(self._fork_spare)
 
     def _fork_spare(self) -> None:
-        if self.keeps_spare and not (self._spare or self._over.is_set()):
+        if not (self.reuses_processes or self._spare or self._over.is_set()):
             with contextlib.suppress(OSError):
                 self._spare = Spare(self._forks, self._warm_up, self._take_over)
 

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.scheduling import Scheduler
 
 TASK = 'echo "task $MPJ_TASK_ID"; [ $MPJ_TASK_ID != 5 ] || exit 3'
@@ -35,3 +36,18 @@ def test_a_pipeline_of_arrays_and_dependents_survives_a_restart(here):
         (usage,) = json.loads(queue.ctl("usage", "--json").out)
         assert (usage["jobs"], usage["granted_cpu_seconds"] > 0) == (4, True)
         assert json.loads(queue.ctl("jobs", "--all", "--json", "--user", "nobody-else").out) == []
+
+
+@pytest.mark.slow
+def test_tasks_whose_coordinators_share_a_process_keep_their_files_apart(here, daemons):
+    with Scheduler(here, daemons) as queue:
+        script = 'echo "$MPJ_TASK_ID" | tee result; echo "to $MPJ_TASK_ID" >&2'
+        array = queue.detach("--array", "1-5%1", "--fetch", "back/%a", "-errfile-pattern", "%a.err", "sh", "-c", script)
+        later = queue.detach("--after", array, "-q", "echo", "later")
+        assert queue.ctl("wait", array, later).lines == []
+        for task in range(1, 6):
+            assert (here.dir / f"back/{task}/result").read_text() == f"{task}\n"
+            assert (here.dir / f"{task}.err").read_text() == f"to {task}\n"
+        assert sorted(path.name for path in (here.dir / "back").iterdir()) == list("12345")
+        logs = queue.ctl("logs", f"{array}-{later}").out.splitlines()
+        assert [line for line in logs if not line.startswith("mpjrun:")] == [*"12345", "later"]

@@ -87,7 +87,7 @@ def test_the_policy_is_given_only_the_head_of_an_array(lab):
 def test_a_job_waits_for_every_task_or_for_the_one_that_it_names(lab):
     array = lab.submit([1, 2])
     whole, one = lab.submit(after=(array,)), lab.submit(after=("1_1",))
-    assert lab.reason(whole) == "it waits for its dependency, job 1"
+    assert lab.reason(whole) == "its dependency, job 1, has not ended"
     lab.finish("1_1")
     assert lab.running() == ["1_2", one]
     lab.finish("1_2")

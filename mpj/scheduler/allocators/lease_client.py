@@ -65,6 +65,9 @@ class LeaseClient(Allocator):
             select.select([self] if self._client else [], [], [], 0.2)
             self.poll()
 
+    def close(self) -> None:
+        self._disconnect()
+
     def answer(self, ticket: int, reply: Reply) -> None:
         self._try_send(p.Relayed(ticket, reply))
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -15,19 +16,24 @@ import msgspec
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, TIME_LIMIT, HostError, UserError, printable, reason
+from mpj.core.messages import STDERR, STDOUT
 from mpj.core.views import Report
 from mpj.launcher.job.coordinator import Coordinator
-from mpj.launcher.run import Outcome
+from mpj.launcher.request import Request
+from mpj.launcher.run import Outcome, prepare_restart
 from mpj.launcher.stdio import log_file, sink
+from mpj.scheduler.allocation import Grant
 from mpj.scheduler.allocators.lease_client import LeaseClient
-from mpj.scheduler.client import granted_run
+from mpj.scheduler.client import granted_run, job_names
 from mpj.scheduler.connection import Address
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.stored_job import StartOrder, StoredJob, job_key
 
 
-def coordinate(path: str, order_file: int, *handed: int) -> None:
+def coordinate(path: str, order_file: int, *handed: int) -> bool:
     """Run one grant of a job. `path` is the scheduler's folder, and `order_file` holds a StartOrder as JSON.
+
+    Returns whether this process may go on to coordinate another job.
 
     Under --accounts that folder is closed to us, and we are `handed` the job's own folder and that of its code.
     """
@@ -37,12 +43,12 @@ def coordinate(path: str, order_file: int, *handed: int) -> None:
         order = msgspec.json.decode(file.read(), type=StartOrder)
     own, code = [Path(f"/proc/self/fd/{fd}") for fd in handed] or (folder.of_job(order.number), folder.code)
     own.mkdir(exist_ok=True)
-    fcntl.flock(os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+    fcntl.flock(lock := os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     _redirect(own / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 1, 2)
     try:
         (own / f"started-{order.grant.id}").touch(exist_ok=False)
     except FileExistsError:
-        return
+        return False
     log = log_file.current = log_file.LogFile(own, order.max_log)
     lease = LeaseClient(Address(folder=folder, accounts=bool(handed)), None, order.token)
     try:
@@ -64,6 +70,14 @@ def coordinate(path: str, order_file: int, *handed: int) -> None:
         (own / "report").write_bytes(msgspec.json.encode(report))
         (own / "report").replace(own / f"report-{order.grant.id}")
     lease.release(order.grant.id, report, refused_by)
+    if report.status or order.grant.launcher != "daemon":  # it may have left output unwritten, or changed this process
+        return False
+    prepare_restart(None)
+    lease.close()
+    log.close()
+    for fd in (lock, *handed):
+        os.close(fd)
+    return True
 
 
 def _run(job: StoredJob, code: Path, order: StartOrder, lease: LeaseClient) -> Outcome:
@@ -90,7 +104,26 @@ def _run(job: StoredJob, code: Path, order: StartOrder, lease: LeaseClient) -> O
     request = replace(job.request(code), number=order.number, first_id=job_key(order.token), detached=True)
     if 0 not in job.streams:
         request = replace(request, spec=replace(request.spec, stdin_rank=None))
-    return granted_run.run_once(request, grant, lease, [warn])
+    try:
+        return granted_run.run_once(request, grant, lease, [warn])
+    except UserError as error:
+        _file_verdict(request, grant, error.message)
+        raise
+    finally:
+        for file in request.payloads.values():
+            file.close()
+
+
+def _file_verdict(request: Request, grant: Grant, what: str) -> None:
+    """For a job that has not reached its nodes, write to the error file that rank 0 would have had."""
+    display = job_names.filled_in(request, grant).display
+    if pattern := display.patterns.get(STDOUT if display.merge else STDERR):
+        values = {"%h": grant.shares[0].host, "%s": "stderr", "%%": "%"}
+        path = Path(re.sub("%.", lambda found: values.get(found[0], "0"), pattern))
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a") as file:
+                file.write(f"mpjrun: {printable(what)}\n")
 
 
 def _redirect(path: Path, flags: int, *fds: int) -> None:

@@ -1,5 +1,7 @@
 """Put a queued job's number and a task's index into its variables and the names of its files."""
 
+import contextlib
+import os
 import re
 
 from msgspec.structs import replace
@@ -20,11 +22,14 @@ def filled_in(request: Request, grant: Grant) -> Request:
     if task and spec.batch and spec.batch.slurm_name is not None:
         task |= {"SLURM_ARRAY_JOB_ID": str(grant.array), "SLURM_ARRAY_TASK_ID": str(grant.task)}
     sections = [replace(section, env=section.env | task) for section in spec.sections]
+    if (fetch := spec.fetch) and not os.path.isdir(fetch):  # the submission has made it only as far as its pattern
+        known, fetch = os.path.dirname(re.split("%[ja]", fetch)[0]), fill(fetch)
+        if fetch != spec.fetch and os.path.isdir(known):
+            with contextlib.suppress(OSError):  # then the nodes keep the files
+                os.makedirs(fetch, exist_ok=True)
     return replace(
         request,
-        spec=replace(
-            spec, sections=sections, fetch=spec.fetch and fill(spec.fetch), profile=spec.profile and fill(spec.profile)
-        ),
+        spec=replace(spec, sections=sections, fetch=fetch, profile=spec.profile and fill(spec.profile)),
         report=request.report and fill(request.report),
         display=replace(
             display,

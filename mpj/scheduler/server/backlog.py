@@ -66,9 +66,9 @@ class Backlog:
     def held_back(self, job: QueuedJob) -> str | QueuedJob:
         """Why the last pass was not given this waiting job; or else the job, maybe itself, whose reason it shares."""
         if awaited := list(itertools.islice(self.dependencies.awaited(job.group), 6)):
-            return f"it waits for its {'dependency, job' if len(awaited) == 1 else 'dependencies, jobs'} " + ", ".join(
-                awaited[:5] + ["..."] * (len(awaited) > 5)
-            )
+            if len(awaited) == 1:
+                return f"its dependency, job {awaited[0]}, has not ended"
+            return f"its dependencies have not ended: jobs {', '.join(awaited[:5])}" + " and more" * (len(awaited) > 5)
         last = self._last_offered.get(job.group)
         if last and job.number <= last.number:
             return job

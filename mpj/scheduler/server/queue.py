@@ -308,7 +308,8 @@ class Queue:
         for job in saved.values():
             if job.state in FINAL:
                 del self.jobs[job.number]
-            log.info("job %d is %s%s", job.number, job.state, f": {why}" if (why := self.reason(job)) else "")
+            if job.grant or job.number == job.group:  # one line will do for the tasks of an array that never started
+                log.info("job %d is %s%s", job.number, job.state, f": {why}" if (why := self.reason(job)) else "")
             self._on_change(job)
 
     def is_stored(self, job: QueuedJob) -> bool:

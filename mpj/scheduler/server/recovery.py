@@ -61,10 +61,12 @@ class Recovery:
 
     def job_changed(self, job: QueuedJob) -> None:
         self._note_number(job.number)
+        if not job.grant:
+            return
         own = self._folder.of_job(job.number)
-        if job.grant and job.state in FINAL and not job.detached:
+        if job.state in FINAL and not job.detached:
             shutil.rmtree(own, ignore_errors=True)
-        elif job.grant:
+        else:
             with contextlib.suppress(OSError):  # the database has it, and a copy is no reason to hold a job up
                 own.mkdir(exist_ok=True)
                 (own / "record.new").write_bytes(msgspec.json.encode(job))
