@@ -92,7 +92,7 @@ class Ranks:
         self._sources = Sources()
         self._serials = itertools.count()
         self._lock = threading.RLock()
-        self._in_call = False
+        self._in_call = self._cut_off = False
         self._pid = os.getpid()
         start = wire.encode(("start", import_path(installs)))
         self._job = job = CallJob(name, [*words, "--stdin=none", _PROGRAM], start)
@@ -132,6 +132,7 @@ class Ranks:
         if os.getpid() != self._pid:
             return
         if self._in_call:  # in another thread, and it may never return
+            self._cut_off = True
             self._job.hang_up()
         with self._lock:
             if self.has_ended():
@@ -243,6 +244,8 @@ class Ranks:
         error = error_of(report) if not report or report["status"] else None
         if not (error and (by_itself or job.failed_attempt or getattr(error, "rank", None) is not None)):
             error = JobError(f"{_ranks(set(gone))} exited", BROKEN, min(gone, default=None))
+        if self._cut_off:
+            error = JobError("another thread closed it during a call", BROKEN)
         if isinstance(error, JobError):
             if error.rank is not None:
                 error.args = error.args[0] + stacks, *error.args[1:]

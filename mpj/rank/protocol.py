@@ -62,7 +62,7 @@ DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 PROFILE = "_MPJ_PROFILE"  # set with --profile
 CALL_FILE = "call"  # in the scratch folder, for the mpj.run of the first release
 VALUE = 3  # the stream on which a rank's replies to its caller are relayed
-CALL_BUFFER = 2 << 20  # the size to ask for, of a socket that carries calls or replies
+CALL_BUFFER = 512 << 10  # the size to ask for, of a socket that carries calls or replies
 PING = _signal.SIGRTMAX - 3  # to a rank of mpj.World, which answers `blocked` if it can
 # "Passing" variables differ between jobs or ranks. A template lacks them, and an import that reads one is not shared.
 _PER_JOB = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", *OPEN_MPI_PLACE, "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
