@@ -45,7 +45,9 @@ def one_rank_does(action, others="world.barrier()", first="pass"):
     ],
 )
 def test_one_rank_ends_the_job(anywhere, action, status, what):
-    result = anywhere.python(3, one_rank_does(action, "time.sleep(600)"))
+    # A rank that is still inside MPI when its peer dies may fail too, and is then not among those that are stopped.
+    once_idle = "[time.sleep(0.005) for _ in iter(lambda: all(map(os.path.exists, '02')), True)]"
+    result = anywhere.python(3, one_rank_does(f"{once_idle}; {action}", "os.mkdir(str(world.rank)); time.sleep(600)"))
     assert result.status == status
     assert re.fullmatch(rf"mpjrun: rank 1 on \S+ {re.escape(what)}; stopped 2 other ranks", result.verdict)
     assert result.out == ("last words\n" if "print" in action else "")

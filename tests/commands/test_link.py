@@ -9,7 +9,7 @@ from support.sandbox import BIN, LIMIT, OPEN_MPI
 only_mpich = pytest.mark.skipif(OPEN_MPI, reason="an Open MPI singleton starts a server of its own")
 HANDLES_INT = """
     import os, signal, time
-    signal.signal(signal.SIGINT, lambda *_: print("handled"))
+    signal.signal(signal.SIGINT, lambda *_: os.write(1, b"handled\\n"))  # the signal may come inside `print`
     print("up")
     while not os.path.exists("stop"):
         time.sleep(0.01)

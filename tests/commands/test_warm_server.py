@@ -205,7 +205,8 @@ def test_ranks_have_the_clients_state(warm, change):
 
 def test_signals_reach_the_job_and_mpjctl_shows_the_client(warm):
     source = (
-        "import signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: print('usr1'))\nprint('up')\ntime.sleep(600)"
+        "import os, signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: print('usr1'))\n"
+        "os.write(1, b'up\\n')\ntime.sleep(600)"
     )
     job = warm.start("-n", 2, warm.write("signals.py", source))
     job.read_until("up", 2)

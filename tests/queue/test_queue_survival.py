@@ -80,8 +80,8 @@ def test_history_and_logs_go_when_their_time_is_up(here, shared_daemons):
 
 def test_a_database_from_a_later_release_is_left_alone(here):
     (folder := here.home / ".local/state/mpj/queue").mkdir(parents=True)
-    sqlite3.connect(folder / "queue.db").execute("PRAGMA user_version = 2").connection.close()
-    assert "has format 2" in here.command("mpjdaemon", "schedule").verdict
+    sqlite3.connect(folder / "queue.db").execute("PRAGMA user_version = 99").connection.close()
+    assert "has format 99" in here.command("mpjdaemon", "schedule").verdict
 
 
 @pytest.mark.rig

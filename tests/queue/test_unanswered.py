@@ -47,7 +47,8 @@ def test_submissions_wait_for_a_restart_and_the_history_is_listed_whole(here):
         queue.kill()
         waiting = [here.start("--detach", "true"), here.start(*named, "--queue", "-q", "true")]
         with contextlib.closing(sqlite3.connect(here.home / ".local/state/mpj/queue/queue.db")) as db, db:
-            copy = "INSERT INTO jobs SELECT NULL, ?, NULL, ended, job, NULL FROM jobs WHERE number = 1"
+            columns = "ended, job, user, name, pool, state"
+            copy = f"INSERT INTO jobs (token, {columns}) SELECT ?, {columns} FROM jobs WHERE number = 1"
             db.executemany(copy, [(str(token),) for token in range(10_000)])
         queue.start()
         assert [submission.finish().status for submission in waiting] == [0, 0]
