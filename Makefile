@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-libraries test-upgrade test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-libraries test-upgrade test-yarn test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -41,6 +41,11 @@ test-libraries: $(VENV)/installed $(VENV)/tools
 # The steps of docs/upgrading.md, from an earlier commit to this one. A shallow clone lacks that commit, and fails.
 test-upgrade: $(VENV)/installed $(VENV)/tools
 	$(BIN)/pytest -n 2 -m upgrade $(TESTS)
+
+# On a real ResourceManager and three NodeManagers. It needs a JDK and Maven. The newest line is HADOOP=3.5.0.
+HADOOP ?= 3.3.6
+test-yarn: $(VENV)/installed $(VENV)/tools .venv-hadoop-$(HADOOP)/downloaded
+	HADOOP=$(HADOOP) $(BIN)/pytest -n 2 -m yarn tests/yarn $(TESTS)
 
 # mpi4py's own tests, under mpjrun and under the library's launcher. two_hosts needs what test-rig does.
 PARTS ?= threads one_host two_hosts
@@ -91,7 +96,7 @@ test-real: .venv-real/installed $(VENV)/tools
 	$(BIN)/pytest -m real $(TESTS)
 
 clean:
-	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-libraries .venv-real .venv-conda build dist *.egg-info
+	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-libraries .venv-real .venv-conda .venv-hadoop-* build dist *.egg-info
 
 # The commands that an old pip writes import `re`, which slows every start.
 $(BIN)/pip:
@@ -106,6 +111,11 @@ $(VENV)/installed: $(SOURCE) | $(BIN)/pip
 
 $(VENV)/tools: setup.cfg | $(VENV)/installed
 	$(BIN)/pip install --quiet '.[dev]'
+	touch $@
+
+.venv-hadoop-%/downloaded: tests/support/yarn/pom.xml
+	mvn --quiet --batch-mode --file $< -Dhadoop=$* -DoutputDirectory=$(abspath $(@D)) \
+		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
 	touch $@
 
 $(REAL_ENV)/bin/python:

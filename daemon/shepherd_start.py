@@ -1,4 +1,4 @@
-"""Start a shepherd process: by fork from a launcher or daemon, or as `python -m` under ssh, qrsh or srun.
+"""Start a shepherd process: by fork from a launcher or daemon, or as `python -m` under ssh, qrsh, srun or YARN.
 
 The imports inside functions are late on purpose: the keeper is spawned first, and starts up while they load.
 """
@@ -14,10 +14,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from mpj.core.errors import UserError
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.imports import without
 from mpj.core.messages import Claim, Collect, Heartbeat, Start, Survey
-from mpj.core.spec import JobSpec
+from mpj.core.spec import CONTAINER_FOLDER, JobSpec
 from mpj.host import linux
 from mpj.net.frames import GREETING, Decoder, OtherProtocol, encode
 from mpj.warm import child
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mpj.net.stream import Stream
     from mpj.warm.templates import Templates
 
+SETTINGS_MARK = "mpjrun call-back: "  # among a YARN container's tokens, before a line of JSON
 START_SECONDS = 120  # how long a node waits for its job while the launcher reaches the others
 
 
@@ -152,10 +153,15 @@ def _send_files(order: Collect, connect: "Callable[[type[Stream]], Awaitable[Str
 
 
 def _serve_command(how: str) -> None:
-    """`how` is empty for a stream on stdin and stdout (ssh), `call-back` (srun), or a socket's number (local)."""
+    """`how` is empty for a stream on stdin and stdout (ssh), `call-back` (srun), `container`, or a socket's number."""
     with contextlib.suppress(UserError, TimeoutError, ConnectionError):  # the launcher has seen the same
         if how == "call-back":
-            _serve_call_back()
+            # srun says from where it reached this node.
+            launcher = os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split()
+            _serve_call_back(sys.stdin.buffer.read(), os.environ.get("SLURMD_NODENAME", ""), launcher)
+            return
+        if how == "container":
+            _serve_call_back(_take_from_tokens(), os.environ["CONTAINER_ID"], [])
             return
         read_fd, write_fd = (os.dup(fd) for fd in ([int(how)] * 2 if how else [0, 1]))
         if how:
@@ -190,8 +196,17 @@ def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | Co
     return message
 
 
-def _serve_call_back() -> None:
-    """Under srun: connect to the launcher, with the address and the one-job key that come as JSON on stdin."""
+def _take_from_tokens() -> bytes:
+    """Under YARN: the call-back's settings. Both of the token file's formats hold a secret's bytes as they are."""
+    with open(path := os.environ["HADOOP_TOKEN_FILE_LOCATION"], "rb") as file:
+        tokens = file.read()
+    os.unlink(path)
+    os.environ[CONTAINER_FOLDER] = os.getcwd()
+    return tokens.partition(SETTINGS_MARK.encode())[2].partition(b"\n")[0]
+
+
+def _serve_call_back(settings_json: bytes, identity: str, first_addresses: list[str]) -> None:
+    """Connect to the launcher, with the address and the one-job key that are in the settings."""
     import asyncio
     import json
 
@@ -201,18 +216,17 @@ def _serve_call_back() -> None:
     from mpj.net import addresses, key, tls
 
     async def main() -> None:
-        # srun says from where it reached this node.
-        found = [*os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "").split(), *await addresses.resolve(settings["host"])]
+        found = [*first_addresses, *settings.get("addresses", []), *await addresses.resolve(settings["host"])]
         context = key.ephemeral_context(settings["key"].encode(), server=False)
         try:
             stream = await tls.dial(settings["host"], list(dict.fromkeys(found)), settings["port"], context, 10)
         except UserError as error:
             print(f"{os.uname().nodename} cannot call mpjrun back: {error.message}", file=sys.stderr, flush=True)
-            raise
+            os._exit(BROKEN)
         async with asyncio.timeout(START_SECONDS):
             try:
                 while isinstance(message := await stream.receive(), Survey):
-                    stream.send(Claim(os.environ.get("SLURMD_NODENAME", ""), [], stream.address))
+                    stream.send(Claim(identity, [], stream.address))
             except OtherProtocol as error:
                 stream.send(error.answer)
                 raise
@@ -220,7 +234,7 @@ def _serve_call_back() -> None:
             plan, lifeline = Plan(message), os.dup(stream.writer.get_extra_info("socket").fileno())
             await Shepherd(plan, stream, KeeperStartup(plan, lifeline, None, None)).run()
 
-    settings = json.load(sys.stdin)
+    settings = json.loads(settings_json)
     linux.redirect_to_null(0, 1)
     linux.adopt_orphans()
     linux.keep_freed_memory()

@@ -52,8 +52,14 @@ class Run:
     """Runs a job, with its restarts. One time limit covers all attempts, and each rereads a file on stdin."""
 
     def __init__(
-        self, request: Request, side_tasks: Sequence[SideTask] = (), templates: "Templates | None" = None
+        self,
+        request: Request,
+        side_tasks: Sequence[SideTask] = (),
+        templates: "Templates | None" = None,
+        transport: "Callable[[Request], Connector | None]" = lambda _: None,
+        move: Callable[[Request], Request] = lambda request: request,
     ) -> None:
+        """An allocator may have a `transport` of its own, and `move` each restart to other nodes."""
         if request.spec.batch:
             from mpj.launcher.job import batch_layout
 
@@ -61,6 +67,8 @@ class Run:
         self._request = request
         self._side_tasks = side_tasks
         self._templates = templates
+        self._transport = transport
+        self._move = move
         self._began = time.monotonic()
 
     def as_launcher(self) -> Outcome:
@@ -95,6 +103,8 @@ class Run:
         offset, first = input_offset(), self._request.attempt
         while True:
             try:
+                if self._request.attempt > first:
+                    self._request = self._move(self._request)
                 outcome = attempt()
             except UserError as error:
                 try:
@@ -136,7 +146,8 @@ class Run:
         else:
             from mpj.launcher.transport.connect import Connector as Transport  # type: ignore[assignment]
 
-        return _new_loop().run_until_complete(self._on_hosts(Transport(self._request)))
+        connector = self._transport(self._request) or Transport(self._request)
+        return _new_loop().run_until_complete(self._on_hosts(connector))
 
     def _here(self) -> Outcome:
         """Run a job on this machine alone, with a forked shepherd."""
@@ -191,7 +202,7 @@ class Run:
         if not self._request.detached:  # whose process is frozen already, and may go on to other jobs
             gc.freeze()
         gc.enable()
-        coordinator = Coordinator(self._request, nodes, self._began, connector.add if connector else None)
+        coordinator = Coordinator(self._request, nodes, self._began, connector)
         _handle_signals(coordinator, asyncio.get_running_loop(), self._request.spec)
         beside = [asyncio.create_task(side_task(coordinator)) for side_task in self._side_tasks]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler

@@ -2,7 +2,7 @@
 
 import os
 
-from mpj.core.spec import JobSpec, Section
+from mpj.core.spec import CONTAINER_FOLDER, JobSpec, Section
 from mpj.daemon.plan import mpi_variables
 from mpj.rank.protocol import FAIL_WITHOUT_PMIX, PMIX_NAMES, SITE_FOLDER, merged
 
@@ -18,6 +18,7 @@ _NODES_OWN = {
 }
 # Slurm sets these for each node of a step, such as one that runs daemons.
 _STEPS_OWN = (*GPU_LISTS, "SLURMD_NODENAME", "SLURM_NODEID")
+_CONTAINERS_OWN = ("CONTAINER_ID", "NM_HOST", "LOCAL_DIRS", "LOG_DIRS")  # under YARN
 _NODES_OWN_PREFIXES = ("SSH_", "XDG_SESSION_")
 
 # What a launcher gave to the rank that mpjrun is now running in. A new job starts without it.
@@ -71,6 +72,8 @@ def _set_by_slurm(spec: JobSpec) -> dict[str, str | None]:
 def _is_nodes_own(name: str) -> bool:
     if name in _STEPS_OWN:
         return "SLURM_STEP_ID" in os.environ and name in os.environ
+    if name in _CONTAINERS_OWN:
+        return CONTAINER_FOLDER in os.environ
     return name in _NODES_OWN or name.startswith(_NODES_OWN_PREFIXES)
 
 

@@ -15,7 +15,7 @@ import packaging
 from msgspec.structs import replace
 
 from mpj.core.errors import BROKEN, UserError, reason
-from mpj.core.spec import JobSpec, Payload, Section
+from mpj.core.spec import CONTAINER_FOLDER, JobSpec, Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.staging.cache import Cache, Manifest
@@ -31,6 +31,10 @@ async def install(plan: Plan, download: Download) -> None:
     cache = Cache()
     if (spec := plan.spec).scripts and not spec.shipped and _lacks_folder(spec):
         plan.spec = replace(spec, shipped=spec.scripts)
+    elif CONTAINER_FOLDER in os.environ and not spec.shipped and _lacks_folder(spec):  # a wheel needs no other
+        moved = partial(replace, wdir=os.environ[CONTAINER_FOLDER])
+        sections = [moved(one) if one.wheel and one.wdir == spec.cwd else one for one in spec.sections]
+        plan.spec = replace(spec, sections=sections)
     manifests = {}
     for payload in plan.payloads:
         found = await cached(cache, payload, download, is_wheel=payload != plan.spec.shipped)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mpj.core.errors import NOT_RUNNABLE, UserError, reason
+from mpj.core.spec import CONTAINER_FOLDER
 from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
 from mpj.host import ipc, limits
@@ -42,6 +43,8 @@ def spawn(command: protocol.Command, role: str, sock: socket.socket, output: int
 def _spawn(command: protocol.Command, role: str, sock: socket.socket, output: int) -> int:
     sock.set_inheritable(True)
     os.chdir(command.wdir)
+    # YARN kills a container's process group, and the keeper must outlive the shepherd to clean up.
+    apart: dict[str, Any] = {"setpgroup": 0} if CONTAINER_FOLDER in os.environ else {}
     return os.posix_spawn(
         command.executable,
         [*command.argv, role, str(sock.fileno())],
@@ -53,6 +56,7 @@ def _spawn(command: protocol.Command, role: str, sock: socket.socket, output: in
         ],
         setsigmask=(),
         setsigdef=(signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGQUIT),
+        **apart,
     )
 
 

@@ -5,6 +5,7 @@ Resident sizes are cheap but count a shared page in every process, so they only 
 """
 
 import asyncio
+import os
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from mpj.core import messages as m
 from mpj.core import units
 from mpj.core.ranges import counted
+from mpj.core.spec import CONTAINER_FOLDER
 from mpj.daemon import cgroups
 from mpj.daemon.plan.plan import Plan
 from mpj.daemon.shepherd.rank_connection import RankConnection
@@ -22,6 +24,7 @@ KILLED = 128 + signal.SIGKILL
 _SHORTEST, _LONGEST = 0.05, 1.0  # seconds between samples
 _GROWTH = 2 << 30  # bytes a second, about as fast as a process can fill new memory
 _REST = 20  # times a sample's CPU time, at the least
+_YARNS_TURN = 8  # seconds over the limit. YARN looks every 3, if it looks at all, and its account is then the cause.
 
 
 class _Use(NamedTuple):
@@ -54,6 +57,7 @@ class MemoryLimit:
 
     async def watch(self, keeper_pid: int) -> None:
         self._keeper, pause = linux.Process(keeper_pid), _SHORTEST
+        within, patience = time.monotonic(), _YARNS_TURN if CONTAINER_FOLDER in os.environ else 0
         while not self._over:
             await asyncio.sleep(pause)
             self.check_cgroup()
@@ -62,7 +66,8 @@ class MemoryLimit:
                 pause = _LONGEST
                 continue
             excesses, pause = await asyncio.to_thread(self._sample, running)
-            for use in excesses:
+            within = within if excesses else time.monotonic()
+            for use in excesses if time.monotonic() >= within + patience else ():
                 self._end(use)
 
     def check_cgroup(self) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mpj.core.errors import printable, reason
 from mpj.core.messages import Start
 from mpj.core.ranges import counted
-from mpj.core.spec import JobSpec
+from mpj.core.spec import CONTAINER_FOLDER, JobSpec
 from mpj.daemon.staging import kept_files, trees
 from mpj.daemon.staging.cache import Cache
 from mpj.host import cleanup
@@ -82,6 +82,8 @@ class WorkingCopy:
                     self._move_to(kept, start, may_copy=not fetching)
                 what = f"kept {counted(files, 'file')} that the ranks wrote in the shipped folder"
                 notice = f"{what}, for `mpjctl fetch {start.label or self._job_id}`, in {kept}" if files else None
+                if files and CONTAINER_FOLDER in os.environ and kept.is_relative_to(os.environ[CONTAINER_FOLDER]):
+                    notice = f"YARN removes the {counted(files, 'file')} that the ranks wrote here; use --fetch DIR"
             except (OSError, RecursionError) as error:
                 self.keeps_files = True
                 self._move_to(spare, start, may_copy=False)

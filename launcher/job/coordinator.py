@@ -24,7 +24,7 @@ from mpj.launcher.request import Request
 from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.stdio.routing import OutputRouter
 from mpj.launcher.stdio.stdin import StdinRelay
-from mpj.launcher.transport.nodes import NodeConnection, Nodes
+from mpj.launcher.transport.nodes import Nodes
 
 if TYPE_CHECKING:
     from mpj.launcher.job.caller import Caller
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from mpj.launcher.job.results import Results
     from mpj.launcher.job.spawn import Spawner
     from mpj.launcher.stdio.raw_terminal import RawTerminal
+    from mpj.launcher.transport.connect import Connector
 
 _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is not reading
 
@@ -40,13 +41,11 @@ _LAST_WRITES = 1.0  # how long a job that must end waits for a reader that is no
 class Coordinator:
     """Runs one attempt at a job. It installs no signal handler, so it can run in any thread."""
 
-    def __init__(
-        self, request: Request, nodes: Nodes, began: float, add_host: Callable[[str], Awaitable[NodeConnection]] | None
-    ) -> None:
-        """`began` is on the monotonic clock. `add_host` connects to a further host, for MPI_Comm_spawn."""
+    def __init__(self, request: Request, nodes: Nodes, began: float, connector: "Connector | None") -> None:
+        """`began` is on the monotonic clock. A job on this machine alone has no `connector`."""
         self._request = request
         self._nodes = nodes
-        self._add_host = add_host
+        self._connector = connector
         self._spawner: Spawner | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._env: dict[str, str] = {}
@@ -106,6 +105,8 @@ class Coordinator:
                 task.cancel()
         if self._stdin:
             self._stdin.close()
+        if self._connector:
+            await self._explain_losses(self._connector)
         self.again = self._job.worth_repeating and self._request.attempt < self._request.restarts
         for node in sorted(self._busy):
             what = f"{self._nodes.names[node]} did not confirm that the job has ended there"
@@ -133,6 +134,16 @@ class Coordinator:
         await self._unless_hurried(self._output.flush())
         self._output.close()
         return self._job.status
+
+    async def _explain_losses(self, connector: "Connector") -> None:
+        async def explain(index: int, host: str) -> None:
+            if loss := await connector.explain(host):
+                self._job.failures[index] = Failure(loss.status, loss.what, permanent=loss.permanent, host=host)
+
+        failures = enumerate(self._job.failures)
+        await asyncio.gather(
+            *(explain(index, one.host) for index, one in failures if one.host and one.status == BROKEN)
+        )
 
     async def _finish_results(self, results: "Results") -> list[str]:
         """Fetch the files, if that was asked for. Returns the lines to show ahead of the verdict."""
@@ -357,7 +368,9 @@ class Coordinator:
             self._output.open_files(ranks)
             self._job.running.update(ranks)
 
-        self._spawner = self._spawner or Spawner(self._nodes, self._job, self._add_host)
+        self._spawner = self._spawner or Spawner(
+            self._nodes, self._job, self._connector.add if self._connector else None
+        )
         try:
             world = str(await self._spawner.spawn(spawn, listen, admit)).encode()
         except UserError as error:

@@ -108,14 +108,21 @@ class Results:
 
     def _part(self, node: int) -> Part:
         request, conn = self._request, self._nodes.connections[node]
-        if not conn.remote:
+        in_container = request.route.launcher == "yarn"  # whose files are gone, unless they are in a home that we share
+        if in_container or not conn.remote:
             launcher = "here"
         elif request.route.launcher in ("slurm", "qrsh"):  # which work only while the allocation lasts
             launcher = "auto"
         else:
             launcher = "ssh" if conn.child else "daemon"
         folder = kept_files.folder_name(request.job_id, request.attempt, node, bool(request.spec.fetch))
-        return Part(host=self._nodes.names[node], folder=folder, launcher=launcher, attempt=request.attempt)
+        return Part(
+            host=self._nodes.names[node],
+            folder=folder,
+            launcher=launcher,
+            attempt=request.attempt,
+            confirmed=in_container,
+        )
 
     def _save(self) -> str | None:
         self._record.parts = [*self._earlier, *(self._parts[node] for node in sorted(self._parts))]

@@ -60,6 +60,11 @@ def parse(words: list[str], drop_in: bool = False) -> CommandLine:
             raise UserError(f"the programs are in {path}, so the command line cannot name one too")
         parts = _read_sections(path, job, parts[0][0])
     flags = _settings(job)
+    if flags.yarn or flags.yarn_queue or flags.container_memory or flags.container_cores:
+        from mpj.launcher.options import yarn_flags
+
+        job += _translated(yarn_flags.translated(flags, sum(_settings(own).size or 1 for own, _ in parts)), "-yarn")
+        flags = _settings(job)
     peer = _peer(flags) if drop_in else None
     given = flags.mca or flags.prte_mca or flags.tune
     given = given or any(name.startswith(_SETTINGS) for name in [*os.environ, *dict(flags.genv)])

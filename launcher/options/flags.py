@@ -130,7 +130,7 @@ TOPICS = {
         Flag("batch", "--batch", None,
              "Run a script once, by its #SBATCH lines; an mpjrun in it uses the job's nodes. Default: detached."),
         Flag("scheduler", "--scheduler", Value("HOST[:PORT]"),
-             "Or slurm:[PARTITION], or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
+             "Or slurm:[PARTITION], yarn:[QUEUE] or drmaa:[CONTACT]. Default: MPJ_SCHEDULER, or this machine."),
         Flag("pool", "--pool", Value("GROUP.POOL"), "The share of the queue to use. Default: default.USER."),
         Flag("prefer", "--prefer", Value("HOSTS"), "Wait a little for these nodes, and then for their racks."),
         Flag("require", "--require", Value("HOSTS"), "Use no nodes but these.", multiple=True),
@@ -159,6 +159,11 @@ TOPICS = {
              "MPJ Express's name for the mode: the last two are threads."),
         Flag("mpj_args", "--mpj-args", None, "Put `rank conf device` before the program's arguments."),
         Flag("switch_limit", "-psl", Value("BYTES"), "The protocol switch limit. Accepted: the MPI library decides."),
+        Flag("yarn", "-yarn", None, "Run on YARN, with a container for each rank: --queue --scheduler yarn: -ppn 1."),
+        Flag("yarn_queue", "-yarnQueue", Value("QUEUE"), "YARN's queue. Implies -yarn."),
+        Flag("name", "-appName", Value("NAME"), "The same as --name."),
+        Flag("container_memory", "-containerMem", Value("MB", values.megabytes), "Memory for each container."),
+        Flag("container_cores", "-containerCores", _COUNT, "Cores for each container."),
     ],
 }
 # Other launchers' flags that do something new. They are no keywords of `mpj.run`.

@@ -60,6 +60,10 @@ def size(text: str) -> int:
     return units.parse_size(text)
 
 
+def megabytes(text: str) -> int:
+    return number(text, "the number of megabytes", 1, 2**30)
+
+
 def priority(text: str) -> int:
     digits = text.removeprefix("-")
     return number(digits.removeprefix("+"), "the priority, without its sign,", 0, 10**6) * (1 if digits == text else -1)

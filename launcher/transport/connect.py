@@ -34,6 +34,14 @@ class Owner(NamedTuple):
     hosts: set[str]
 
 
+class Loss(NamedTuple):
+    """A resource manager's account of a node's end."""
+
+    status: int
+    what: str
+    permanent: bool = False  # it has ended the whole job
+
+
 class Connector:
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -90,6 +98,10 @@ class Connector:
         for conn in self._opened:
             if conn.child:
                 conn.child.end(deadline)
+
+    async def explain(self, host: str) -> Loss | None:
+        """Why a node was lost, if whoever ran its shepherd knows more than we do."""
+        return None
 
     async def start_here(self) -> NodeConnection:
         ours, theirs = socket.socketpair()

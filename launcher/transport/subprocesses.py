@@ -14,11 +14,11 @@ from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.placement import Host
 from mpj.host import linux
 
-# For sh, whatever the login shell is. The words are our interpreter, our package and a module. If the host lacks one of
-# the first two, it runs the script that mpj/host/home_installs.py has written, if that is there.
+# For sh, whatever the login shell is. The words are our interpreter, our package, a module and at most one argument.
+# If the host lacks one of the first two, it runs the script that mpj/host/home_installs.py may have written.
 _EITHER_PYTHON = (
     'p=$HOME/.local/share/mpj/python; if test -x "$0" && test -e "$1"; then p=$0; fi; test -x "$p" || p=$0; '
-    'exec "$p" -P -m "$2"'
+    'exec "$p" -P -m "$2" $3'
 )
 _PACKAGE = os.path.dirname(linux.__file__)
 
@@ -27,9 +27,13 @@ def own_command(module: str, python: str | None = None) -> list[str]:
     return [python or sys.executable, "-P", "-m", module]
 
 
-def over_ssh(module: str, host: Host, program: str | None, args: Sequence[str] = ()) -> list[str]:
+def on_any_host(module: str) -> list[str]:
     """The command that runs one of our modules on a host, from this mpjrun's path or else from the user's home."""
-    return ssh(["/bin/sh", "-c", _EITHER_PYTHON, sys.executable, _PACKAGE, module], host, program, args)
+    return ["/bin/sh", "-c", _EITHER_PYTHON, sys.executable, _PACKAGE, module]
+
+
+def over_ssh(module: str, host: Host, program: str | None, args: Sequence[str] = ()) -> list[str]:
+    return ssh(on_any_host(module), host, program, args)
 
 
 def ssh(command: list[str], host: Host, program: str | None, args: Sequence[str] = ()) -> list[str]:

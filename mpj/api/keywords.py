@@ -19,6 +19,7 @@ NO_KEYWORD = {
     "debug_rank",
     "detach",
     "array",
+    *("yarn", "yarn_queue", "container_memory", "container_cores"),
 }
 
 

@@ -119,6 +119,8 @@ REFUSED = {
     "-trace -check_mpi -aps -gtool": "put the tool before the program, as a wrapper",
     "--rdzv-conf --local-addr": "mpjrun starts every node itself, and has no rendezvous",
     "--redirects --tee --local-ranks-filter --logs-specs": "see --output-dir and --only-ranks",
+    "-amMem -amCores -amPriority -mpjContainerPriority -hdfsFolder -debugYarn": "on YARN, the application master "
+    "runs beside mpjrun, with no container and no HDFS",
     "--module": "write -m, last before the module's name",
 }
 

@@ -8,6 +8,7 @@ from mpj.core.environment import Requirements
 
 STEP_ACCESS = "_MPJ_STEPS"  # in a batch script, the variable that has the path of its StepAccess
 RANK_CPUS = "_MPJ_CPUS"  # in a queued job's rank, how many CPUs it has been granted
+CONTAINER_FOLDER = "_MPJ_CONTAINER"  # in a shepherd under YARN, the folder that goes with its container
 
 # With `map`, the spec's `cpu_map` says how. A node of a release without that field refuses the word.
 Binding = Literal["none", "hwthread", "core", "socket", "numa", "map"]

@@ -4,13 +4,19 @@ Each offer repeats all that still holds, so the next makes up for a lost one. `O
 """
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mpj.core import units
 from mpj.core.ranges import counted
 from mpj.core.spec import Share
 from mpj.core.views import Reply, Report
+
+if TYPE_CHECKING:
+    from mpj.launcher.request import Request
+    from mpj.launcher.transport.connect import Connector
 
 
 class Need(Struct, frozen=True, kw_only=True):
@@ -93,6 +99,10 @@ class OfferTracker:
             self.latest = offer
             self._preempted.update(end.grant for end in offer.recalled if end.requeue)
 
+    def update(self, **changes: Any) -> None:
+        """Enter the next offer, for a manager that tells only what has changed."""
+        self.enter(replace(self.latest, number=self.latest.number + 1, **changes))
+
     def take_grant(self) -> Grant | None:
         for grant in self.latest.granted:
             if grant.id > self._taken:
@@ -136,6 +146,14 @@ class Allocator(ABC):
 
     def use_credentials(self, job: int) -> None:  # noqa: B027
         """Called before a `certified` grant is used."""
+
+    def transport(self, request: "Request") -> "Connector | None":
+        """How to reach the granted nodes, if only this allocator can."""
+        return None
+
+    def renew(self) -> bool:
+        """Called before a restart. True if a grant serves for one attempt only, so that another is to follow."""
+        return False
 
     def pause(self) -> None:  # noqa: B027
         """The launcher is about to stop for Ctrl-Z, and will not renew its lease."""

@@ -15,7 +15,7 @@ _SWITCHES = (
     *("l", "prepend-rank", "tag-output", "timestamp-output", "keep-going", "disable-auto-cleanup"),
     *("print-all-exitcodes", "queue", "detach", "hold", "h", "help", "version", "v", "verbose", "q"),
     *("oversubscribe", "allow-run-as-root", "use-hwthread-cpus", "nolocal", "nooversubscribe", "report-bindings"),
-    *("display-map", "display-allocation", "merge-stderr-to-stdout", "install", "batch", "pty"),
+    *("display-map", "display-allocation", "merge-stderr-to-stdout", "install", "batch", "pty", "yarn"),
 )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from support.sandbox import BIN
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[08-10],gpu", "SLURM_JOB_CPUS_PER_NODE": "4(x3),2"}
 LSF = {"LSB_MCPU_HOSTS": "a 2 b 1", "LSB_AFFINITY_HOSTFILE": "file"}
@@ -59,3 +60,15 @@ def test_slurms_variables_are_true_without_srun_too(here):
     words = ["-hosts", "localhost", "-x", "SLURM_*", "-n", 2, "sh", "-c", show]
     assert here.run(*words, env=env).lines == ["0 0 2 2", "1 1 2 3"]
     assert "--gpu-bind=odd: mpjrun does not know" in here.run(*words, env=env | {"SLURM_GPU_BIND": "odd"}).refusal(2)
+
+
+def test_what_yarn_lacks_here_is_named(here):
+    def refusal(status, **env):
+        return here.run("-yarn", "-n", 2, "true", env={"PATH": f"{here.dir}:{BIN}", **env}).refusal(status)
+
+    assert "there is no `yarn` command" in refusal(125)
+    assert "has no yarn-site.xml" in refusal(2, HADOOP_CONF_DIR=str(here.dir))
+    here.write("yarn", "#!/bin/sh\necho 'error Command \"classpath\" not found.' >&2; exit 1", executable=True)
+    assert "may not be Hadoop's `yarn`: error Command" in refusal(125)
+    here.write("yarn", "#!/bin/sh\necho /no/jars", executable=True)
+    assert "YARN needs a JDK here, and there is no java on PATH" in refusal(125)

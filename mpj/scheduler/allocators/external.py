@@ -1,14 +1,13 @@
-"""The allocator for other resource managers: Slurm, and a site's DRMAA library.
+"""Choose the allocator for another resource manager, and be that for Slurm and for a site's DRMAA library.
 
-Each has a *holder*: a command that requests the nodes, prints the grant as a line, and releases the nodes when its
-input ends. So they are released however mpjrun ends. Under `salloc`, this module is that command.
+Each of those two has a *holder*: a command that requests the nodes, prints the grant as a line, and releases the nodes
+when its input ends. So they are released however mpjrun ends. Under `salloc`, this module is that command.
 """
 
 import math
 import os
 import subprocess
 import time
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +25,10 @@ _RELEASE_SECONDS = 15
 def request(manager: str, where: str, need: Need) -> Allocator:
     if flag := next((name for name in _ONLY_OURS if getattr(need, name)), None):
         raise UserError(f"--{flag} is for mpjrun's own scheduler, and means nothing to {manager}")
+    if manager == "yarn":
+        from mpj.scheduler.allocators.yarn.allocator import YarnAllocator
+
+        return YarnAllocator(where, need)
     if manager == "slurm":
         return _ExternalAllocator("Slurm", _salloc(where, need), need, outlives_us=False)
     holder = subprocesses.own_command("mpj.scheduler.allocators.drmaa_holder")
@@ -100,24 +103,21 @@ class _ExternalAllocator(Allocator):
             self._unread += (data := os.read(self._stdout, 1 << 20))
         except BlockingIOError:
             if not latest.granted and time.monotonic() > self._asked + 1:
-                self._update_offer(reason=f"{self._name} has yet to grant its nodes")
+                self.offers.update(reason=f"{self._name} has yet to grant its nodes")
             return
         if not data:
             os.close(self._stdout)
             self._stdout = -1
             what = "has ended the allocation" if latest.granted else "did not grant the nodes"
             why = f"{self._name} {what}: {self._child.last_error_line()}".rstrip(": ")
-            self._update_offer(completed=[Ending(1, BROKEN, why)])
+            self.offers.update(completed=[Ending(1, BROKEN, why)])
         elif self._unread.endswith(b"\n") and not latest.granted:
             grant = msgspec.json.decode(self._unread.splitlines()[-1], type=Grant)
-            self._update_offer(granted=[self._fitted(grant)], lease=60)
+            self.offers.update(granted=[self._fitted(grant)], lease=60)
 
     def release(self, grant: int, report: Report, refused_by: str | None) -> None:
         os.close(self._stdin)
         self._child.end(time.monotonic() + _RELEASE_SECONDS)
-
-    def _update_offer(self, **changes: Any) -> None:
-        self.offers.enter(replace(self.offers.latest, number=self.offers.latest.number + 1, **changes))
 
     def _fitted(self, grant: Grant) -> Grant:
         """Reduce each node's ranks to what its CPUs allow: a manager's slot may be one CPU, and a rank need more."""

@@ -34,7 +34,7 @@ def run(request: Request, allocator: Allocator, side_tasks: Sequence[SideTask] =
         grant = _wait(allocator, request, caller)
         request = replace(request, number=allocator.offers.latest.job)
         try:
-            outcome = run_once(request, grant, allocator, side_tasks)
+            outcome = run_once(request, grant, allocator, side_tasks, caller)
         except UserError as error:
             refused_by = error.host if isinstance(error, HostError) else None
             allocator.release(grant.id, request.bare_report(error.status, error.message), refused_by)
@@ -54,11 +54,20 @@ def _is_requeued(allocator: Allocator, grant: Grant) -> bool:
     return bool((ending := allocator.offers.ending(grant.id)) and ending.requeue)
 
 
-def run_once(request: Request, grant: Grant, allocator: Allocator, side_tasks: Sequence[SideTask]) -> Outcome:
+def run_once(
+    request: Request, grant: Grant, allocator: Allocator, side_tasks: Sequence[SideTask], caller: int = -1
+) -> Outcome:
+    def move(restart: Request) -> Request:
+        if not allocator.renew():
+            return restart
+        moved = _placed(request, _wait(allocator, request, caller))
+        return replace(moved, job_id=restart.job_id, attempt=restart.attempt, restarts=restart.restarts)
+
     os.environ.update(grant.environ)
     if grant.certified and request.number:
         allocator.use_credentials(request.number)
-    return Run(_placed(request, grant), [partial(_follow_allocator, allocator, grant.id), *side_tasks]).as_launcher()
+    tasks: list[SideTask] = [partial(_follow_allocator, allocator, grant.id), *side_tasks]
+    return Run(_placed(request, grant), tasks, transport=allocator.transport, move=move).as_launcher()
 
 
 def _placed(request: Request, grant: Grant) -> Request:

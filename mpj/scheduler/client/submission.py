@@ -116,9 +116,9 @@ def _program(request: Request) -> str:
 
 
 def external_manager(text: str) -> tuple[str, str] | None:
-    """Split `slurm:PARTITION` or `drmaa:CONTACT`. None for our own scheduler: `slurm:10056` is a host and a port."""
+    """Split `slurm:PARTITION`, `drmaa:CONTACT` or `yarn:QUEUE`. None for our own scheduler, even at `slurm:10056`."""
     kind, colon, rest = text.partition(":")
-    return (kind, rest) if colon and kind in ("slurm", "drmaa") and not rest.isdigit() else None
+    return (kind, rest) if colon and kind in ("slurm", "drmaa", "yarn") and not rest.isdigit() else None
 
 
 def _allocator(given: str | None, need: Need, quiet: bool) -> Allocator:
