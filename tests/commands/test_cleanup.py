@@ -74,6 +74,7 @@ def test_killing_the_guardian_ends_the_job(here):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_a_kill_at_any_moment_of_the_start_leaves_nothing(here, seed):
     chance = random.Random(seed)
     job = here.start("-n", 4, here.write("app.py", "import numpy, time\nfrom mpi4py import MPI\ntime.sleep(600)"))
@@ -137,6 +138,7 @@ def test_a_closed_output_pipe_ends_the_job(anywhere):
     assert result.out == "y\n141\n"
 
 
+@pytest.mark.slow
 def test_a_signal_ends_a_job_whose_output_nobody_reads(anywhere):
     job = anywhere.start("-n", 2, "yes")
     job.read_until("y")

@@ -122,6 +122,7 @@ def test_a_dead_daemon_ends_its_job_and_starts_again(here, daemons):
 
 
 @pytest.mark.parametrize("silent", ["daemon", "launcher"])
+@pytest.mark.slow
 def test_silence_ends_the_job_within_the_lease(here, daemons, silent):
     job = waiting_job(here, "--lease", 2)
     process = daemons.process(B) if silent == "daemon" else psutil.Process(job.pid)
@@ -141,6 +142,7 @@ def test_a_blocked_reader_keeps_its_lease(here, daemons):
     assert (result.status, len(result.stdout)) == (0, 40_000_000)
 
 
+@pytest.mark.slow
 def test_a_job_stopped_with_ctrl_z_keeps_its_lease(here, daemons):
     job = here.start("--lease", 2, *WAITS, stdin=subprocess.PIPE, start_new_session=False, process_group=0)
     job.read_until("up", 2)

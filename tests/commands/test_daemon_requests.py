@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 
+import pytest
 from support.loopback import HOSTS
 from support.sandbox import LIMIT
 
@@ -38,6 +39,7 @@ def test_a_revoked_job_cannot_start_and_a_running_one_is_not_revoked(here, share
     assert job.finish(b"\n").status == 0
 
 
+@pytest.mark.slow
 def test_a_cache_that_hangs_holds_up_neither_jobs_nor_answers(here, daemons):
     entry = daemons.box.home / A / "mpj/code-1" / ("0" * 64)
     entry.mkdir(parents=True)

@@ -9,6 +9,7 @@ PAGES = [path for path in sorted(ROOT.glob("docs/*.md")) if "```console" in path
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_the_examples_print_what_the_page_says(here, page):
     for kind, first, rest in re.findall(r"(?s)```(python|console)\n(.*?)\n(.*?)```", page.read_text()):
         if kind == "python":

@@ -58,6 +58,7 @@ def test_the_path_key_finds_the_program(here):
     assert here.python(1, source).lines == ["found"]
 
 
+@pytest.mark.slow
 def test_a_spawned_rank_that_raises_ends_the_job(anywhere):
     source = family("world.Spawn(sys.executable, [__file__], 2).barrier()", "1 / world.rank; parent.barrier()")
     result = anywhere.python(1, source)
@@ -135,6 +136,7 @@ def test_sessions_make_communicators_from_groups(anywhere):
 
 
 @pytest.mark.parametrize("words", [["-n", 1, "-usize", 3], ["-n", 3, "-m", "mpi4py.futures"]], ids=["spawn", "static"])
+@pytest.mark.slow
 def test_a_pool_of_workers(anywhere, words):
     source = """
         from mpi4py.futures import MPIPoolExecutor

@@ -101,6 +101,7 @@ def test_the_grace_covers_a_program_whose_wrapper_has_died(here):
 
 
 @pytest.mark.parametrize(("action", "status"), [("1 / 0", 1), ("sys.exit(6)", 6), ("os.kill(os.getpid(), 9)", 137)])
+@pytest.mark.slow
 def test_failing_after_finalize_stops_nobody(here, action, status):
     goes_on = f"MPI.Finalize(); await_failure(); time.sleep({PAST_SETTLING}); print('done')"
     result = here.python(2, one_rank_does(f"MPI.Finalize(); {action}", goes_on))
@@ -115,6 +116,7 @@ def test_a_quick_exit_after_finalize_is_success(here):
     ("what", "status", "said"),
     [("abort", 42, "MPI_Abort with code 42"), ("forget", 1, "without calling MPI_Finalize"), ("late", 5, "status 5")],
 )
+@pytest.mark.slow
 def test_c_programs_fail_by_the_same_rules(here, c_program, what, status, said):
     result = here.run("-n", 2, c_program, what)
     assert result.status == status
@@ -124,6 +126,7 @@ def test_c_programs_fail_by_the_same_rules(here, c_program, what, status, said):
 
 
 @pytest.mark.parametrize("flags", [[], ["--keep-going"]])
+@pytest.mark.slow
 def test_a_rank_that_never_joins_mpi_is_a_failure_not_a_hang(anywhere, flags):
     result = anywhere.python(3, "import os\nif os.environ['MPJ_RANK'] != '2':\n    from mpi4py import MPI", *flags)
     assert result.status == 1

@@ -97,6 +97,7 @@ unclosed.write("flushed")
 
 @pytest.mark.parametrize("flags", [[], ["--no-preload"]], ids=["forked", "fresh"])
 @pytest.mark.parametrize("program", [["sub/app.py"], ["-m", "sub.app"], ["-I", "sub/app.py"]], ids=" ".join)
+@pytest.mark.slow
 def test_a_rank_sees_what_plain_python_shows(here, flags, program):
     here.write("sub/app.py", PORTRAIT)
     plain = here.command("python", *program, "x", input=b"a\r\nb")

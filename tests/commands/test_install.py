@@ -38,6 +38,7 @@ def venv_with(sandbox: Sandbox, *prefixes):
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_installed_copy_runs_a_job(here, checkout, source):
     wheel_of = f"git+file://{checkout}" if source == "git" else shutil.copytree(checkout, here.dir / "copy", True)
     built = here.command("pip", "wheel", "-q", "--no-deps", "--no-build-isolation", "--no-index", wheel_of)

@@ -87,6 +87,7 @@ def test_requirements_files_mean_what_they_do_to_pip(here):
         ("pass\n# /// script\n# dependencies = lib\n# ///\n", "not valid TOML: Invalid value (at line 3"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_installed_is_named_before_any_rank_starts(here, source, said):
     add(here, "native", "1", tag="cp27-cp27m-win32")
     assert said in here.python(2, source, "--install", *LINKS).refusal(2)

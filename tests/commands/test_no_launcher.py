@@ -41,6 +41,7 @@ def test_all_exit_with_the_jobs_status_and_cause(node):
 
 
 @pytest.mark.parametrize(("victim", "end", "status"), [(0, "kill", 125), (1, "kill", 125), (1, "terminate", 143)])
+@pytest.mark.slow
 def test_losing_a_node_ends_the_others(node, victim, end, status):
     started = [node(host, "sh", "-c", "echo up; sleep 600") for host in (A, B, C)]
     started[0].read_until("up", 4)

@@ -174,5 +174,6 @@ def test_mpjrun_inside_a_rank_starts_a_fresh_job(here):
         ("heat.py", [12], "settled after 250 steps; the mean temperature is 24.98"),
     ],
 )
+@pytest.mark.slow
 def test_the_examples_give_their_answers(anywhere, example, args, said):
     assert any(line.startswith(said) for line in anywhere.run("-n", 3, ROOT / "examples" / example, *args).lines)

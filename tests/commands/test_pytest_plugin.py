@@ -156,6 +156,7 @@ def project(here):
     [("process", []), pytest.param("thread", ["-n", 1], marks=pytest.mark.slow)],
     ids=["processes", "threads under xdist"],
 )
+@pytest.mark.slow
 def test_coverage_and_warnings_come_from_ranks_that_pass_fail_or_are_stopped(here, mode, words):
     project(here)
     result = here.command(

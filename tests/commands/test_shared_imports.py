@@ -92,6 +92,7 @@ READING = {
 }
 
 
+@pytest.mark.slow
 def test_an_import_that_reads_what_differs_between_ranks_gets_each_ranks_own(here):
     install(here, quiet_too="")
     here.env |= {f"FILLER_{number}": "x" for number in range(80)}
@@ -121,6 +122,7 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("flags", [[], ["--warm"]], ids=["cold", "warm"])
+@pytest.mark.slow
 def test_harmless_imports_are_shared_and_random_streams_stay_independent(here, flags):
     importing(here, HARMLESS, native=["c_plain"])
     last = like_fresh(here, *flags, env={"COLOUR": "red"})
@@ -185,6 +187,7 @@ def test_an_import_that_raises_does_so_in_each_rank(here):
 
 
 @pytest.mark.parametrize("flags", [[], ["--warm"]], ids=["cold", "warm"])
+@pytest.mark.slow
 def test_a_change_between_runs_is_seen_at_once(here, flags):
     def says(word):
         assert run(here, *flags, ranks=2).out == [word] * 2

@@ -20,6 +20,7 @@ print([comm.Get_errhandler() == MPI.ERRORS_RETURN for comm in (MPI.COMM_WORLD, M
         ("mpi4py.rc(threads=False, finalize=False)", "MPI.Finalize()"),
     ],
 )
+@pytest.mark.slow
 def test_the_programs_options_for_mpi4py_are_obeyed(here, setting, ending):
     here.write("app.py", f"import mpi4py\n{setting}{REPORT}{ending}")
     assert "mpi4py.MPI" in like_fresh(here, times=2).shared

@@ -80,6 +80,7 @@ def test_after_an_unforeseen_setting_a_rank_that_has_done_nothing_starts_over(he
 @pytest.mark.parametrize(
     "act", ["print('up')", "with open('log', 'a') as log: log.write('up\\n')", "from mpi4py import MPI"]
 )
+@pytest.mark.slow
 def test_after_an_unforeseen_setting_a_rank_that_has_acted_stops_and_the_next_run_is_right(here, act):
     install_native(here, "tool", NATIVE_READER)
     choosing(here, "TOOL_SIZE", act, "tool", "VALUE")

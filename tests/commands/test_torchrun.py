@@ -61,6 +61,7 @@ def test_gpus_are_divided_and_a_shortage_is_refused(here):
     assert "needs 6 GPUs for 3 ranks, and 5 can be seen" in here.run("-n", 3, *words, env=env).refusal(2)
 
 
+@pytest.mark.slow
 def test_a_failed_job_runs_again_until_it_succeeds(anywhere):
     source = """
         import os

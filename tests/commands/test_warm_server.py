@@ -183,6 +183,7 @@ def test_a_template_passes_on_descriptors_of_any_number(own):
         "ionice -c 3",
     ],
 )
+@pytest.mark.slow
 def test_ranks_have_the_clients_state(warm, change):
     source = """
         import os, psutil

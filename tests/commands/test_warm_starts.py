@@ -94,6 +94,7 @@ def test_templates_are_few_and_go_when_cleaned(node, daemons):
 
 
 @pytest.mark.parametrize("victim", ["keeper", "guardian", "shepherd", "daemon"])
+@pytest.mark.slow
 def test_killing_any_part_of_a_warm_job_leaves_nothing(node, daemons, victim):
     run(node, daemons, "from mpi4py import MPI")
     source = "import os, time\nfrom mpi4py import MPI\nos.system('setsid sleep 600 &')\nprint('up', os.getppid())"

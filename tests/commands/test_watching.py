@@ -169,6 +169,7 @@ def test_another_user_gets_no_answer(here):
 
 
 @pytest.mark.parametrize("mode", ["process", "thread"])
+@pytest.mark.slow
 def test_the_report_has_the_cause_and_each_ranks_usage(anywhere, mode):
     source = """
         import mpj, time
@@ -203,6 +204,7 @@ def test_a_job_that_never_starts_is_reported_and_a_bad_path_is_refused_first(her
 
 
 @pytest.mark.parametrize("mode", ["process", "thread"])
+@pytest.mark.slow
 def test_the_chosen_rank_stops_in_pdb_while_the_others_wait(anywhere, mode):
     source = """
         from mpi4py import MPI

@@ -37,6 +37,7 @@ def passes_suite(box, *python):
     assert (result.status, " passed" in result.out, "skipped" in result.out) == (0, True, False), result.out
 
 
+@pytest.mark.slow
 def test_the_suite_passes_with_a_private_scheduler_which_leaves_nothing(here):
     passes_suite(here, "python", "-m", "mpj.drmaa")
     here.assert_nothing_left()

@@ -86,6 +86,7 @@ def bad_node(here, daemons):
         yield queue
 
 
+@pytest.mark.slow
 def test_jobs_that_a_node_refuses_run_elsewhere_and_the_node_is_set_aside(here, bad_node):
     good = f"{HOSTS[1]} 0"
     assert here.run("--queue", "--ship", "app.py").out == f"{good}\n"
@@ -95,6 +96,7 @@ def test_jobs_that_a_node_refuses_run_elsewhere_and_the_node_is_set_aside(here, 
     assert node["state"] == "down" and "set aside, since 3 jobs" in node["reason"] and HOSTS[0] in node["reason"]
 
 
+@pytest.mark.slow
 def test_a_job_that_can_start_nowhere_fails_and_no_node_is_blamed(here, bad_node):
     numbers = [bad_node.detach("-q", "no-such-program") for _ in range(3)]
     assert [bad_node.ctl("wait", number).status for number in numbers] == [127] * 3

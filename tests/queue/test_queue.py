@@ -73,6 +73,7 @@ def limited_queue(tmp_path_factory, shared_daemons):
     box.close()
 
 
+@pytest.mark.slow
 def test_hold_release_suspend_resume_and_a_look_inside(here, queue):
     source = "import mpj, time\nmpj.comment('<b>half</b>')\nprint('up')\ntime.sleep(600)"
     number = queue.detach("--hold", "--name", "<i>\x1b[31m", "-n", 2, here.write("app.py", source))
@@ -116,6 +117,7 @@ def test_shipped_code_is_copied_at_submission(here, queue):
 
 
 @pytest.mark.parametrize("flag", ["--detach", "--queue"])
+@pytest.mark.slow
 def test_a_preempted_job_gets_term_and_runs_again(here, shared_daemons, flag):
     shared_daemons.attach(here)
     with Scheduler(here, shared_daemons, "groups.lab.pools.urgent.min = 2\npreemption.min_wait = 0.5") as queue:
@@ -169,6 +171,7 @@ def test_the_example_config_loads_however_it_was_saved(damage, tmp_path):
     assert settings.pool_for(None, "ci") == "lab.batch"
 
 
+@pytest.mark.slow
 def test_a_dead_node_fails_its_jobs_and_returns_by_itself(here, daemons):
     with Scheduler(here, daemons) as queue:
         number = queue.detach("-n", 4, *SLEEP)
@@ -184,6 +187,7 @@ def test_a_dead_node_fails_its_jobs_and_returns_by_itself(here, daemons):
 
 
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP], ids=lambda signum: signum.name)
+@pytest.mark.slow
 def test_a_launcher_that_dies_or_falls_silent_frees_its_cpus(here, shared_daemons, signum):
     shared_daemons.attach(here)
     with Scheduler(here, shared_daemons, "lease = 4") as queue:

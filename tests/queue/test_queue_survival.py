@@ -38,6 +38,7 @@ def test_kills_under_load_lose_no_job_and_run_none_twice(here, shared_daemons, s
         assert {job["status"] for job in queue.get("/api/jobs")} == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_jobs_run_on_without_a_scheduler_and_report_to_the_next(here, shared_daemons):
     shared_daemons.attach(here)
     with Scheduler(here, shared_daemons) as queue:

@@ -101,6 +101,7 @@ def test_waiting_ranks_use_no_cpu(here):
         ("comm.Abort(7)", 7, "called MPI_Abort with code 7"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_ends_ranks_that_wait_or_are_stuck_in_c(anywhere, source, status, words):
     others = "ctypes.CDLL(None).sleep(999) if rank else comm.recv()"
     result = anywhere.python(4, f"{START}    {source} if rank == 3 else {others}", *THREADS)

@@ -26,6 +26,7 @@ def test_random_programs_agree_with_processes(here, shared_daemons, layout):
 
 
 @pytest.mark.parametrize("example", ["hello.py", "pi.py", "heat.py", "primes.count:main"])
+@pytest.mark.slow
 def test_examples_print_the_same_in_both_modes(here, example):
     words = ["-l", "-n", 4, "-wdir", ROOT / "examples" / ("primes" if ":" in example else ""), example]
     here.env["PYTHONDONTWRITEBYTECODE"] = "1"
