@@ -53,7 +53,7 @@ def fetch(on_rig1, folder, rig):
 
     for launcher in ("daemon", "ssh"):
         job = [*on_rig1, MPJRUN, "--launcher", launcher, "-hosts", "rig2", "-n", 1, "--fetch", out, "ln", big, "big"]
-        figures = in_turn(job, [*on_rig1, "scp", f"rig2:{big}", out], 3, into_an_empty_folder)
+        figures = in_turn(job, [*on_rig1, "scp", "-O", f"rig2:{big}", out], 3, into_an_empty_folder)
         report(f"--fetch of 1 GB by {launcher}, beside scp", figures, 0.5)
         shutil.rmtree(out)
         print(f"  its largest process: {largest_process(rig, job):.0f} MB")
