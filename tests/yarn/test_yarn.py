@@ -209,6 +209,19 @@ def test_no_rank_starts_until_every_container_has_come(here, yarn):
     assert (result.status, result.out.count("ran\n"), first.finish().status) == (0, 3, 0)
 
 
+def test_two_jobs_do_not_each_keep_what_the_other_lacks(here, yarn):
+    first = here.start("--mem", "3G", "-n", 2, here.write("app.py", WAITS))
+    first.read_until("up", 2)
+    older = here.start("--mem", "3G", "-n", 3, "--name", "older", "true")
+    wait_until(lambda: yarn.latest().name == "older")
+    older.send_signal(signal.SIGSTOP)  # before it asks, so that the younger job gets the free node
+    younger = here.start("--mem", "3G", "-n", 3, "true")
+    wait_until(lambda: any(job.containers == "1" for job in yarn.applications()[-2:]))
+    older.send_signal(signal.SIGCONT)
+    here.write("stop", "")
+    assert [job.finish().status for job in (first, older, younger)] == [0, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("flags", "why"),
     [

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import math
 import os
+import random
 import signal
 import time
 from collections import Counter
@@ -26,6 +27,7 @@ from mpj.scheduler.allocators.yarn.sizing import Size
 
 _QUIET_SECONDS = 5  # a shorter wait is usual, and not worth a word
 _ANSWER_SECONDS = 30  # for the ResourceManager, whose client would keep trying for a quarter of an hour
+_HOLD_SECONDS = (10, 20)  # the range of the first wait with a part of the containers
 _KILLED = 128 + signal.SIGTERM
 
 
@@ -46,6 +48,8 @@ class YarnAllocator(Allocator):
         self._grants = 0
         self._headroom = math.inf
         self._since = time.monotonic()
+        self._last_granted = 0.0
+        self._patience = random.uniform(*_HOLD_SECONDS)
         self._finished = False
         self.places: dict[str, Place] = {}  # of the current grant, by the name of the job's node
         self.losses: dict[str, Loss | None] = {}  # by container; None for one that has ended well
@@ -66,6 +70,7 @@ class YarnAllocator(Allocator):
                 raise UserError(
                     f"mpjrun's master for YARN has gone: {self._master.last_error_line()}".rstrip(": "), BROKEN
                 )
+            self._give_way()
             self._explain_wait()
         except UserError as error:
             self.offers.update(completed=[Ending(self._grants + 1, error.status, error.message)])
@@ -160,7 +165,7 @@ class YarnAllocator(Allocator):
         if number not in self._wanted or number in self._held:
             self._master.send("release", place.container)
             return
-        self._held[number] = place
+        self._held[number], self._last_granted = place, time.monotonic()
         if len(self._held) == len(self._wanted):
             self._grant()
         elif memory > (asked := self._wanted[number].size).memory and self._cluster:
@@ -191,6 +196,15 @@ class YarnAllocator(Allocator):
             elif place.container == container:  # preempted or expired, while it waited for the others
                 del self._held[number]
                 self._ask(self._wanted.pop(number))
+
+    def _give_way(self) -> None:
+        """Two jobs may each hold what the other lacks. So give ours back and ask again, but ever more seldom."""
+        if self._held and not self.places and time.monotonic() > self._last_granted + self._patience:
+            self._patience *= 2
+            while self._held:
+                number, place = self._held.popitem()
+                self._ask(self._wanted.pop(number))
+                self._master.send("release", place.container)
 
     def _explain_wait(self) -> None:
         waited, manager = time.monotonic() - self._since, f"YARN's ResourceManager at {self._address}"

@@ -129,7 +129,8 @@ def _compile(classpath: str, built: Path) -> None:
             options = [*(f"-J{option}" for option in _JVM[1:]), "-proc:none", "-nowarn", "-cp", classpath, "-d", draft]
             if (done := _run([_jdk_tool("javac"), *options, str(_SOURCE)])).returncode:
                 first = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip())
-                raise UserError(f"cannot compile against `yarn classpath`, which must be Hadoop 3's: {first}", BROKEN)
+                needs = "it needs Hadoop 3, and a JDK that is no older than Hadoop's"
+                raise UserError(f"cannot compile against `yarn classpath`; {needs}: {first}", BROKEN)
             with contextlib.suppress(OSError):  # another job has built it meanwhile
                 os.rename(draft, built)
 
