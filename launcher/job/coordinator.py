@@ -138,7 +138,8 @@ class Coordinator:
     async def _explain_losses(self, connector: "Connector") -> None:
         async def explain(index: int, host: str) -> None:
             if loss := await connector.explain(host):
-                self._job.failures[index] = Failure(loss.status, loss.what, permanent=loss.permanent, host=host)
+                status, what, permanent = loss
+                self._job.failures[index] = Failure(status, what, permanent=permanent, host=host, taken_back=True)
 
         failures = enumerate(self._job.failures)
         await asyncio.gather(

@@ -39,6 +39,7 @@ class Failure(Struct, frozen=True):
     echo: bool = False  # an MPI error, which may only be the effect of a peer's death
     event: m.Failing | None = None  # what the rank itself has reported
     host: str | None = None  # the node at fault, if it is a node's failure
+    taken_back: bool = False  # that node's resource manager has ended it
 
 
 class JobState:
@@ -75,9 +76,9 @@ class JobState:
 
     @property
     def worth_repeating(self) -> bool:
-        """Whether another attempt might go better: a rank failed as it ran, or a node was lost."""
-        cause = self.failures[0] if self.started and self.failures and not self._interrupted else None
-        return bool(cause and not cause.permanent)
+        """Whether another attempt might go better: a rank failed as it ran, or a node was lost or taken back."""
+        cause = self.failures[0] if self.failures and not self._interrupted else None
+        return bool(cause and (self.started or cause.taken_back) and not cause.permanent)
 
     def start(self, env: dict[str, str]) -> None:
         if self.phase is Phase.RUNNING:

@@ -158,6 +158,21 @@ def test_a_restart_has_new_containers_in_the_same_application(here, yarn):
     assert (yarn.latest().id, yarn.latest().status) == (application, "SUCCEEDED")
 
 
+def test_a_container_that_is_preempted_before_its_ranks_start_is_replaced(here, yarn):
+    slow = """
+        import os, time
+        if not os.path.lexists("container"):
+            os.symlink(os.environ["CONTAINER_ID"], "container")
+            time.sleep(600)
+    """
+    here.write("slow.py", slow)
+    job = here.start("-n", 1, "--restarts", 1, "--preload", "slow", here.write("app.py", "print('ran')"))
+    wait_until((here.dir / "container").is_symlink)
+    yarn.tell(f"preempt {(here.dir / 'container').readlink()}")
+    result = job.finish()
+    assert (result.status, result.out, "YARN preempted" in result.err) == (0, "ran\n", True)
+
+
 def test_a_lost_node_is_named_and_the_restart_avoids_it(here, tmp_path):
     with Yarn(tmp_path / "yarn") as yarn:
         yarn.attach(here)
