@@ -212,15 +212,15 @@ def test_a_killed_master_leaves_no_application(here, yarn):
 def test_no_rank_starts_until_every_container_has_come(here, yarn):
     first = here.start("--mem", "3G", "-n", 1, here.write("app.py", WAITS))
     first.read_until("up")
-    second, third = (here.start("--mem", "3G", "-n", 3, "sh", "-c", "test -e stop && echo ran") for _ in range(2))
-    for job in (second, third):
+    for name in ("ended", "patient"):
+        job = here.start("--mem", "3G", "-n", 3, "--name", name, "sh", "-c", "test -e stop && echo ran")
         job.read_until("waits: application_.* of 3 containers", stream=job.stderr)
-    waiting = next(job for job in (second, third) if b"2 of 3" not in job.seen)
-    waiting.terminate()
-    assert waiting.finish().status in (-signal.SIGTERM, 143)
-    wait_until(lambda: "KILLED" in [job.status for job in yarn.applications()[-2:]])
+        if name == "ended":
+            job.terminate()
+            assert job.finish().status == -signal.SIGTERM
+            wait_until(lambda: yarn.latest().status == "KILLED")
     here.write("stop", "")
-    result = (third if waiting is second else second).finish()
+    result = job.finish()
     assert (result.status, result.out.count("ran\n"), first.finish().status) == (0, 3, 0)
 
 

@@ -40,7 +40,7 @@ public class Cluster {
     }
     System.out.println("ready");
     RMContext manager = cluster.getResourceManager().getRMContext();
-    CapacityScheduler scheduler = (CapacityScheduler) manager.getScheduler();
+    var scheduler = manager.getScheduler();
     BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
     for (String line; (line = input.readLine()) != null; ) {
       if (line.equals("list")) {
@@ -48,7 +48,7 @@ public class Cluster {
       } else {
         var container = scheduler.getRMContainer(ContainerId.fromString(line.split(" ")[1]));
         if (line.startsWith("preempt")) {
-          scheduler.killContainer(container);
+          ((CapacityScheduler) scheduler).killContainer(container);
         } else {
           var event = new RMNodeEvent(container.getNodeId(), RMNodeEventType.EXPIRE);
           manager.getDispatcher().getEventHandler().handle(event);

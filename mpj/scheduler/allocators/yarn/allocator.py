@@ -26,6 +26,7 @@ from mpj.scheduler.allocators.yarn import diagnostics, master, sizing
 from mpj.scheduler.allocators.yarn.sizing import Size
 
 _QUIET_SECONDS = 5  # a shorter wait is usual, and not worth a word
+_REPEAT_SECONDS = 20  # between such words, so that there is not one for each container
 _ANSWER_SECONDS = 30  # for the ResourceManager, whose client would keep trying for a quarter of an hour
 _HOLD_SECONDS = (10, 20)  # the range of the first wait with a part of the containers
 _KILLED = 128 + signal.SIGTERM
@@ -48,7 +49,7 @@ class YarnAllocator(Allocator):
         self._grants = 0
         self._headroom = math.inf
         self._since = time.monotonic()
-        self._last_granted = 0.0
+        self._last_granted = self._explained = 0.0
         self._patience = random.uniform(*_HOLD_SECONDS)
         self._finished = False
         self.places: dict[str, Place] = {}  # of the current grant, by the name of the job's node
@@ -220,7 +221,9 @@ class YarnAllocator(Allocator):
             why = f"{self._application} has {len(self._held)} of {counted(len(self._wanted), 'container')}"
             if self._headroom < min(container.size.memory for container in self._wanted.values()):
                 why += ", and its queue has no room for another"
-        self.offers.update(reason=why)
+        if not self.offers.latest.reason or time.monotonic() > self._explained + _REPEAT_SECONDS:
+            self._explained = time.monotonic()
+            self.offers.update(reason=why)
 
     def _finish(self, status: str, why: str) -> None:
         """If the master has been killed, another ends the application, which YARN would keep for ten minutes."""
