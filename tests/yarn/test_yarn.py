@@ -231,7 +231,7 @@ def test_two_jobs_do_not_each_keep_what_the_other_lacks(here, yarn):
     wait_until(lambda: yarn.latest().name == "older")
     older.send_signal(signal.SIGSTOP)  # before it asks, so that the younger job gets the free node
     younger = here.start("--mem", "3G", "-n", 3, "true")
-    wait_until(lambda: any(job.containers == "1" for job in yarn.applications()[-2:]))
+    wait_until(lambda: any(job.containers != "0" for job in yarn.applications()[-2:] if job.name != "app.py"))
     older.send_signal(signal.SIGCONT)
     here.write("stop", "")
     assert [job.finish().status for job in (first, older, younger)] == [0, 0, 0]

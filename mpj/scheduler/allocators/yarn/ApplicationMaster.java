@@ -84,6 +84,9 @@ public final class ApplicationMaster {
         requests.put(number, new ContainerRequest(size, null, null, Priority.newInstance(0), number));
         scheduler.addContainerRequest(requests.get(number));
         break;
+      case "withdraw":
+        requests.keySet().forEach(ApplicationMaster::withdraw);
+        break;
       case "start":
         inBackground(() -> start(words[1], words[2], words[3]));
         break;
@@ -133,10 +136,7 @@ public final class ApplicationMaster {
     for (long hurriedAt = System.nanoTime(); ; ) {
       AllocateResponse reply = scheduler.allocate(0);
       for (Container container : reply.getAllocatedContainers()) {
-        ContainerRequest request = requests.remove(container.getAllocationRequestId());
-        if (request != null) {
-          scheduler.removeContainerRequest(request);
-        }
+        withdraw(container.getAllocationRequestId());
         containers.put(container.getId().toString(), container);
         say("granted", container.getId(), container.getAllocationRequestId(), container.getNodeId().getHost(),
             container.getResource().getMemorySize());
@@ -151,6 +151,13 @@ public final class ApplicationMaster {
         commanded.drainPermits();
         hurriedAt = System.nanoTime();
       }
+    }
+  }
+
+  private static void withdraw(long number) {
+    ContainerRequest request = requests.remove(number);
+    if (request != null) {
+      scheduler.removeContainerRequest(request);
     }
   }
 

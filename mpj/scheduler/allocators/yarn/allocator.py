@@ -29,6 +29,7 @@ _QUIET_SECONDS = 5  # a shorter wait is usual, and not worth a word
 _REPEAT_SECONDS = 20  # between such words, so that there is not one for each container
 _ANSWER_SECONDS = 30  # for the ResourceManager, whose client would keep trying for a quarter of an hour
 _HOLD_SECONDS = (10, 20)  # the range of the first wait with a part of the containers
+_AWAY_SECONDS = 3  # after giving those back: a few of the nodes' heartbeats, at which YARN hands them out
 _KILLED = 128 + signal.SIGTERM
 
 
@@ -50,6 +51,7 @@ class YarnAllocator(Allocator):
         self._headroom = math.inf
         self._since = time.monotonic()
         self._last_granted = self._explained = 0.0
+        self._ask_at = math.inf
         self._patience = random.uniform(*_HOLD_SECONDS)
         self._finished = False
         self.places: dict[str, Place] = {}  # of the current grant, by the name of the job's node
@@ -91,9 +93,8 @@ class YarnAllocator(Allocator):
         self._master.send("hurry")
 
     def renew(self) -> bool:
-        for place in self._held.values():
-            self._master.send("release", place.container)
-        self._wanted, self._held, self.places, self._since = {}, {}, {}, time.monotonic()
+        self._give_back()
+        self._since = time.monotonic()
         self.offers.update(granted=[], reason="")
         self._master.send("survey")
         return True
@@ -199,13 +200,23 @@ class YarnAllocator(Allocator):
                 self._ask(self._wanted.pop(number))
 
     def _give_way(self) -> None:
-        """Two jobs may each hold what the other lacks. So give ours back and ask again, but ever more seldom."""
-        if self._held and not self.places and time.monotonic() > self._last_granted + self._patience:
-            self._patience *= 2
-            while self._held:
-                number, place = self._held.popitem()
-                self._ask(self._wanted.pop(number))
-                self._master.send("release", place.container)
+        """Two jobs may each hold what the other lacks. So give ours back and ask again later, but ever more seldom.
+
+        Meanwhile no request may stand, or YARN would reserve the same room for us again.
+        """
+        now = time.monotonic()
+        if self._held and not self.places and now > self._last_granted + self._patience:
+            self._patience, self._ask_at = self._patience * 2, now + _AWAY_SECONDS
+            self._give_back()
+        elif now > self._ask_at:
+            self._ask_at = math.inf
+            self._master.send("survey")
+
+    def _give_back(self) -> None:
+        self._master.send("withdraw")
+        for place in self._held.values():
+            self._master.send("release", place.container)
+        self._wanted, self._held, self.places = {}, {}, {}
 
     def _explain_wait(self) -> None:
         waited, manager = time.monotonic() - self._since, f"YARN's ResourceManager at {self._address}"
@@ -215,8 +226,10 @@ class YarnAllocator(Allocator):
             raise UserError(f"{manager} did not answer in {_ANSWER_SECONDS} s; is HADOOP_CONF_DIR right?", BROKEN)
         if not self._application:
             why = f"{manager} has yet to answer"
-        elif not self._wanted:
+        elif not self._cluster:
             why = f"YARN has yet to admit {self._application}"
+        elif not self._wanted:
+            return
         else:
             why = f"{self._application} has {len(self._held)} of {counted(len(self._wanted), 'container')}"
             if self._headroom < min(container.size.memory for container in self._wanted.values()):

@@ -9,6 +9,7 @@ same output, so the master's lines start with `mpj`.
     survey                          node HOST MEMORY CORES USED_MEMORY USED_CORES, queue MEMORY CORES, surveyed
     avoid HOST...
     ask NUMBER MEMORY CORES         headroom MEMORY, granted CONTAINER NUMBER HOST MEMORY
+    withdraw                        (every request)
     start CONTAINER COMMAND SECRET  unstartable CONTAINER WHY, completed CONTAINER STATUS DIAGNOSTICS
     release CONTAINER
     hurry
