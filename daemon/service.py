@@ -21,6 +21,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import mpj.daemon.plan.network
+import mpj.daemon.plan.ports
 import mpj.daemon.shepherd.file_sender
 import mpj.daemon.shepherd.job_environment
 import mpj.daemon.shepherd.memory_limit

@@ -1,44 +1,14 @@
-"""Tell the MPI libraries which network interface and ports to use, in a job of several nodes."""
-
-from collections import Counter
+"""Tell the MPI libraries which network interface to use, in a job of several nodes."""
 
 import psutil
 
 from mpj.core.errors import UserError
 from mpj.core.messages import Start
-from mpj.core.spec import JobSpec
 from mpj.host import linux
 from mpj.net.addresses import is_loopback, source_for
 
-_PORTS_PER_RANK = 2
-_LAST_PORT = 65535
 
-
-class Network:
-    def __init__(self, spec: JobSpec, start: Start, ranks: list[int]) -> None:
-        self._ports = start.placement.ports
-        self._sharers = Counter(self._ports[rank] for rank in ranks)
-        self._range = spec.port_range
-        self.interface_variables = _interface_variables(spec.interface, start)
-
-    def port_variables(self, rank: int) -> dict[str, str]:
-        if port := self._ports[rank]:
-            low, high = port, min(port + _PORTS_PER_RANK * self._sharers[port] - 1, _LAST_PORT)
-        elif self._range:
-            low, high = self._range
-        else:
-            return {}
-        return {
-            "UCX_TCP_PORT_RANGE": f"{low}-{high}",
-            "FI_TCP_PORT_LOW_RANGE": str(low),
-            "FI_TCP_PORT_HIGH_RANGE": str(high),
-            "MPIR_CVAR_CH3_PORT_RANGE": f"{low}:{high}",
-            **{f"OMPI_MCA_btl_tcp_port_min_{family}": str(low) for family in ("v4", "v6")},
-            **{f"OMPI_MCA_btl_tcp_port_range_{family}": str(high - low + 1) for family in ("v4", "v6")},
-        }
-
-
-def _interface_variables(chosen: str | None, start: Start) -> dict[str, str]:
+def interface_variables(chosen: str | None, start: Start) -> dict[str, str]:
     interfaces = {name: [entry.address for entry in entries] for name, entries in psutil.net_if_addrs().items()}
     if chosen and chosen not in interfaces:
         raise UserError(f"-iface: there is no interface {chosen}, only {', '.join(interfaces)}")

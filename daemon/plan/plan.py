@@ -17,7 +17,7 @@ from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, PROFILE, RANK
 
 if TYPE_CHECKING:
     from mpj.daemon.plan.confinement import Confinement
-    from mpj.daemon.plan.network import Network
+    from mpj.daemon.plan.ports import Ports
     from mpj.daemon.staging.working_copy import WorkingCopy
 
 _BOOT = os.path.join(RANK_FOLDER, "boot.py")
@@ -170,7 +170,7 @@ class Plan:
         env.pop(INTEL_PMI, None)
         if self.processes > self.cores:
             env |= mpi_variables.yielding(env)
-        env |= self.unless_set(number, self._network.interface_variables if self._network else {})
+        env |= self.unless_set(number, self._interface_variables)
         if self.share and self.share.gpus is not None:
             env[environment.VISIBLE_GPUS] = ",".join(self.share.gpus)
         is_step = STEP_ACCESS in self.spec.environ and not self.start.label.isdecimal()
@@ -209,7 +209,7 @@ class Plan:
         env = self.rank_env(local_rank) | {"PMI_RANK": str(rank), "MPI_LOCALRANKID": str(local_rank)}
         if self.spec.threads:
             env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
-        return env | self.unless_set(self.appnums[rank], self._network.port_variables(rank) if self._network else {})
+        return env | self.unless_set(self.appnums[rank], self._ports.variables(rank) if self._ports else {})
 
     def is_shell(self, number: int) -> bool:
         """Whether a section is such as `--pty bash`. What the user starts in it is no rank, and may fail unheeded."""
@@ -267,12 +267,20 @@ class Plan:
         return len(self.ranks) == len(self.node_of_rank) and len(self.start.addresses) < 2 and not self.start.may_grow
 
     @cached_property
-    def _network(self) -> "Network | None":
+    def _interface_variables(self) -> dict[str, str]:
+        if self.on_one_node:
+            return {}
+        from mpj.daemon.plan.network import interface_variables
+
+        return interface_variables(self.spec.interface, self.start)
+
+    @cached_property
+    def _ports(self) -> "Ports | None":
         if self.on_one_node:
             return None
-        from mpj.daemon.plan.network import Network
+        from mpj.daemon.plan.ports import Ports
 
-        return Network(self.spec, self.start, self.ranks)
+        return Ports(self.spec.port_range, self.start, self.node_of_rank)
 
     def unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
         given = self.spec.environ.keys() | self.spec.sections[number].env.keys() if variables else set()
