@@ -17,7 +17,6 @@ from mpj.rank.protocol import DEBUG, FAIL_WITHOUT_PMIX, INTEL_PMI, PROFILE, RANK
 
 if TYPE_CHECKING:
     from mpj.daemon.plan.confinement import Confinement
-    from mpj.daemon.plan.ports import Ports
     from mpj.daemon.staging.working_copy import WorkingCopy
 
 _BOOT = os.path.join(RANK_FOLDER, "boot.py")
@@ -209,7 +208,7 @@ class Plan:
         env = self.rank_env(local_rank) | {"PMI_RANK": str(rank), "MPI_LOCALRANKID": str(local_rank)}
         if self.spec.threads:
             env |= {"PMI_RANK": str(self.start.node), "_MPJ_ROSTER": self.roster}
-        return env | self.unless_set(self.appnums[rank], self._ports.variables(rank) if self._ports else {})
+        return env | self.unless_set(self.appnums[rank], self._port_variables.get(rank, {}))
 
     def is_shell(self, number: int) -> bool:
         """Whether a section is such as `--pty bash`. What the user starts in it is no rank, and may fail unheeded."""
@@ -275,12 +274,12 @@ class Plan:
         return interface_variables(self.spec.interface, self.start)
 
     @cached_property
-    def _ports(self) -> "Ports | None":
+    def _port_variables(self) -> dict[int, dict[str, str]]:
         if self.on_one_node:
-            return None
-        from mpj.daemon.plan.ports import Ports
+            return {}
+        from mpj.daemon.plan.ports import port_variables
 
-        return Ports(self.spec.port_range, self.start, self.node_of_rank)
+        return port_variables(self.spec.port_range, self.start, self.node_of_rank)
 
     def unless_set(self, number: int, variables: dict[str, str]) -> dict[str, str]:
         given = self.spec.environ.keys() | self.spec.sections[number].env.keys() if variables else set()
