@@ -113,7 +113,7 @@ def test_the_users_index_is_used(here, web, setting):
 @pytest.mark.slow
 def test_jobs_that_ask_together_resolve_and_build_once(here, daemons):
     here.write("app.py", script("lib", body="import os, sys; print(os.stat(sys.prefix + '/pyvenv.cfg').st_ino)"))
-    jobs = [here.start("-n", 1, "--install", *LINKS, "app.py", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in range(5)]
+    jobs = [here.start("-n", 1, "--install", *LINKS, "app.py", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in range(20)]
     results = [job.finish() for job in jobs]
     assert len({(result.status, result.out) for result in results}) == 1 == len(environments(daemons.box.home))
     assert sum("staging.installation" in result.err for result in results) == 1
