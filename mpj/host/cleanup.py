@@ -1,6 +1,9 @@
 """Kill every process of a job, and remove the shared memory and scratch files that they leave.
 
 The keeper and the shepherd are both subreapers, so either finds the whole job among its descendants if the other dies.
+
+Only multiprocessing's resource tracker knows which of Python's segments and semaphores are the job's. It removes them
+and ends once the processes that it serves have, so it is left to run.
 """
 
 from __future__ import annotations
@@ -32,7 +35,8 @@ def terminate(processes: list[linux.Process] | None = None) -> None:
     """Send SIGTERM to these, or to all descendants, after removing the shared-memory files that they hold."""
     processes = processes or linux.descendants()
     # A stopped process may wake with the signal in any thread, and Python's main thread would sleep on.
-    _remove_held_segments(processes, stop=[process for process in processes if not process.handles(signal.SIGTERM)])
+    doomed = [process for process in processes if not (process.handles(signal.SIGTERM) or _is_tracker(process))]
+    _remove_held_segments(processes, stop=doomed)
     for process in processes:
         process.send(signal.SIGTERM)
     for process in reversed(processes):
@@ -43,22 +47,19 @@ def kill(reap: Callable[[], bool]) -> None:
     """Send SIGKILL to all descendants until `reap` says that none is left. Gives up on an unkillable one."""
     start = time.monotonic()
     while time.monotonic() < start + 6:
-        processes = linux.descendants()
-        # multiprocessing's tracker removes its segments and ends, once the processes that it serves have.
-        spare = time.monotonic() < start + 3
-        targets = dict.fromkeys(process for process in processes if not (spare and _TRACKER in process.command()))
-        _remove_held_segments(list(targets), stop=list(targets))
-        for process in processes:
-            process.send(signal.SIGKILL if process in targets else signal.SIGCONT)
+        kill_these(linux.descendants(), spare_trackers=time.monotonic() < start + 3)
         if wait_for(lambda: not reap(), 0.05):
             return
 
 
-def kill_these(processes: list[linux.Process]) -> None:
-    """Send SIGKILL to some of a job's processes, after removing the shared-memory files that they hold."""
-    _remove_held_segments(processes, stop=processes)
-    for process in processes:
-        process.send(signal.SIGKILL)
+def kill_these(processes: list[linux.Process], spare_trackers: bool = True) -> None:
+    """Send SIGKILL to processes, listed parents first, after removing the shared-memory files that they hold."""
+    targets = dict.fromkeys(process for process in processes if not (spare_trackers and _is_tracker(process)))
+    _remove_held_segments(list(targets), stop=list(targets))
+    # Children first. If a parent's death orphans a group with a stopped member, the kernel sends SIGHUP, which
+    # would kill a tracker in that group.
+    for process in reversed(processes):
+        process.send(signal.SIGKILL if process in targets else signal.SIGCONT)
 
 
 def reap() -> bool:
@@ -125,6 +126,10 @@ def segment_folder(scratch: str) -> str:
     """The job's folder for Open MPI's and UCX's shared memory. Its name starts with those of enclosing jobs."""
     names = [name for name in scratch.split("/") if name.startswith("mpj-")]
     return os.path.join(linux.SHARED_MEMORY, _NESTED.join(names))
+
+
+def _is_tracker(process: linux.Process) -> bool:
+    return _TRACKER in process.command()
 
 
 def _remove_held_segments(processes: list[linux.Process], stop: list[linux.Process]) -> None:

@@ -27,6 +27,14 @@ if MPI.COMM_WORLD.rank == 0:  # it waits inside the call, for a rank that never 
     MPI.Win.Allocate_shared(4096, comm=MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED))
 time.sleep(600)
 """
+# Only multiprocessing's resource tracker can remove this segment.
+HOLDER = """
+import time
+from multiprocessing import shared_memory
+segment = shared_memory.SharedMemory(create=True, size=64)
+print(segment.name)
+time.sleep(600)
+"""
 
 
 def busy_job(sandbox):
@@ -151,6 +159,27 @@ def test_an_outer_job_takes_an_inner_one_with_it(here):
     job.read_until("up", 2)
     job.terminate()
     assert job.finish().status == 143
+
+
+def test_killing_an_inner_job_spares_its_resource_tracker(here):
+    """The race is rare, so the outer keeper's part is played here, with a pause after each signal."""
+    source = """
+        import signal, subprocess, time
+        from mpj.host import cleanup, linux
+        linux.adopt_orphans()
+        inner = subprocess.Popen(["mpjrun", "-n", "1", "app.py"], stdout=subprocess.PIPE, text=True)
+        print(inner.stdout.readline().strip())
+        for process in linux.descendants():  # as when the inner job is suspended, or is being ended by its own keeper
+            process.send(signal.SIGSTOP)
+        send = linux.Process.send
+        linux.Process.send = lambda *args: send(*args) or time.sleep(0.05)
+        cleanup.kill(cleanup.reap)
+        """
+    here.write("app.py", HOLDER)
+    scratch = here.dir / "tmp"  # an outer job's folder, which would go with it
+    scratch.mkdir()
+    (name,) = here.command("python", here.write("outer.py", source), env={"TMPDIR": str(scratch)}).lines
+    assert (name.startswith("psm_"), (shared_memory.FOLDER / name).exists()) == (True, False)
 
 
 def test_what_is_not_the_jobs_is_left_alone(here):

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from support import shared_memory
 
 HOG = """
     import mpj, time
@@ -18,6 +19,20 @@ def test_a_rank_past_its_limit_is_killed_and_the_verdict_says_why(here):
     said = r"mpjrun: rank 1 on \S+ was killed for going over its memory limit of 100 MiB \(--mem\): "
     assert re.fullmatch(said + r"sampling found 1\d\d MiB; stopped 2 other ranks", result.refusal(137))
     assert json.loads((here.dir / "report.json").read_text())["failed_rank"] == 1
+
+
+def test_a_rank_past_its_limit_leaves_no_shared_memory(here):
+    source = """
+        import time
+        from multiprocessing import shared_memory
+        segment = shared_memory.SharedMemory(create=True, size=64)
+        print(segment.name)
+        kept = b"x" * (150 << 20)
+        time.sleep(600)
+    """
+    result = here.python(1, source, "--mem", "100M")
+    assert "rank 0" in result.verdict and "memory limit" in result.verdict
+    assert not (shared_memory.FOLDER / result.out.strip()).exists()
 
 
 @pytest.mark.slow
