@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING
 import mpj.daemon.plan.network
 import mpj.daemon.plan.ports
 import mpj.daemon.shepherd.file_sender
+import mpj.daemon.shepherd.free_ports
 import mpj.daemon.shepherd.job_environment
 import mpj.daemon.shepherd.memory_limit
 import mpj.daemon.shepherd.sampling

@@ -11,6 +11,12 @@ _LAST_PORT = 65535
 
 def port_variables(given: tuple[int, int] | None, start: Start, node_of_rank: list[int]) -> dict[int, dict[str, str]]:
     """The variables of each rank on this machine whose ports are limited."""
+    allowed = allowed_ports(given, start, node_of_rank)
+    return {rank: _variables(allowed[rank], share) for rank, share in _divide(allowed).items()}
+
+
+def allowed_ports(given: tuple[int, int] | None, start: Start, node_of_rank: list[int]) -> dict[int, range]:
+    """The ports of each rank on this machine whose ports are limited, in the order of the ranks."""
     if not (given or any(start.placement.ports)):
         return {}
     here = _nodes_on_this_machine(start)
@@ -22,7 +28,7 @@ def port_variables(given: tuple[int, int] | None, start: Start, node_of_rank: li
             allowed[rank] = range(port, min(port + _PORTS_PER_RANK * sharers[node, port], _LAST_PORT + 1))
         elif given:
             allowed[rank] = range(given[0], given[1] + 1)
-    return {rank: _variables(allowed[rank], share) for rank, share in _divide(allowed).items()}
+    return allowed
 
 
 def _nodes_on_this_machine(start: Start) -> set[int]:

@@ -172,6 +172,10 @@ class Shepherd:
                 self._batch = BatchNode(plan, plan.spec.batch)
         if not self._batch:
             self._wireup.detect_pmix(plan)
+        if not (self._batch or plan.on_one_node) and (plan.spec.port_range or any(plan.start.placement.ports)):
+            from mpj.daemon.shepherd import free_ports
+
+            await free_ports.wait(plan, lambda text: self._stream.send(m.Notice(text)))
         env = self._batch.ready if self._batch else devices.torch_master(plan)
         how += f"\n{plan.confinement}" if plan.confinement else ""
         self._stream.send(m.Ready(how, env, bool(plan.spec.fetch), knows_limits=True, relays_calls=True))

@@ -218,6 +218,12 @@ def abstract_sockets() -> list[str]:
     return [line.partition(" @")[2] for line in _read("/proc/net/unix").splitlines() if " @" in line]
 
 
+def closing_tcp_ports() -> set[int]:
+    """The local ports of connections that no process has open any more, such as those in TIME_WAIT."""
+    rows = [line.split() for name in ("tcp", "tcp6") for line in _read(f"/proc/net/{name}").splitlines()[1:]]
+    return {int(row[1].rpartition(":")[2], 16) for row in rows if row[9] == "0"}  # the inode
+
+
 def peer(sock: Any) -> list[int]:
     """The pid, uid and gid of the process at the other end of a Unix socket."""
     return memoryview(sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I").tolist()

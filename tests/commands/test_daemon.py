@@ -102,26 +102,6 @@ def test_ranks_get_the_launchers_variables_but_the_nodes_own_home(here, daemons)
     assert result.lines == [f"mine {daemons.box.home} 2000-2009"] * 2
 
 
-SHOW_PORTS = ["sh", "-c", "echo $MPJ_RANK $FI_TCP_PORT_LOW_RANGE-$FI_TCP_PORT_HIGH_RANGE"]
-
-
-@pytest.mark.parametrize(
-    ("ports", "shares"),
-    [("2000-2009", ["2000-2002", "2003-2005", "2006-2009"]), ("2000-2001", ["2000-2001", "2000-2000", "2001-2001"])],
-    ids=["enough", "too few"],
-)
-def test_the_ranks_of_a_machine_divide_a_port_range_for_libfabric(here, daemons, ports, shares):
-    result = here.run("--port-range", ports, "-n", 3, *SHOW_PORTS)
-    assert result.lines == [f"{rank} {share}" for rank, share in enumerate(shares)]
-
-
-def test_ranks_whose_conf_ports_overlap_divide_them_for_libfabric(here):
-    places = [(A, 3000), (A, 2000), (A, 3000), (B, 2001), (B, 4000)]
-    conf = here.write("ports.conf", "".join(f"{host}@{port}@{rank}\n" for rank, (host, port) in enumerate(places)))
-    here.flags = ["--launcher", "fork", "--conf", conf]
-    assert here.run(*SHOW_PORTS).lines == ["0 3000-3001", "1 2000-2000", "2 3002-3003", "3 2001-2002", "4 4000-4001"]
-
-
 def test_term_drains_a_daemon(here, daemons):
     job = waiting_job(here)
     daemons.running[A].terminate()

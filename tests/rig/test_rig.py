@@ -76,11 +76,15 @@ def test_one_job_mixes_this_machine_a_daemon_and_ssh(lab):
     assert lab.command("mpjdaemon", "status", "machines").status == 1
 
 
-@pytest.mark.parametrize("library", [{}, {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}], ids=["ucx", "ofi"])
-def test_a_firewall_need_open_only_the_daemons_and_the_confs_ports(lab, rig, library):
-    ports = [20000, 20002, 20000, 20000, 20002, 20000]
+@pytest.mark.parametrize(
+    ("library", "low"),  # each has its own ports, since UCX's stay taken for a minute
+    [({}, 20000), ({"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}, 20010)],
+    ids=["ucx", "ofi"],
+)
+def test_a_firewall_need_open_only_the_daemons_and_the_confs_ports(lab, rig, library, low):
+    ports = [low + offset for offset in (0, 2, 0, 0, 2, 0)]
     lab.write("mpjdev.conf", "".join(f"rig{rank // 2 + 1}@{port}@{rank}\n" for rank, port in enumerate(ports)))
-    with rig.firewall("10055, 20000-20003"):
+    with rig.firewall(f"10055, {low}-{low + 3}"):
         assert lab.run("--conf", "mpjdev.conf", "--timeout", 40, "app:main", env=library).lines == EVERYWHERE
 
 
