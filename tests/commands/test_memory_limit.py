@@ -23,14 +23,15 @@ def test_a_rank_past_its_limit_is_killed_and_the_verdict_says_why(here):
 
 def test_a_rank_past_its_limit_leaves_no_shared_memory(here):
     source = """
-        import time
+        import mpj, time
         from multiprocessing import shared_memory
-        segment = shared_memory.SharedMemory(create=True, size=64)
-        print(segment.name)
-        kept = b"x" * (150 << 20)
+        if mpj.context().rank == 0:
+            segment = shared_memory.SharedMemory(create=True, size=64)
+            print(segment.name)
+            kept = b"x" * (150 << 20)
         time.sleep(600)
     """
-    result = here.python(1, source, "--mem", "100M")
+    result = here.python(3, source, "--mem", "100M")
     assert "rank 0" in result.verdict and "memory limit" in result.verdict
     assert not (shared_memory.FOLDER / result.out.strip()).exists()
 
