@@ -127,7 +127,7 @@ def test_an_exit_status_a_signal_and_a_job_that_never_ran(session, shell):
 
 def test_bulk_jobs_have_their_index_and_are_each_reaped_once(session, shell, tmp_path):
     job = shell("echo $MPJ_TASK_ID$SGE_TASK_ID", outputPath=f":{tmp_path}/out.{JobTemplate.PARAMETRIC_INDEX}")
-    numbers = session.runBulkJobs(job, 1, 8, 3)
+    numbers = session.runBulkJobs(job, 1, either(8, 7), 3)
     assert sorted(session.wait(Session.JOB_IDS_SESSION_ANY, LIMIT).jobId for _ in range(3)) == sorted(numbers)
     assert {path.name: path.read_text() for path in tmp_path.glob("out.*")} == {f"out.{k}": f"{k}\n" for k in (1, 4, 7)}
     with pytest.raises(errors.InvalidJobException):
