@@ -95,6 +95,21 @@ def test_a_kill_at_any_moment_of_the_start_leaves_nothing(here, seed):
     here.assert_nothing_left()
 
 
+def test_a_rank_that_starts_mpi_after_its_shepherd_died_leaves_nothing(here):
+    """Open MPI then finds no server, and makes a session folder of its own."""
+    source = """
+        import importlib, os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        print("up", os.getppid())
+        signal.sigwait([signal.SIGTERM])
+        importlib.import_module("mpi4py.MPI")
+        """
+    job = here.start("-n", 2, here.write("app.py", source))
+    shepherd_of(psutil.Process(int(job.read_until(r"up (\d+)\n", 2)[0]))).kill()
+    assert job.finish().status == 125
+    here.assert_nothing_left()
+
+
 @pytest.mark.skipif(OPEN_MPI, reason="its wheel does not use UCX")
 def test_a_rank_killed_while_ucx_makes_a_segment_leaves_nothing(here):
     source = """

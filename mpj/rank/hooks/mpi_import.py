@@ -28,13 +28,14 @@ def before_mpi_import(extension: Any) -> None:
     speaks_pmix = is_open_mpi or hasattr(library, "PMIx_Init")
     if not is_open_mpi and "PMI_FD" in os.environ:
         _forget_other_launchers()
-    if speaks_pmix and "PMI_FD" in os.environ:
+    asks_for_pmix = speaks_pmix and "PMI_FD" in os.environ
+    if asks_for_pmix:
         files = linux.Process(os.getpid()).files()
         libraries = sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
         given = _unless_set(notes.ask("pmix", libraries) or {})
         protocol.per_job_names.update(given)
         protocol.merged(os.environ, given)
-    elif "MPJ_CONF" in os.environ and "PMIX_NAMESPACE" not in os.environ:
+    if "MPJ_CONF" in os.environ and (asks_for_pmix or "PMIX_NAMESPACE" not in os.environ):
         _redirect_mpi_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
 
 
@@ -86,7 +87,7 @@ def _unless_set(given: dict[str, Any]) -> dict[str, Any]:
 
 def _redirect_mpi_files(scratch: str, speaks_pmix: bool) -> None:
     """Have MPI_Init put the files that a kill would leave in the job's folders. The variables last for the import."""
-    if speaks_pmix:  # a rank's worker, which Open MPI gives a session folder
+    if speaks_pmix:  # Open MPI makes a session folder if it finds no server: in a worker, or after the shepherd died
         os.putenv("TMPDIR", scratch)
     elif mpi_settings.skip_posix_transport():
         return
