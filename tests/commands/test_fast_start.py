@@ -122,6 +122,8 @@ def test_what_a_rank_leaves_open_is_closed_even_if_a_shared_module_holds_it(here
         atexit.register(lambda: print("at exit", __import__("numpy") is np))
         {held}
         """
-    assert here.python(1, source).lines == ["at exit True", *["deleted"] * (1 + ("Noisy" in held))]
+    lines = here.python(1, source).lines
+    assert lines[:2] == ["at exit True", "deleted"]
     assert (here.dir / "plain").read_text() == "text"
     assert "packed" not in held or gzip.decompress((here.dir / "packed").read_bytes()) == b"text"
+    assert lines == here.command("python", "-u", "app.py").lines

@@ -24,7 +24,7 @@ from ...host import cleanup, linux
 from .. import entry
 from ..hooks import failure, mpi_settings
 from ..protocol import PLACES_THREADS
-from . import effects, fast_exit, first_run, installation, mpi, preload, reseeding
+from . import effects, first_run, installation, mpi, preload, reseeding
 from .hidden_modules import HiddenModules
 from .loader import Loader, ProgressFile, fork_attempt
 from .observer import Observer
@@ -71,6 +71,8 @@ class SharedImports:
         An import with side effects ends the process. With `retry`, the work is done in a child, and repeated without
         it.
         """
+        # The collector never frees a frozen object, nor what one holds. The first exit handler runs last.
+        atexit.register(gc.unfreeze)
         preload.check_not_shadowed(self._folders)
         self._first_run = self._leading_imports()
         cpus, own_cpus = self.config["cpus"], linux.allowed_cpus()
@@ -85,8 +87,6 @@ class SharedImports:
                 self._named += preload.load(self._first_run) if self._is_plain else []
                 if not self._is_plain:
                     self._load_watched(retry)
-                if not self.config["named"]:  # which may be the user's own
-                    fast_exit.share()
                 self._hidden = HiddenModules(self._units)
         finally:
             linux.bind(own_cpus)
@@ -199,7 +199,6 @@ class SharedImports:
                 self._write_report(scratch, observer.report(main))
 
         pid = os.getpid()
-        fast_exit.prepare()
         reseeding.renew_modules(sys.modules)
         observer = Observer(self._rank_variables, self._profile.refused) if observes and self._profile.path else None
         if observer:
