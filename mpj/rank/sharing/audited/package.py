@@ -1,0 +1,54 @@
+"""One entry of the audited list: what its audit has found out about a package."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Mapping
+
+
+class Package:
+    """Each argument that is a string holds words, with spaces between them.
+
+    `distribution` is its name on PyPI, and then any others that it is installed under. The first also names its probe
+    in tests/audit/listed/.
+
+    `modules` are its top-level modules. The default is the distribution's name, with `_` for `-`.
+
+    `excluded` are submodules that must not be imported before a fork, each with all that is below it.
+
+    `variables` are those that its import reads or sets, in Python or in C. `NPY_*` stands for a prefix.
+
+    `files` are the files and folders outside the installation that its import reads or looks for. They may have `~`
+    and `$NAME`, and are otherwise relative to the working folder.
+
+    `renew` maps a module's name to a function that each forked rank calls with that module, if it has been imported.
+    The function replaces what a fresh process would get from the system: a seed, an id, a reading of the clock.
+
+    `harmless_finalizers` are classes, as `module.Class`, whose `__del__` only frees memory, also in their subclasses.
+
+    `imports` makes it a package that only a rank may import, as one that starts MPI from C is. It maps a module of the
+    package to the listed modules that importing it always brings in, and that can be imported ahead in its place.
+    """
+
+    def __init__(
+        self,
+        distribution: str,
+        *,
+        modules: str = "",
+        excluded: str = "",
+        variables: str = "",
+        files: str = "",
+        renew: Mapping[str, Callable[[Any], object]] | None = None,
+        harmless_finalizers: str = "",
+        imports: Mapping[str, str] | None = None,
+    ) -> None:
+        self.distributions = distribution.split()
+        self.name = self.distributions[0]
+        self.modules = modules.split() or [self.name.replace("-", "_")]
+        self.excluded = excluded.split()
+        self.variables = variables.split()
+        self.files = files.split()
+        self.renew = renew or {}
+        self.harmless_finalizers = harmless_finalizers.split()
+        self.imports = imports
