@@ -102,4 +102,7 @@ class Environment:
     def lacks(self, probe):
         """What would have to be installed for the probe to run."""
         missing = top_level(probe.imports) - set(self._survey["modules"])
+        installed = set(map(normal, self._survey["distributions"]))
+        if not probe.listed and probe.name not in installed:  # which it may import late, on purpose
+            missing.add(probe.name)
         return sorted(missing)

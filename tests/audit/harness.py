@@ -11,6 +11,10 @@ from comparison import ABSENT, File, Run, differences
 
 RANKS = 2
 WARM = ", from a warm template"
+# The first warm run only orders a template, and it takes two from that template to show what they have in common.
+FROM_TEMPLATE = ["warm 2", "warm 3"]
+FIRST_RUNS = ["cold 1", "cold 2", "warm 1", *FROM_TEMPLATE]
+LATER_RUNS = ["cold", "warm"]  # which meet what the earlier variants have left
 
 
 def audit(box, environment, probe):
@@ -52,8 +56,7 @@ class Trial:
         for name, text in change.get("files", {}).items():
             self._write(name, text)
         reference = [self._under_mpiexec(f"mpiexec {number}", change) for number in (1, 2)]
-        # The second of each could use what the first has left. In a later variant, the earlier ones have left enough.
-        labels = ["cold 1", "cold 2", "warm 1", "warm 2"] if first else ["cold", "warm"]
+        labels = FIRST_RUNS if first else LATER_RUNS
         ours = [self._under_mpjrun(label, change) for label in labels]
         found = differences(reference, ours, self.earlier)
         self.earlier += ours
@@ -63,9 +66,8 @@ class Trial:
 
     def _shortcuts_not_taken(self):
         """Without them, the comparison would be of fresh interpreters with fresh interpreters."""
-        found = []
-        if WARM not in self.said["warm 2"]:
-            found.append(f"warm 2 did not come from a template:\n{self.said['warm 2']}")
+        cold = [label for label in FROM_TEMPLATE if WARM not in self.said[label]]
+        found = [f"{label} did not come from a template:\n{self.said[label]}" for label in cold]
         if not self.probe.listed:
             return found
         if self.entry is None:
