@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-libraries test-upgrade test-yarn test-rig test-real conformance soak simulate fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-libraries test-upgrade test-yarn test-rig test-real audit conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -95,8 +95,20 @@ bench-real: .venv-real/installed
 test-real: .venv-real/installed $(VENV)/tools
 	$(BIN)/pytest -m real $(TESTS)
 
+# Every probe in tests/audit/, on current releases: both environments are made anew each time. It needs micromamba.
+AUDIT ?= .venv-audit
+audit: $(VENV)/installed $(VENV)/tools
+	rm -rf $(AUDIT) build
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(AUDIT)/pypi
+	for source in pypi conda-forge; do $(BIN)/python tests/audit/requirements.py $$source > $(AUDIT)/$$source.txt || exit; done
+	$(BIN)/uv pip install --quiet --compile-bytecode --refresh --python $(AUDIT)/pypi -r $(AUDIT)/pypi.txt .
+	micromamba create --yes --quiet --prefix $(abspath $(AUDIT))/conda --override-channels -c conda-forge \
+		--file $(AUDIT)/conda-forge.txt
+	$(AUDIT)/conda/bin/pip install --quiet .
+	AUDIT_ENVS=$(AUDIT)/pypi:$(AUDIT)/conda $(BIN)/pytest -m audit tests/audit $(TESTS)
+
 clean:
-	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-libraries .venv-real .venv-conda .venv-hadoop-* build dist *.egg-info
+	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-libraries .venv-real .venv-conda .venv-audit .venv-hadoop-* build dist *.egg-info
 
 # The commands that an old pip writes import `re`, which slows every start.
 $(BIN)/pip:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 FOLDER = Path(__file__).parent
+STANDARD_LIBRARY = "python"  # the name of its probe
 
 # The list is read from the environment, since that is the one which its mpjrun obeys.
 SURVEY = """

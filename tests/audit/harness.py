@@ -6,7 +6,7 @@ import re
 import shutil
 from collections import Counter
 
-from catalog import FOLDER, top_level
+from catalog import FOLDER, STANDARD_LIBRARY, top_level
 from comparison import ABSENT, File, Run, differences
 
 RANKS = 2
@@ -68,7 +68,7 @@ class Trial:
         """Without them, the comparison would be of fresh interpreters with fresh interpreters."""
         cold = [label for label in FROM_TEMPLATE if WARM not in self.said[label]]
         found = [f"{label} did not come from a template:\n{self.said[label]}" for label in cold]
-        if not self.probe.listed:
+        if not self.probe.listed or self.probe.name == STANDARD_LIBRARY:  # which -v does not name
             return found
         if self.entry is None:
             return [*found, f"{self.probe.name} is not on the list of this environment's mpjrun"]
@@ -81,7 +81,7 @@ class Trial:
 
     def _expected_to_be_shared(self):
         imported = self.probe.imports
-        own = top_level(imported) & set(self.entry.modules)
+        own = top_level(imported) & top_level(self.entry.modules)
         assert own, f"{self.probe} imports none of {self.entry.modules}"
         if self.entry.imports is None:
             return own
