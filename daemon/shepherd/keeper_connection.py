@@ -11,10 +11,11 @@ from mpj.core.errors import NOT_RUNNABLE, UserError, reason
 from mpj.core.spec import CONTAINER_FOLDER
 from mpj.daemon.plan import devices
 from mpj.daemon.plan.plan import Plan
-from mpj.host import ipc, limits
+from mpj.host import cleanup, ipc, limits
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
+    from mpj.rank.sharing.shared_imports import Limit
     from mpj.warm.templates import Template
 
 _EXIT_SECONDS = 10
@@ -68,10 +69,12 @@ class KeeperConnection:
         watch_python: bool = True,
         template: "Template | None" = None,
         inherited: Sequence[int] = (),
+        limit: "Limit | None" = None,
     ) -> None:
         """`lifeline` is the job's stream. The keeper holds it open, so it closes only when both of us are done.
 
-        A template is sent the `inherited` descriptors, which a fresh keeper has anyway.
+        A template is sent the `inherited` descriptors, which a fresh keeper has anyway. With a `limit`, the keeper
+        stops sharing before the step that an earlier one has failed in.
         """
         self.command, commands = plan.commands(watch_python)
         self.is_users_python = any(command.fork for command in commands.values())
@@ -93,7 +96,8 @@ class KeeperConnection:
         finally:
             theirs.close()
             os.close(write_end)
-        sharing = _sharing_settings(plan, commands)
+        config = _sharing_config(plan, commands)
+        sharing = config and {"config": config, "limit": limit}
         confinement = plan.confinement and (plan.confinement.cpus, plan.confinement.cgroup)
         details = plan.spec.umask, plan.scratch, plan.kvs_name, confinement
         self.send("job", fields(plan, commands), sharing, *details, fds=[lifeline])
@@ -119,6 +123,7 @@ class KeeperConnection:
                 yield message
         if not data:
             pid, self._pid = self._pid, 0
+            cleanup.remove_openmp_file(pid)  # which it leaves if an import ends it
             yield "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if pid else self._code
 
     def shut_down(self) -> None:
@@ -131,12 +136,11 @@ class KeeperConnection:
                     pass
 
 
-def _sharing_settings(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] | None:
+def _sharing_config(plan: Plan, commands: dict[int, protocol.Command]) -> dict[str, Any] | None:
     """The settings that decide which imports the ranks can share; see mpj/rank/sharing/shared_imports.py."""
     forked = [local for local, rank in enumerate(plan.ranks) if commands[plan.appnums[rank]].fork]
     if not forked:
         return None
-    cache = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser("~/.cache")
     differing = {
         *plan.process_env(forked[0]),
         *devices.variables(plan, forked[0]),
@@ -144,17 +148,21 @@ def _sharing_settings(plan: Plan, commands: dict[int, protocol.Command]) -> dict
     }
     cpus = [] if plan.spec.threads else [tuple(plan.cpus[local]) for local in forked]
     return {
-        "programs": [command.program[:2] for command in commands.values() if command.fork],
-        "named": plan.spec.preload,
-        "cache": os.path.join(cache, "mpj", "imports-1") if os.path.isabs(cache) else "",
+        "programs": [_scanned(command.program) for command in commands.values() if command.fork],
+        # mpi4py is audited, and must not be imported before the program is certain to, since that starts MPI.
+        "named": [name for name in plan.spec.preload if name.partition(".")[0] != "mpi4py"],
         "rank_variables": sorted({*differing, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "PMIX_RANK"}),
         "cpus": [list(each) for each in dict.fromkeys(cpus) if each],
-        "many": len(forked) > 1,
-        "leads": 0 in plan.ranks,
         "threads": plan.spec.threads,
-        "observers": [plan.ranks[forked[0]], plan.ranks[forked[-1]]],
-        "suggests": plan.start.suggests_warm,
     }
+
+
+def _scanned(program: list[str]) -> list[str]:
+    """The kind and target of a program, or of the script that `python -m mpi4py` is to run."""
+    kind, target, *args = program
+    if (kind, target) == ("module", "mpi4py") and args and not args[0].startswith("-"):
+        return ["script", args[0]]
+    return [kind, target]
 
 
 def fields(plan: Plan, commands: dict[int, protocol.Command]) -> dict[tuple[int, int], dict[str, Any]]:

@@ -13,7 +13,10 @@ from mpj.net.pipes import Reader
 from mpj.rank import protocol
 
 if TYPE_CHECKING:
+    from mpj.rank.sharing.shared_imports import Limit
     from mpj.warm.templates import Templates
+
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 
 
 class KeeperStartup:
@@ -24,8 +27,9 @@ class KeeperStartup:
         self._plan = plan
         self._lifeline = lifeline
         self._keeper = early
-        # Modules that the user names may be the user's own, which are always read afresh.
-        self._templates = None if plan.spec.preload else templates
+        # Nobody knows which settings files a preloaded package reads, so a daemon, unasked, keeps no template of it.
+        self._templates = None if plan.spec.preload and plan.start.lease else templates
+        self._limit: Limit | None = None  # the step that the present keeper is taking, should that end it
         self._finishing = False
         self.printed = b""  # what the keeper has printed
 
@@ -34,7 +38,7 @@ class KeeperStartup:
         loop = asyncio.get_running_loop()
         self._on_event = on_event
         for keeper in self._candidates():
-            self._keeper, self.printed = keeper, b""
+            self._keeper, self.printed, self._limit = keeper, b"", None
             self._ready: asyncio.Future[Any] = loop.create_future()
             self._output = Reader(keeper.output, self._on_output)
             loop.add_reader(keeper.socket, self._handle, keeper)
@@ -42,9 +46,10 @@ class KeeperStartup:
                 break
         if short := ", ".join(limits.shortfalls(self._plan.spec.limits)):
             on_event(("notice", f"ranks get {short}; raise the hard limit there, or lower yours"))
-        if not keeper.is_users_python:
-            self._request_template(keeper, {"packages": [], "order": None})
-        first, *more = ready[1].split("\n")
+        _, how, imports = ready
+        if imports or not keeper.is_users_python:
+            self._request_template(keeper, imports or {"packages": [], "order": None})
+        first, *more = how.split("\n")
         return "\n".join([f"{first}{', from a warm template' if keeper.template else ''}", *more])
 
     def send(self, *message: object, fds: Sequence[int] = ()) -> None:
@@ -58,9 +63,9 @@ class KeeperStartup:
             self._keeper.shut_down()
 
     def _request_template(self, keeper: KeeperConnection, imports: dict[str, Any]) -> None:
-        """Ask the server to keep a template for the next run: this run's, unless the list of imports has changed."""
+        """Ask the server to keep a template for the next run: this run's, if it has had one."""
         command = keeper.command
-        if keeper.template and keeper.template.imports.get("version") == imports.get("version"):
+        if keeper.template:
             command, imports = protocol.Command(**keeper.template.recipe), keeper.template.imports
         if self._templates:
             self._templates.request(command, imports | {"program": self._program()})
@@ -77,6 +82,8 @@ class KeeperStartup:
             for template in templates.matching(plan.commands(True)[0], self._program()):
                 yield KeeperConnection(plan, lifeline, template=template, inherited=templates.inherited)
         yield early or KeeperConnection(plan, lifeline)
+        while self._limit:  # each stops sooner than the last
+            yield KeeperConnection(plan, lifeline, limit=self._limit)
         # The user's interpreter cannot be a keeper. It may yet run the program, or say what is wrong.
         yield KeeperConnection(plan, lifeline, watch_python=False)
 
@@ -86,24 +93,28 @@ class KeeperStartup:
     def _handle(self, keeper: KeeperConnection) -> None:
         for message in keeper.receive():
             if message[0] == "ready":
+                self._limit = None
                 self._output.drain()
                 self._ready.set_result(message)
-            elif message[0] == "learned":
-                self._request_template(keeper, message[1])
-                if message[2] and not self._templates:
-                    self._on_event(
-                        ("notice", "this program's imports took over a second; --warm keeps them between runs")
-                    )
+            elif message[0] == "trying":
+                self._limit = message[1], "it ends the process, as a call of MPI before MPI_Init does", []
+            elif message[0] == "unshareable" and self._limit:
+                self._limit = self._limit[0], message[1], message[2]
             elif message[0] == "ended":
                 asyncio.get_running_loop().remove_reader(keeper.socket)
                 self._on_end(keeper, message[1])
             else:
                 self._on_event(message)
 
+    def _may_try_another(self, keeper: KeeperConnection, code: int) -> bool:
+        if self._limit:
+            return code >= 0 or -code in _CRASHES
+        return code >= 0 if keeper.template else keeper.is_users_python and code > 0
+
     def _on_end(self, keeper: KeeperConnection, code: int) -> None:
         if self._finishing:
             self._on_event(("finished",))
-        elif not self._ready.done() and ((keeper.is_users_python and code > 0) or (keeper.template and code >= 0)):
+        elif not self._ready.done() and self._may_try_another(keeper, code):
             self._ready.set_result(None)
         else:
             self._output.drain()

@@ -49,7 +49,7 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         wheels=[sources.open_wheel(path, False, files) for path in flags.wheels],
         shipped_from=cwd,
         preload=[name for names in flags.preload for name in names],
-        # A profile would lack shared imports, and have the cost of learning them on some ranks only.
+        # A profile would lack the time of shared imports.
         fork=not (flags.no_preload or flags.pty or (flags.profile and not flags.preload)),
         profile=None if flags.profile is None else _writable_folder(flags.profile),
         universe=flags.universe or max(layout.slots, size),

@@ -73,7 +73,6 @@ class Nodes:
             may_grow=len(self.hosts) > len(self.of_name),
             attempt=request.attempt,
             label=request.label,
-            suggests_warm=request.route.launcher == "here" and os.isatty(2) and not request.display.quiet,
         )
 
     def start_all(self, connections: list[NodeConnection]) -> None:

@@ -1,22 +1,18 @@
 """`mpj.run`: call a function on each rank of a new job. Keywords become flags, and a warm server runs the job."""
 
-import os
 import pickle
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
 from typing import Any, Literal, TypeVar
 
 from mpj.api import keywords
+from mpj.api.call_imports import CallImports
 from mpj.api.server_call import CallJob
 from mpj.api.sources import Sources, import_path
 from mpj.core.errors import BROKEN, USAGE
 from mpj.rank.calls import pickling, wire
-from mpj.rank.sharing.scan import SETTING_NAMES
 
 _T = TypeVar("_T")
-_HEAVY = ("numpy", "scipy", "scipy.linalg", "scipy.sparse", "scipy.stats", "pandas")
 
 
 class JobError(Exception):
@@ -62,16 +58,16 @@ def run(
     return call(func, args, {"n": size, "mode": mode, "hosts": hosts, "timeout": timeout, **options})
 
 
-def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], *preload: str) -> list[_T]:
-    # What the caller has imported is safe to import again, and the function is likely to need it.
-    imports = [*(name for name in _HEAVY if name in sys.modules), *preload, "cloudpickle", "mpi4py.MPI"]
-    caller = os.path.basename("".join(sys.argv[:1])) or "python"
-    if not preload and _may_change_settings(func):  # its source cannot be scanned, so what it imports is not shared
-        imports, caller = ["cloudpickle"], ""
-    words = [*keywords.flag_words(options, "mpj.run"), "--stdin=none", f"{','.join(imports)}:{caller}"]
+def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], *modules: str) -> list[_T]:
+    """`modules` are those that `func` is known to import before it does anything that could matter to them."""
+    flags = keywords.flag_words(options, "mpj.run")
     name = f"mpj.run({ascii(getattr(func, '__qualname__', type(func).__name__))[1:-1]})"
     sources, path = Sources(), import_path(keywords.installs(options))
-    attached = pickling.attach((func, args), sources.name_of)
+    imports = CallImports(path)
+    attached = pickling.attach((func, args), sources.name_of, imports.note_pickled)
+    imports.add_modules(modules)
+    imports.note_called(func)
+    words = [*flags, "--stdin=none", imports.source()]
     job = CallJob(name, words, wire.encode(("once", path, sources.take_new()), attached))
     job.finish()
     if job.needs_file:
@@ -102,19 +98,6 @@ def _call_through_file(name: str, words: list[str], path: list[str], work: objec
         job = CallJob(name, words, [], file)
     job.finish()
     return job
-
-
-def _may_change_settings(func: object) -> bool:
-    """Whether its code, or that of the `__main__` functions that it uses, has any of the SETTING_NAMES."""
-    functions, names = [getattr(func, "func", func)], set[str]()
-    for function in (function for function in functions if isinstance(function, FunctionType)):
-        codes = [function.__code__]
-        for code in codes:
-            codes += (constant for constant in code.co_consts if isinstance(constant, CodeType))
-            used = [function.__globals__.get(name) for name in set(code.co_names) - names]
-            functions += (each for each in used if isinstance(each, FunctionType) and each.__module__ == "__main__")
-            names.update(code.co_names)
-    return not names.isdisjoint(SETTING_NAMES)
 
 
 def error_of(report: dict[str, Any] | None) -> Exception:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeVar
 
 from mpj.api import keywords
+from mpj.api.call_imports import CallImports
 from mpj.api.call_progress import CallProgress
 from mpj.api.interrupts import Interrupts
 from mpj.api.run import JobError, cause_in, error_of
@@ -21,8 +22,6 @@ from mpj.core.ranges import named
 from mpj.rank.calls import pickling, wire
 
 _T = TypeVar("_T")
-# The calls to come may change settings that libraries read at their import, so nothing else is imported ahead.
-_PROGRAM = "cloudpickle,mpi4py.MPI:"
 _END_SECONDS = 3  # for a job to end by itself once a rank has gone
 
 
@@ -94,8 +93,10 @@ class Ranks:
         self._lock = threading.RLock()
         self._in_call = self._cut_off = False
         self._pid = os.getpid()
-        start = wire.encode(("start", import_path(installs)))
-        self._job = job = CallJob(name, [*words, "--stdin=none", _PROGRAM], start)
+        path = import_path(installs)
+        imports = CallImports(path)
+        imports.add_modules(["mpi4py.MPI"])  # nothing is known yet of the calls to come
+        self._job = job = CallJob(name, [*words, "--stdin=none", imports.source()], wire.encode(("start", path)))
         atexit.register(self.close)
         try:
             while not (job.is_over or job.failed_attempt or len(job.replies) >= len(job.hosts) > 0):

@@ -62,7 +62,6 @@ class Start(_Message, frozen=True):
     may_grow: bool = False  # the job has hosts that spawned ranks may yet use
     attempt: int = 0
     label: str = ""  # the id that the user knows, if a queue gave one
-    suggests_warm: bool = False  # the user is at a terminal on this node, and would see a hint
 
     # msgpack cannot carry the surrogates that stand for non-UTF-8 bytes in arguments and variables.
     @staticmethod

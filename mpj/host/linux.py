@@ -184,13 +184,18 @@ class Process:
         return mapped | self._open_files()
 
     def _open_files(self) -> set[str]:
-        paths = set()
-        for fd in names_in(f"/proc/{self.pid}/fd"):
-            try:
-                paths.add(os.readlink(f"/proc/{self.pid}/fd/{fd}"))
-            except OSError:
-                continue
-        return paths
+        return {target for _, target in descriptors(self.pid)}
+
+
+def descriptors(pid: int | str = "self") -> set[tuple[str, str]]:
+    """Each open descriptor's number, and what it leads to."""
+    found = set()
+    for fd in names_in(f"/proc/{pid}/fd"):
+        try:
+            found.add((fd, os.readlink(f"/proc/{pid}/fd/{fd}")))
+        except OSError:
+            continue
+    return found
 
 
 def children() -> dict[int, list[Process]]:
@@ -252,12 +257,6 @@ def umask() -> int:
 
 def peak_memory(pid: int) -> int:
     return int(_read(f"/proc/{pid}/status").partition("\nVmHWM:")[2].partition("kB")[0] or 0) * 1024
-
-
-def bytes_written() -> int | None:
-    """How many bytes this process has written since its fork. None if the kernel does not count them."""
-    digits = _read("/proc/self/io").partition("wchar:")[2].partition("\n")[0]
-    return int(digits) if digits else None
 
 
 def write_at_exit(fd: int, data: bytes) -> None:

@@ -52,12 +52,11 @@ def _call(item: pytest.Item, options: dict[str, Any], address: str) -> list[Any]
         post_mortem=bool(config.getoption("usepdb", False)) and not _may_fail(item),
         trace=bool(config.getoption("trace", False)),
     )
-    # What is imported under a tracer is never shared. The second name keeps that lesson from unmeasured runs.
-    preload = ["pytest", "coverage"] if coverage else ["pytest"]
+    built_in = [name for name in order.plugins.modules if name.startswith("_pytest.")]  # any pytest imports its own
     with pytest.MonkeyPatch.context() as patch:
         for name in coverage.variables if coverage else ():
             patch.delenv(name)
-        return call(in_rank.run, [order], {"wdir": config.invocation_params.dir, **options}, *preload)
+        return call(in_rank.run, [order], {"wdir": config.invocation_params.dir, **options}, *built_in)
 
 
 def _may_fail(item: pytest.Item) -> bool:

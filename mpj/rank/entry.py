@@ -2,7 +2,7 @@
 
 The kinds of program are `script`, `module`, `code` (-c), `function` (pkg.mod:func), `console` (a
 wheel's entry point: a function that does not look in the working folder) and `call` (from `mpj.run`; its target
-lists the modules to share on a first run, and after a colon names the calling program).
+is a comment that names the calling program, and then source that makes the imports which the call is certain to).
 """
 
 from __future__ import annotations
@@ -17,7 +17,9 @@ from .hooks import failure, frames, install, title
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
+    from typing import Callable
 
+before_program: list[Callable[[], None]] = []  # what a forked rank has left to do once its hooks are in place
 _compiled: dict[str, CodeType] = {}  # ranks that are threads compile a script once
 _compiling = _thread.allocate_lock()
 _boot = sys.modules["__main__"]  # its frames are still running, so its globals must live
@@ -58,8 +60,11 @@ def run(kind: str, target: str, *args: str) -> None:
 
 def execute(kind: str, target: str, args: list[str], namespace: dict[str, object]) -> None:
     """Run the program in the `__main__` whose globals are `namespace`, and report if it fails."""
-    sys.argv = [{"module": "-m", "code": "-c"}.get(kind, target), *args]
+    first = {"module": "-m", "code": "-c", "call": title.caller(target)}.get(kind, target)
+    sys.argv[:] = [first, *args]  # a shared module may hold the list
     try:
+        while before_program:
+            before_program.pop(0)()
         if kind == "module":
             _run_module(target, set_argv=True)
         elif kind == "code":

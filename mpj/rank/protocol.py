@@ -2,13 +2,14 @@
 
 A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
 
-    to the keeper     job commands config umask scratch kvs_name confinement   (with the job's stream, to hold open)
+    to the keeper     job commands sharing umask scratch kvs_name confinement   (with the job's stream, to hold open)
                       commands commands kvs_name              (of a spawned world)
                       start rank section env cpus args terminal   (with stdin, stdout, stderr, notes and PMI sockets)
                       signal number
                       finish
-    from the keeper   ready how
-                      learned template_spec suggests_warm    (once the ranks have ended)
+    from the keeper   trying number                          (of a step of the shared imports)
+                      unshareable why preload                (that step; the keeper then exits)
+                      ready how template_spec
                       started rank pid
                       unborn rank reason
                       exited rank code peak_memory cpu_seconds core_dumped
@@ -64,9 +65,9 @@ CALL_FILE = "call"  # in the scratch folder, for the mpj.run of the first releas
 VALUE = 3  # the stream on which a rank's replies to its caller are relayed
 CALL_BUFFER = 512 << 10  # the size to ask for, of a socket that carries calls or replies
 PING = _signal.SIGRTMAX - 3  # to a rank of mpj.World, which answers `blocked` if it can
-# "Passing" variables differ between jobs or ranks. A template lacks them, and an import that reads one is not shared.
+# These variables differ between jobs or ranks. A template lacks them, and no audited import reads them.
 _PER_JOB = ("MPJ_", "_MPJ_", "PMI_", "PMIX_", "MPI_LOCAL", *OPEN_MPI_PLACE, "PYTEST_CURRENT_TEST", "PYTEST_VERSION")
-per_job_names = {"_", "OLDPWD", "SHLVL", *FAIL_WITHOUT_PMIX}  # a rank adds those that change as it joins MPI
+_PER_JOB_NAMES = {"_", "OLDPWD", "SHLVL", *FAIL_WITHOUT_PMIX}
 
 
 class Command:
@@ -106,7 +107,7 @@ class Command:
 
 
 def is_per_job(name: str) -> bool:
-    return name.startswith(_PER_JOB) or name in per_job_names
+    return name.startswith(_PER_JOB) or name in _PER_JOB_NAMES
 
 
 def merged(env: MutableMapping[str, str], changes: Mapping[str, str | None]) -> MutableMapping[str, str]:

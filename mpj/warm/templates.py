@@ -104,7 +104,7 @@ class Templates:
         return [
             {
                 "pid": template.pid,
-                "program": template.imports["program"],
+                "program": template.imports["program"].partition("\n")[0].removeprefix("# "),
                 "python": template.recipe["executable"],
                 "folder": template.recipe["wdir"],
                 "packages": template.imports["packages"],

@@ -44,7 +44,7 @@ def busy_job(sandbox):
 
 
 def shepherd_of(keeper):
-    """A guardian may stand between them. Under a daemon's template, the shepherd is the daemon's other child."""
+    """Under a daemon's template, a guardian is the keeper's parent, and the shepherd is the daemon's other child."""
     above = next(process for process in keeper.parents() if "rank/boot.py" not in " ".join(process.cmdline()))
     (shepherd,) = [child for child in above.children() if not is_server(child)] if is_server(above) else [above]
     return shepherd
@@ -71,14 +71,6 @@ def test_killing_any_one_part_ends_the_job(anywhere, victim):
         assert re.match("mpjrun: lost " if victim == "shepherd" else "mpjrun: .*the keeper", result.verdict)
         assert anywhere.processes() == []
     anywhere.assert_nothing_left()
-
-
-def test_killing_the_guardian_ends_the_job(here):
-    job, keeper = busy_job(here)
-    assert keeper.parent() != shepherd_of(keeper)
-    keeper.parent().kill()
-    result = job.finish()
-    assert (result.status, "the keeper" in result.verdict, here.processes()) == (125, True, [])
 
 
 @pytest.mark.parametrize("seed", range(12))

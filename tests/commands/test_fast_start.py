@@ -3,15 +3,16 @@
 import gzip
 
 import pytest
+from support.sharing import install
 
 # Every import prints who ran it, so the lines count the imports.
 COUNTED_NUMPY = "import os\nwith open('imports', 'a') as log: print(os.environ.get('EARLY'), file=log)"
 
 
 def imports(here, source, *program):
-    here.write("site/numpy/__init__.py", COUNTED_NUMPY)
+    install(here, numpy=COUNTED_NUMPY)
     here.write("app.py", source)
-    assert here.run("-n", 3, *(program or ["app.py"]), env={"PYTHONPATH": "site"}).lines == []
+    assert here.run("-n", 3, *(program or ["app.py"])).lines == []
     return (here.dir / "imports").read_text().split()
 
 
@@ -31,7 +32,11 @@ def test_leading_imports_happen_once(here, source):
     assert imports(here, source) == ["None"]
 
 
-@pytest.mark.parametrize("program", [["python", "app.py"], ["-m", "app"], ["app:main"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "program",
+    [["python", "app.py"], ["-m", "app"], ["app:main"], ["-m", "mpi4py", "app.py"], ["python", "-c", "import app"]],
+    ids=" ".join,
+)
 def test_every_python_form_is_forked(here, program):
     assert imports(here, "import numpy\ndef main(): pass", *program) == ["None"]
 
@@ -39,7 +44,10 @@ def test_every_python_form_is_forked(here, program):
 @pytest.mark.parametrize("source", ["import os\nos.environ['EARLY'] = 'set'\nimport numpy", "import own, numpy"])
 def test_code_that_comes_before_an_import_still_does(here, source):
     here.write("own.py", "import os\nos.environ['EARLY'] = 'set'")
-    assert imports(here, source) == ["set"] * 3
+    assert imports(here, source) == ["set"]
+    (here.dir / "imports").unlink()
+    here.write("own.py", "import os\nos.environ['EARLY'] = 'set'.lower()")
+    assert imports(here, source.replace("'set'", "'set'.lower()")) == ["set"] * 3
 
 
 def test_preloading_can_be_turned_off(here):
@@ -53,7 +61,7 @@ def test_preloading_can_be_asked_for(here):
 @pytest.mark.parametrize(
     ("module", "why"),
     [
-        ("from mpi4py import MPI", "importing risky starts MPI"),
+        ("from mpi4py import MPI", "because it starts MPI"),
         ("import threading, time; threading.Thread(target=time.sleep, args=[9], daemon=True).start()", "a thread"),
     ],
 )

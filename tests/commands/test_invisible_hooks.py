@@ -57,7 +57,7 @@ def test_mpi_is_still_hooked_after_the_program_has_replaced_the_finders(here):
     assert here.python(2, source, "--no-preload").lines == ["1", "1"]
 
 
-def test_a_programs_finder_can_refuse_a_shared_import(here):
+def test_a_programs_finder_can_refuse_a_listed_package(here):
     source = """
         import sys
         refused = sys.argv[1:]
@@ -67,14 +67,12 @@ def test_a_programs_finder_can_refuse_a_shared_import(here):
                     raise ImportError(name)
         sys.meta_path.insert(0, Refusing())
         try:
-            import idna
+            import numpy
         except ImportError:
             print("refused")
     """
     assert here.python(2, source).lines == []
-    result = here.run("-v", "-n", 2, "app.py", "idna")
-    assert "after importing idna" in result.err
-    assert result.out.split() == ["refused"] * 2
+    assert here.run("-n", 2, "app.py", "numpy").lines == ["refused"] * 2
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ WRITER = r"""
         return module;
     }
     """
+START = "import os\nimport numpy as np, numpy.polynomial\ndef function(): pass\nprint()"
 THINGS = {
     "native": "import writer\nthing = writer.Writer()",
     "file": "thing = open('ended', 'a')\nthing.write('file')",
@@ -46,6 +47,7 @@ next(thing := steps())""",
 PLACES = {
     "a global": "",
     "a module": "np.mark = thing\ndel thing",
+    "a class": "np.polynomial.Polynomial.mark = thing\ndel thing",
     "a function's globals": "np.mark = function",
 }
 
@@ -70,10 +72,7 @@ def what_ends(box, *command):
 def test_an_object_ends_as_under_python(here, writer, thing):
     here.env["PYTHONPATH"] = str(writer)
     for place, storing in PLACES.items():
-        here.write(
-            "app.py",
-            f"import os\nimport numpy as np, numpy.polynomial\ndef function(): pass\nprint()\n{THINGS[thing]}\n{storing}",
-        )
+        here.write("app.py", f"{START}\n{THINGS[thing]}\n{storing}")
         expected, _ = what_ends(here, "python")
         assert expected or place != "a global"
         ended, said = what_ends(here, "mpjrun", "-v", "-n", 1)

@@ -1,8 +1,8 @@
 """Programs on conda-forge's builds of real packages print what they print under Hydra, however their ranks start."""
 
 import pytest
-from support.learning import WARM, run
 from support.sandbox import ROOT
+from support.sharing import WARM, run
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
@@ -32,10 +32,9 @@ def test_a_real_program_prints_what_it_does_under_hydra(real, name, packages):
     # Only the output counts, since Hydra may kill a pool's workers as they end, and call that a failure.
     expected = real.command(real.hydra, "-n", 2, *program, env={"PYTHONUNBUFFERED": "1"}).out.splitlines()[:1]
     real.excuse_segments()  # that those workers leave
-    runs = [run(real, *flags, program=program) for flags in ([], [], [], ["--warm"], ["--warm"])]
+    runs = [run(real, *flags, program=program) for flags in ([], ["--warm"], ["--warm"])]
     for each in runs:
         assert each.seen == (0, expected, [], []), each.said
-    for each in runs[1:]:
         assert each.shared >= packages, each.said
     assert WARM in runs[-1].said
 
@@ -49,6 +48,6 @@ def test_each_rank_has_its_own_random_stream_in_torch(real):
         """
     real.write("app.py", source)
     runs = [run(real, *flags) for flags in ([], [], ["--preload", "torch"])]
-    assert ["torch" in each.shared for each in runs] == [False, True, True], runs[1].said
+    assert ["torch" in each.shared for each in runs] == [True, True, True], runs[1].said
     lines = {line for each in runs for line in each.out}
     assert sorted(line.split()[0] for line in lines) == ["free"] * 6 + ["seeded"]

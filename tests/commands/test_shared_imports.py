@@ -1,277 +1,292 @@
-"""Installed packages that misbehave as they are imported. Harmless ones are shared, and no rank can tell."""
+"""Imports are shared only if they are certain and audited, and no rank can tell.
+
+The packages here have listed names, and stand for releases that misbehave in ways that the audit has not seen.
+"""
+
+import zipfile
 
 import pytest
-from support.learning import SITE, WARM, install, install_native, like_fresh, run
-from support.terminal import Terminal
+from support.sandbox import BIN
+from support.sharing import SITE, WARM, install, install_native, like_fresh, run
 
-PRELUDE = "import os, sys\nVALUE = None\n"
 NOTE = "with open('log', 'a') as log: log.write(__name__ + '\\n')"
+BOTH_WAYS = pytest.mark.parametrize("flags", [[], ["--warm"]], ids=["cold", "warm"])
 
 
-def importing(box, packages, native=()):
-    """A program that imports each package, and prints an expression in which `it` is the package's VALUE."""
-    install(box, **{name: PRELUDE + source for name, (source, _) in packages.items() if name not in native})
-    lines = ["import os, signal, sys, threading, time", "from mpi4py import MPI", "world = MPI.COMM_WORLD"]
-    lines += ["began = time.time_ns()", "def distinct(value): return len(set(world.allgather(value)))"]
-    for name, (source, shown) in packages.items():
-        if name in native:
-            install_native(box, name, source)
-        lines += [f"import {name}", f"it = {name}.VALUE", f"print(world.rank, '{name}', {shown})"]
-    box.write("app.py", "\n".join(lines))
-
-
-ACTING = {
-    "prints": ("print('hello')", "it"),
-    "prints_errors": ("print('oh', file=sys.stderr)", "it"),
-    "writes_bytes": ("os.write(1, b'raw\\n')", "it"),
-    "writes_buffer": ("sys.stdout.buffer.write(b'buffered\\n')", "it"),
-    "warns": ("import warnings; warnings.warn('old')", "it"),
-    "logs": ("import logging; logging.getLogger('logs').error('bad')", "it"),
-    "appends": (NOTE, "it"),
-    "appends_raw": ("fd = os.open('log', os.O_WRONLY | os.O_APPEND); os.write(fd, b'raw\\n'); os.close(fd)", "it"),
-    "runs": ("os.system('echo command >> log')", "it"),
-    "asks": ("import subprocess; VALUE = subprocess.getoutput('echo $MPJ_RANK')", "it"),
-    "threads": (
-        "import threading; (VALUE := threading.Thread(target=threading.Event().wait, daemon=True)).start()",
-        "it.is_alive()",
-    ),
-    "keeps_file": ("VALUE = open(__file__)", "it.readline().strip()"),
-    "keeps_child": ("import subprocess; VALUE = subprocess.Popen(['sh', '-c', 'exit 3'])", "it.wait(60)"),
-    "handles": ("import signal; signal.signal(signal.SIGUSR1, print)", "signal.getsignal(signal.SIGUSR1)"),
-    "blocks": (
-        "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])",
-        "signal.pthread_sigmask(0, [])",
-    ),
-    "masks": ("os.umask(0o77)", "os.umask(0o22)"),
-    "recurses": ("sys.setrecursionlimit(4321)", "sys.getrecursionlimit()"),
-    "configures": ("import logging; logging.root.setLevel(5)", "sys.modules['logging'].root.level"),
-    "rounds": ("import decimal; decimal.getcontext().prec = 3; VALUE = decimal.Decimal", "it(1) / 3"),
-    "maps": ("import mmap; VALUE = mmap.mmap(-1, 8)", "it.write_byte(world.rank), world.Barrier(), it[0]"),
-    "locks": ("import multiprocessing; VALUE = multiprocessing.Lock()", "it.acquire(False)"),
-    "needs_one": ("import prints", "it"),
-    "c_prints": ('printf("from C\\n"); fflush(stdout);', "it"),
-    "c_threads": ("pthread_t thread; pthread_create(&thread, 0, idle, 0);", "it"),
-    "moves": ("os.chdir('site-packages')", "os.getcwd()"),
-}
-
-
-def test_an_import_that_acts_does_so_once_in_each_rank(here):
-    importing(here, {"quiet": ("VALUE = 1", "it"), **ACTING}, native=["c_prints", "c_threads"])
+def test_verbose_says_what_is_shared_where_that_stops_and_what_would_go_further(here):
+    install(here, six="", solver=NOTE, toolz="")
+    here.write("app.py", "import json, asyncio\nimport six\nimport solver\nimport toolz\nprint('done')")
     last = like_fresh(here)
-    assert last.seen[3] == ["appends"] * 2 + ["command"] * 2 + ["raw"] * 2
-    assert last.shared >= {"quiet", "mpi4py.MPI"}
-    assert ACTING.keys() - last.refused.keys() == set()
+    said = [line.split(": ", 2)[2] for line in last.said.splitlines() if line.startswith("mpjrun: ranks")]
+    assert said == [
+        "ranks are forked after importing six",
+        "sharing stops at app.py:3, because solver is not on the audited list",
+        "--preload solver,toolz would go further, on your word",
+    ]
+    assert last.seen[3] == ["solver"] * 2
+    further = run(here, "--preload", "solver")
+    assert (further.shared, further.seen[3]) == ({"six", "solver", "toolz"}, ["solver"])
 
 
-READING = {
-    "rank": ("VALUE = os.environ['MPJ_RANK']", "it"),
-    "rank_bytes": ("VALUE = os.getenvb(b'MPJ_LOCAL_RANK')", "it"),
-    "rank_in_copy": ("VALUE = dict(os.environ)['MPJ_RANK']", "it"),
-    "whole_copy": ("VALUE = os.environ.copy()", "it['MPJ_RANK']"),
-    "rank_in_scan": ("VALUE = [v for k, v in os.environ.items() if k.endswith('J_RANK')]", "it"),
-    "pid": ("VALUE = os.getpid()", "it == os.getpid()"),
-    "pid_in_text": ("VALUE = f'scratch-{os.getpid()}-' + 'x' * 300", "str(os.getpid()) in it"),
-    "pid_deep": ("VALUE = [[[[[os.getpid()]]]]]", "it[0][0][0][0][0] == os.getpid()"),
-    "pid_in_object": ("import string; VALUE = string.Template(str(os.getpid()))", "it.template == str(os.getpid())"),
-    "clock": ("import time; VALUE = time.time_ns()", "it >= began"),
-    "date": ("import datetime; VALUE = datetime.datetime.now()", "it.timestamp() >= began / 1e9"),
-    "arguments": ("VALUE = sys.argv[1:]", "it"),
-    "reads_input": ("VALUE = sys.stdin.readline()", "repr(it)"),
-    "reads_bytes": ("VALUE = os.read(0, 0)", "it"),
-    "entropy": ("VALUE = os.urandom(8)", "distinct(it)"),
-    "unique": ("import uuid; VALUE = uuid.uuid4()", "distinct(it)"),
-    "secret": ("import secrets; VALUE = secrets.token_hex()", "distinct(it)"),
-    "draws": ("import random; VALUE = random.random()", "distinct(it)"),
-    "draws_own": ("import random; VALUE = random.Random().random()", "distinct(it)"),
-    "shuffles": ("import random; random.Random().shuffle(VALUE := list(range(30)))", "distinct(str(it))"),
-    "program": ("VALUE = getattr(sys.modules['__main__'], '__file__', '')[-6:]", "it"),
-    "seeds": ("import random; random.seed(1); VALUE = random.random", "it()"),
-    "c_rank": ('char *rank = getenv("MPJ_RANK"); value = rank ? atoi(rank) : 0;', "it"),
-    "c_pid": ("value = getpid();", "it == os.getpid()"),
-    "calls_mpi": ("import quiet_too\nfrom mpi4py import MPI\nVALUE = MPI.COMM_WORLD.rank", "it"),
-}
-
-
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("print('hello')", "writes output"),
+        ("import warnings; warnings.warn('old', DeprecationWarning, stacklevel=2)", "writes output"),
+        ("import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()", "starts a thread"),
+        ("file = open(__file__)", "keeps a file"),
+        ("import subprocess; child = subprocess.Popen(['true'])", "keeps a child"),
+        ("import sys; sys.path.append('more')", "changes sys.path"),
+        ("from mpi4py import MPI; RANK = MPI.COMM_WORLD.rank", "ends the process"),
+        ("import os; os.environ['SET'] = 'by the package'", "changes SET"),
+        ("import json; json.dumps = repr", "replaces json.dumps"),
+        ("import unlisted", "brings in unlisted, which is not on the audited list"),
+        ("try: import own\nexcept: pass", "brings in own, which is the program's own"),
+        ("import os; os.environ['MPJ_RANK']", "raises KeyError"),
+    ],
+    ids=lambda value: value[:20],
+)
 @pytest.mark.slow
-def test_an_import_that_reads_what_differs_between_ranks_gets_each_ranks_own(here):
-    install(here, quiet_too="")
-    here.env |= {f"FILLER_{number}": "x" for number in range(80)}
-    importing(here, READING, native=["c_rank", "c_pid"])
-    last = like_fresh(here, program=["app.py", "one"], input=b"typed\n")
-    assert last.shared >= {"quiet_too", "mpi4py.MPI"}
-    assert READING.keys() - last.refused.keys() == {"reads_bytes"}
-    like_fresh(here, times=1, program=["app.py", "two"], input=b"other\n")
+def test_a_release_that_acts_as_it_is_imported_is_left_to_the_ranks(here, source, why):
+    install(here, six="", toolz=source, unlisted=NOTE)
+    here.write("own.py", NOTE)
+    program = """
+        import os, sys
+        from json import dumps
+        os.environ["SET"] = "by the program"
+        import six, toolz
+        print(os.environ["SET"], dumps("x"), sys.path[-1])
+        """
+    here.write("app.py", program)
+    last = like_fresh(here)
+    assert last.shared == {"six"}
+    assert last.stop.startswith("app.py:4, because it ") and why in last.stop
 
 
-HARMLESS = {
-    "generator": ("import random; VALUE = random.Random()", "distinct(it.random())"),
-    "seeded": ("import random; VALUE = random.Random(5)", "it.random()"),
-    "np_generator": ("import numpy.random; VALUE = numpy.random.default_rng()", "distinct(it.random())"),
-    "np_legacy": ("import numpy.random; VALUE = numpy.random.RandomState()", "distinct(it.rand())"),
-    "np_seeded": ("import numpy.random; VALUE = numpy.random.default_rng(5)", "it.random()"),
-    "np_global": ("import numpy.random; VALUE = numpy.random.rand", "distinct(it())"),
-    "at_exit": ("import atexit; atexit.register(print, 'goodbye')", "it"),
-    "at_fork": ("VALUE = []; os.register_at_fork(after_in_child=lambda: VALUE.append(1))", "it"),
-    "sets_variable": ("os.environ['SET_BY_IMPORT'] = 'yes'", "os.environ['SET_BY_IMPORT']"),
-    "reads_variable": ("VALUE = os.environ.get('COLOUR')", "it"),
-    "uses_mpi": ("from mpi4py import MPI; VALUE = MPI.COMM_WORLD", "it.allreduce(1)"),
-    "main_thread": ("import threading; VALUE = threading.main_thread()", "it.native_id == os.getpid()"),
-    "optional": ("try: import absent\nexcept ImportError: VALUE = 'without'", "it"),
-    "c_plain": ("value = 7;", "it"),
-}
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        ('printf("from C\\n");', "writes output"),
+        ("pthread_t thread; pthread_create(&thread, 0, idle, 0);", "starts a thread"),
+        ('if (!getenv("MPJ_RANK")) abort();', "ends the process"),
+    ],
+    ids=["output", "thread", "crash"],
+)
+def test_native_code_that_acts_is_left_to_the_ranks(here, body, why):
+    install_native(here, "toolz", body)
+    here.write("app.py", "import toolz\nprint('done')")
+    assert why in like_fresh(here).stop
 
 
-@pytest.mark.parametrize("flags", [[], ["--warm"]], ids=["cold", "warm"])
-@pytest.mark.slow
-def test_harmless_imports_are_shared_and_random_streams_stay_independent(here, flags):
-    importing(here, HARMLESS, native=["c_plain"])
-    last = like_fresh(here, *flags, env={"COLOUR": "red"})
-    assert last.shared >= {*HARMLESS, "numpy", "mpi4py.MPI"}, last.said
-    assert (WARM in last.said) == bool(flags)
-    assert {"0 np_generator 2", "0 generator 2", "0 main_thread True"} <= set(last.out)
-    assert "0 reads_variable blue" in run(here, *flags, env={"COLOUR": "blue"}).out
-
-
-PATCHER = """
-    import atexit, builtins, json, os, sys, warnings, base
-    import os.path
-    atexit.register(print, "goodbye")
-    os.environ["PATCHED"] = "yes"
-    base.WORD = "patched"
-    base.REGISTRY["patcher"] = 1
-    base.Thing.extra = 1
-    base.register("called")
-    json.JSONEncoder.item_separator = ";"
-    builtins.everywhere = 1
-    warnings.filterwarnings("ignore", "patched")
-    sys.excepthook = print
-    os.patched = os.path.patched = 1
-    """
-
-
-def test_what_an_import_changes_elsewhere_is_unseen_until_the_program_makes_it(here):
-    base = "WORD, REGISTRY, CALLS = 'plain', {}, []\nregister = CALLS.append\nclass Thing: pass"
-    install(here, base=base, patcher=PATCHER)
+def test_a_package_may_look_for_one_that_is_not_listed_and_load_it_later(here):
     source = """
-        import builtins, json, os, sys, warnings
-        import base
-        def show(when):
-            print(when, "patcher" in sys.modules, os.environ.get("PATCHED"), base.WORD, base.REGISTRY, base.CALLS)
-            print(when, hasattr(base.Thing, "extra"), json.JSONEncoder().encode([1, 2]), "everywhere" in dir(builtins))
-            print(when, len(warnings.filters), sys.excepthook, hasattr(os, "patched"), hasattr(os.path, "patched"))
-        show("before")
-        if sys.argv[1:]:
-            import patcher
-        show("after")
+        import importlib.util
+        SPEC = importlib.util.find_spec("unlisted")
+        def load():
+            SPEC.loader.exec_module(importlib.util.module_from_spec(SPEC))
+        """
+    install(here, toolz=source, unlisted=NOTE)
+    here.write("app.py", "import toolz\nprint(toolz.load())")
+    last = like_fresh(here)
+    assert (last.shared, last.seen[3]) == ({"toolz"}, ["unlisted"] * 2)
+
+
+@pytest.mark.parametrize("place", ["beside", "path", "zip", "editable"])
+def test_a_module_of_the_users_with_a_listed_name_is_the_programs_own(here, place):
+    here.write("app.py", "import numpy\nprint('done')")
+    program = ["app.py"]
+    if place == "zip":
+        with zipfile.ZipFile(here.dir / "lib.zip", "w") as archive:
+            archive.writestr("numpy/__init__.py", NOTE)
+        here.env["PYTHONPATH"] = "lib.zip"
+    elif place == "editable":
+        here.write("project/numpy/__init__.py", NOTE)
+        here.write("project/numpy.egg-info/PKG-INFO", "")
+        assert here.command(BIN / "python", "-m", "venv", "--without-pip", "venv").status == 0
+        (site,) = here.dir.glob("venv/lib/*/site-packages")
+        here.write(site / "__editable__.numpy-1.pth", str(here.dir / "project"))
+        here.write(site / "numpy-1.dist-info/METADATA", "")
+        program.insert(0, "venv/bin/python")
+    else:
+        here.write("numpy/__init__.py" if place == "beside" else "lib/numpy/__init__.py", NOTE)
+        here.env["PYTHONPATH"] = "lib"
+    last = like_fresh(here, program=program)
+    assert (last.shared, last.seen[3]) == ({"nothing"}, ["numpy"] * 2)
+
+
+def test_imports_are_followed_through_a_zipped_package(here):
+    install(here, toolz="")
+    with zipfile.ZipFile(here.dir / "lib.zip", "w") as archive:
+        archive.writestr("own/__init__.py", "from . import part")
+        archive.writestr("own/part.py", "import toolz")
+    here.env["PYTHONPATH"] += ":lib.zip"
+    here.write("app.py", "import own\nprint('done')")
+    assert like_fresh(here).shared == {"toolz"}
+
+
+def test_code_that_python_runs_as_it_starts_is_run_by_each_rank(here):
+    install(here, toolz="")
+    here.write(f"{SITE}/sitecustomize.py", "import os\nPID = os.getpid()")
+    here.write("app.py", "import os, sys, toolz\nprint(sys.modules['sitecustomize'].PID == os.getpid())")
+    assert "Python imports sitecustomize as it starts" in like_fresh(here).said
+
+
+@BOTH_WAYS
+def test_nothing_depends_on_an_earlier_run(here, flags):
+    install(here, six="WORD = 'plain'", toolz="import six\nsix.WORD = 'patched'")
+    here.write("app.py", "import sys, six\nif sys.argv[1:]:\n    import toolz\nprint(six.WORD)")
+    runs = [run(here, *flags, program=["app.py", *args]) for args in (["patch"], ["patch"], ["patch"], [])]
+    assert [(each.out[0], each.shared) for each in runs] == [("patched", {"six"})] * 3 + [("plain", {"six"})]
+    assert not list(here.home.glob(".cache/mpj/imports*"))
+
+
+@BOTH_WAYS
+def test_constant_settings_reach_the_shared_imports(here, flags):
+    install(here, toolz="import os\nCOLOUR = os.environ.get('COLOUR')")
+    (here.dir / SITE).rename(here.dir / "lib")
+    source = """
+        import os, sys
+        from pathlib import Path
+        def main():
+            os.environ.setdefault("COLOUR", "red")
+            sys.path.insert(0, str(Path(__file__).resolve().parent / "lib"))
+            import toolz
+            os.environ["COLOUR"] = "later"
+            import decimal
+            print(toolz.COLOUR, os.environ["COLOUR"], sys.path[:3])
+        if __name__ == "__main__":
+            sys.exit(main())
+        """
+    for colour, env in [("red", {}), ("green", {}), ("green", {"COLOUR": "blue"})]:
+        here.write("app.py", source.replace("red", colour))
+        last = like_fresh(here, *flags, times=1 + len(flags), env=env)
+        assert (last.shared, last.out[0].split()[:2]) == ({"toolz"}, [env.get("COLOUR", colour), "later"])
+        assert (WARM in last.said) == bool(flags)
+
+
+def test_a_setting_made_from_the_rank_reaches_each_ranks_import(here):
+    install(here, toolz="import os\nCOLOUR = os.environ.get('COLOUR')")
+    here.write("app.py", "import os\nos.environ['COLOUR'] = os.getenv('MPJ_RANK')\nimport toolz\nprint(toolz.COLOUR)")
+    assert like_fresh(here).out == ["0", "1"]
+
+
+def test_a_package_that_reads_a_variable_which_differs_between_ranks_is_not_shared(here):
+    install(here, torch="import os\nGPUS = os.environ['CUDA_VISIBLE_DEVICES']")
+    here.write("app.py", "import torch\nprint(torch.GPUS)")
+    last = like_fresh(here, "-gpus-per-proc", 1, env={"CUDA_VISIBLE_DEVICES": "4,5"})
+    assert (last.out, "torch reads CUDA_VISIBLE_DEVICES" in last.stop) == (["4", "5"], True)
+
+
+def test_only_what_all_of_a_jobs_programs_begin_with_is_shared(here):
+    install(here, six="", toolz=NOTE)
+    here.write("a.py", "import six, toolz\nprint('a')")
+    here.write("b.py", "import six, sys\nprint('toolz' in sys.modules)")
+    last = like_fresh(here, ranks=1, program=["a.py", ":", "-n", 1, "b.py"])
+    assert (last.out, last.shared) == (["False", "a"], {"six"})
+
+
+@pytest.mark.slow
+def test_a_change_between_warm_runs_is_seen_at_once(here):
+    def says(word, shared="numba"):
+        for _ in range(2):
+            last = run(here, "--warm")
+            assert (last.out, last.shared) == ([word] * 2, {shared})
+        assert WARM in last.said
+
+    source = """
+        from .part import WORD
+        WORD += open(".numba_config.yaml").read()
+        try:
+            from optional import WORD
+        except ImportError:
+            pass
+        """
+    install(here, numba=source)
+    here.write(f"{SITE}/numba/part.py", "WORD = 'a'")
+    here.write(".numba_config.yaml", "1")
+    here.write("app.py", "import numba\nprint(numba.WORD)")
+    says("a1")
+    here.write(".numba_config.yaml", "2")
+    says("a2")
+    here.write(f"{SITE}/numba/part.py", "WORD = 'b'")
+    says("b2")
+    for name in ("optional", "numba"):
+        here.write(f"{name}.py", "WORD = 'mine'")
+        assert run(here, "--warm").out == ["mine"] * 2
+    says("mine", "nothing")
+
+
+def test_editing_a_program_below_its_imports_keeps_its_template(here):
+    install(here, toolz="")
+    for number in range(2):
+        here.write("app.py", "\n" * number + f"import toolz\nprint({number})")
+        last = run(here, "--warm")
+    assert (last.out, WARM in last.said) == (["1", "1"], True)
+
+
+def test_a_preloaded_package_is_kept_warm_unless_it_is_the_programs_own(here):
+    install(here, solver="")
+    here.write("own.py", "")
+    here.write("app.py", "import solver, own")
+    for name, is_kept in [("solver", True), ("solver,own", False)]:
+        runs = [run(here, "--warm", "--preload", name) for _ in range(2)]
+        assert (WARM in runs[-1].said) == is_kept
+
+
+def test_the_standard_librarys_clocks_and_ids_are_each_ranks_own(here):
+    source = """
+        import logging, os, sys, threading, time
+        age = logging.makeLogRecord({}).relativeCreated / 1000
+        print(threading.main_thread().native_id == os.getpid(), time.time() - age >= os.path.getmtime("began"))
         """
     here.write("app.py", source)
-    assert "patcher" in like_fresh(here, program=["app.py", "patch"]).shared
-    assert "patcher" in like_fresh(here, times=1).shared
-
-
-def test_the_users_own_code_is_never_shared(here):
-    install(here, plugs="import own", clean="")
-    here.write("own.py", "print('own')")
-    here.write("project/editable/__init__.py", "WORD = 'one'")
-    here.write("app.py", "import clean, editable, plugs\nprint(editable.WORD)")
-    here.env["PYTHONPATH"] += f":{here.dir}/project"
-    last = like_fresh(here, times=2)
-    assert (last.shared, last.refused["editable"]) == ({"clean"}, "is the program's own")
-    assert last.refused["plugs"] == "imports own, which is the program's own"
-
-
-def test_an_import_that_raises_does_so_in_each_rank(here):
-    install(here, clean="", broken="import clean\nraise OSError('no device')")
-    here.write("app.py", "import traceback\ntry: import broken\nexcept OSError: print(traceback.format_exc())")
-    assert "OSError: no device" in like_fresh(here).out
-
-
-@pytest.mark.parametrize("flags", [[], ["--warm"]], ids=["cold", "warm"])
-@pytest.mark.slow
-def test_a_change_between_runs_is_seen_at_once(here, flags):
-    def says(word):
-        assert run(here, *flags, ranks=2).out == [word] * 2
-
-    install(here, tool="from .part import WORD\nWORD += open('settings').read()")
-    here.write(f"{SITE}/tool/part.py", "WORD = 'a'")
-    here.write("settings", "1")
-    here.write("app.py", "import tool\nprint(tool.WORD)")
-    last = like_fresh(here, *flags)
-    assert (last.shared, WARM in last.said) == ({"tool"}, bool(flags))
-    here.write("settings", "2")
-    says("a2")
-    says("a2")
-    here.write(f"{SITE}/tool/part.py", "WORD = 'bb'")
-    says("bb2")
-    says("bb2")
-    here.write("tool.py", "WORD = 'mine'")
-    says("mine")
-    (here.dir / "tool.py").unlink()
-    says("bb2")
-    install(here, tool=f"WORD = 'upgraded'\n{NOTE}")
-    assert run(here, *flags).seen == (0, ["upgraded"] * 2, [], ["tool"] * 2)
-
-
-def test_a_file_that_the_program_writes_is_read_after_that(here):
-    install(here, tool="import os\nWORD = open('settings').read()")
-    here.write("settings", "old")
-    source = """
-        import pathlib, sys
-        if sys.argv[1:]:
-            pathlib.Path("settings").write_text(sys.argv[1])
-        import tool
-        print(tool.WORD)
-        """
-    here.write("app.py", source)
-    assert like_fresh(here, ranks=1).shared == {"tool"}
-    assert run(here, ranks=1, program=["app.py", "new"]).out == ["new"]
+    for _ in range(3):
+        here.write("began", "")
+        last = run(here, "--warm")
+        assert last.out == ["True True"] * 2
+    assert WARM in last.said
 
 
 def test_an_import_counts_the_cpus_of_its_own_rank(here):
-    install(here, counts="import os\nN = len(os.sched_getaffinity(0))")
-    install(here, which="import os\nCPUS = os.sched_getaffinity(0)")
+    install(here, toolz="import os\nN = len(os.sched_getaffinity(0))")
     source = """
         import ctypes, os
-        import numpy, counts, which
+        import numpy, toolz
         blas = ctypes.CDLL(next(line.split()[-1] for line in open("/proc/self/maps") if "openblas" in line))
-        print(counts.N, which.CPUS == os.sched_getaffinity(0), blas.scipy_openblas_get_num_threads64_())
+        print(toolz.N, blas.scipy_openblas_get_num_threads64_())
         """
     here.write("app.py", source)
     last = like_fresh(here, "--bind-to", "core", env={"OMP_NUM_THREADS": "2"})
-    assert last.shared >= {"numpy"}
+    assert last.shared >= {"numpy", "toolz"}
 
 
-def test_a_damaged_or_unwritable_cache_costs_only_time(here):
-    install(here, tool="WORD = 'a'")
-    here.write("app.py", "import tool\nprint(tool.WORD)")
-    assert like_fresh(here, times=2).shared == {"tool"}
-    (profile,) = here.home.glob(".cache/mpj/imports-*/*")
-    profile.write_bytes(profile.read_bytes()[:-9])
-    assert [(each.out, each.shared) for each in (run(here), run(here))] == [
-        (["a", "a"], {"nothing"}),
-        (["a", "a"], {"tool"}),
-    ]
-    assert like_fresh(here, times=2, env={"XDG_CACHE_HOME": str(here.dir / "app.py")}).shared == {"nothing"}
+CALLER = """
+    import os, sys
+    import mpj, own, six
+
+    def by_value():
+        import toolz
+        return six.PID == toolz.PID != os.getpid()
+
+    def after_a_setting(colour):
+        os.environ["COLOUR"] = colour
+        import toolz
+        return toolz.COLOUR
+
+    def without():
+        return "toolz" in sys.modules
+
+    print(mpj.run(by_value, n=2), mpj.run(own.by_name, n=2), mpj.run(without, n=2))
+    print(mpj.run(after_a_setting, "red", n=1), mpj.run(after_a_setting, "blue", n=1))
+    with mpj.World(n=1) as world:
+        print(world.run(without), world.run(after_a_setting, "green"))
+    """
 
 
-def test_a_terminal_is_told_of_warm_starts_once_for_a_slow_program(here):
-    install(here, slow="import time\ntime.sleep(1.05)")
-    here.write("app.py", "import slow")
-    with Terminal(here) as terminal:
-        for hints in (1, 0):
-            terminal.type("mpjrun -n 1 app.py; echo status $?\n")
-            terminal.expect("status 0")
-            assert terminal.shell.seen.count(b"--warm") == hints
-        terminal.type("exit\n")
-
-
-def test_an_order_of_imports_that_varies_is_nothing_new_to_learn(here):
-    install(here, lazy="")
-    here.write(f"{SITE}/lazy/a.py", "import lazy.b")
-    here.write(f"{SITE}/lazy/b.py", "")
-    here.write("app.py", "import lazy, sys\nfor name in sys.argv[1]: __import__('lazy.' + name)\nprint('done')")
-    like_fresh(here, program=("app.py", "ab"))
-    (profile,) = (here.home / ".cache/mpj/imports-1").iterdir()
-    learned = profile.read_bytes()
-    assert run(here, "--no-warm", program=("app.py", "ba")).out == ["done"] * 2
-    assert profile.read_bytes() == learned
+def test_a_call_shares_what_its_pickle_and_its_function_are_certain_to_import(here):
+    package = "import os\nPID, COLOUR = os.getpid(), os.environ.get('COLOUR')"
+    install(here, six=package, toolz=package)
+    here.write("own.py", "import os\ndef by_name():\n    import toolz\n    return toolz.PID != os.getpid()")
+    result = here.command("python", here.write("caller.py", CALLER))
+    lines = ["[True, True] [True, True] [False, False]", "['red'] ['blue']", "[False] ['green']"]
+    assert (result.out.splitlines(), result.err) == (lines, "")

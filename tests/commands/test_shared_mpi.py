@@ -1,7 +1,7 @@
 """mpi4py.MPI is imported before the fork and started after it, on any node and with either MPI library."""
 
 import pytest
-from support.learning import like_fresh, run
+from support.sharing import like_fresh, run
 
 REPORT = """
 from mpi4py import MPI
@@ -23,14 +23,14 @@ print([comm.Get_errhandler() == MPI.ERRORS_RETURN for comm in (MPI.COMM_WORLD, M
 @pytest.mark.slow
 def test_the_programs_options_for_mpi4py_are_obeyed(here, setting, ending):
     here.write("app.py", f"import mpi4py\n{setting}{REPORT}{ending}")
-    assert "mpi4py.MPI" in like_fresh(here, times=2).shared
+    assert "mpi4py.MPI" in like_fresh(here).shared
 
 
 def test_an_option_for_mpi4py_that_differs_between_runs_is_obeyed(here):
     setting = "if sys.argv[1:]: mpi4py.rc(thread_level=sys.argv[1])"
     here.write("app.py", f"import sys, mpi4py\nprint('up')\n{setting}{REPORT}")
     assert run(here).out
-    like_fresh(here, times=1, program=["app.py", "single"])
+    like_fresh(here, program=["app.py", "single"])
 
 
 def test_only_a_rank_that_skips_finalizing_is_blamed_for_it(here):
@@ -48,7 +48,31 @@ def test_only_a_rank_that_skips_finalizing_is_blamed_for_it(here):
             os._exit(0)
         """
     here.write("app.py", source)
-    assert [run(here, *flags).out for flags in (["--no-preload"], [], [])] == [["first"]] * 3
+    assert [run(here, *flags).out for flags in (["--no-preload"], [])] == [["first"]] * 2
     skipping = run(here, program=["app.py", "skip"])
     assert skipping.seen[0] and "mpi4py.MPI" in skipping.shared
     assert "without calling MPI_Finalize" in skipping.said
+
+
+def test_mpi_starts_with_the_variables_that_were_set_before_its_import(here):
+    source = """
+        import os
+        os.environ["MPIR_CVAR_DEFAULT_THREAD_LEVEL"] = "MPI_THREAD_FUNNELED"
+        os.environ["OMPI_MPI_THREAD_LEVEL"] = "1"
+        import mpi4py
+        mpi4py.rc.threads = False
+        from mpi4py import MPI
+        os.environ["MPIR_CVAR_DEFAULT_THREAD_LEVEL"] = "MPI_THREAD_MULTIPLE"
+        os.environ["OMPI_MPI_THREAD_LEVEL"] = "3"
+        import numpy
+        print(MPI.Query_thread() == MPI.THREAD_FUNNELED, os.environ["OMPI_MPI_THREAD_LEVEL"])
+        """
+    here.write("app.py", source)
+    last = like_fresh(here)
+    assert (last.out, last.shared >= {"mpi4py.MPI", "numpy"}) == (["True 3"] * 2, True)
+
+
+def test_a_rank_that_waits_in_mpi_init_is_shown_at_its_import(here):
+    here.write("app.py", "import os\nfrom mpi4py import MPI")
+    result = here.run("--timeout", 3, "-n", 1, "app.py", ":", "-n", 1, "sleep", 600)
+    assert "app.py:2 in <module>: from mpi4py import MPI" in result.err

@@ -383,8 +383,9 @@ def test_a_template_that_outgrows_the_memory_bound_is_dropped(own):
         own, "import os\nos.sysconf = lambda name, real=os.sysconf: 1 << 18 if name == 'SC_PHYS_PAGES' else real(name)"
     )
     own.write("site/numpy/__init__.py", "TABLE = b'x' * (120 << 20)")
+    own.write("site/numpy-99.dist-info/METADATA", "Name: numpy\nVersion: 99\n")
     for name, source in ("small.py", SUM), ("large.py", "import numpy"):
-        assert own.run("-n", 1, own.write(name, source)).status == 0
+        assert own.run("--preload", "sitecustomize", "-n", 1, own.write(name, source)).status == 0
     wait_until(lambda: [Path(found["program"]).name for found in kept(own)[0]["templates"]] == ["small.py"])
 
 

@@ -7,6 +7,7 @@ import psutil
 import pytest
 from support.loopback import HOSTS
 from support.sandbox import is_server, wait_until
+from support.sharing import install
 
 
 @pytest.fixture
@@ -48,8 +49,7 @@ def test_nothing_of_one_job_reaches_the_next(node, daemons):
 
 
 def test_changed_code_packages_and_variables_are_seen(node, daemons):
-    node.env["PYTHONPATH"] = "site"
-    node.write("site/numpy/__init__.py", "import os; SEEN = 'one', os.environ.get('K')")
+    install(node, numpy="import os; SEEN = 'one', os.environ.get('K')")
     node.write("own.py", "WORD = 'a'")
     source = "import numpy, own\nprint(*numpy.SEEN, own.WORD)"
     assert run(node, daemons, source) == (["one None a"] * 2, False)
@@ -58,7 +58,7 @@ def test_changed_code_packages_and_variables_are_seen(node, daemons):
     assert run(node, daemons, source, env={"K": "k"}) == (["one k bb"] * 2, False)
     late = "import os\nos.environ['K'] = 'late'\n" + source
     assert run(node, daemons, late) == (["one late bb"] * 2, False)
-    node.write("site/numpy/__init__.py", "SEEN = ['upgraded']")
+    install(node, numpy="SEEN = ['upgraded']")
     assert run(node, daemons, source) == (["upgraded bb"] * 2, False)
 
 
@@ -72,8 +72,7 @@ def test_changed_code_packages_and_variables_are_seen(node, daemons):
 )
 @pytest.mark.slow
 def test_a_sweep_over_a_variable_stays_warm_unless_an_import_may_read_it(node, daemons, package, stays_warm):
-    node.env["PYTHONPATH"] = "site"
-    node.write("site/numpy/__init__.py", package)
+    install(node, numpy=package)
     source = "import numpy, os\nprint(os.environ.get('SWEEP_WIDTH'), numpy.SEEN or None)"
     for _ in range(2):
         run(node, daemons, source, env={"SWEEP_WIDTH": "17"})
@@ -85,9 +84,9 @@ def test_a_sweep_over_a_variable_stays_warm_unless_an_import_may_read_it(node, d
 
 @pytest.mark.slow
 def test_templates_are_few_and_go_when_cleaned(node, daemons):
-    node.write("site/numpy/__init__.py", "")
+    install(node, numpy="")
     for number in range(14):
-        run(node, daemons, "import numpy", env={"PYTHONPATH": "site", "K": str(number)})
+        run(node, daemons, "import numpy", env={"K": str(number)})
     wait_until(lambda: len(templates(daemons)) == 12)
     assert node.command("mpjdaemon", "clean", "-dport", daemons.port, HOSTS[0]).status == 0
     wait_until(lambda: not templates(daemons))
@@ -96,8 +95,9 @@ def test_templates_are_few_and_go_when_cleaned(node, daemons):
 @pytest.mark.parametrize("victim", ["keeper", "guardian", "shepherd", "daemon"])
 @pytest.mark.slow
 def test_killing_any_part_of_a_warm_job_leaves_nothing(node, daemons, victim):
-    run(node, daemons, "from mpi4py import MPI")
-    source = "import os, time\nfrom mpi4py import MPI\nos.system('setsid sleep 600 &')\nprint('up', os.getppid())"
+    imports = "import os, time\nfrom mpi4py import MPI\n"
+    run(node, daemons, imports)
+    source = imports + "os.system('setsid sleep 600 &')\nprint('up', os.getppid())"
     job = node.start("-n", 2, node.write("app.py", source + "\ntime.sleep(600)"))
     keeper = psutil.Process(int(job.read_until(r"up (\d+)\n", 2)[0]))
     daemon = daemons.process(HOSTS[0])

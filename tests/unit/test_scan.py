@@ -1,120 +1,144 @@
-"""What the scan of a program's source says may have changed before each import."""
+"""Which imports and settings a program is certain to begin with."""
 
+import sys
 import textwrap
 
 import pytest
 
-from mpj.rank.sharing.scan import ASSIGNS, CONFIGURES, PROCESS, ExecutionOrder, summarise
-
-CHANGED = {(ASSIGNS, PROCESS)}
+from mpj.rank.sharing.scan import Scan
 
 
-def course(main, **modules):
-    sources = {"__main__": "import os, sys\n" + textwrap.dedent(main), **modules}
-    return ExecutionOrder({name: summarise(source, "") for name, source in sources.items()}, "__main__")
+@pytest.fixture
+def scan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def scanned(source, program=("script", "app.py"), **files):
+        for name, text in {"app": source, **files}.items():
+            path = tmp_path / f"{name}.py"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(textwrap.dedent(text))
+        result = Scan([str(tmp_path), *sys.path], [], [])
+        result.program(*program)
+        return result
+
+    return scanned
 
 
-def before_tool(main, **modules):
-    """The import of `tool` comes last, unless the program has one."""
-    return course(main if "import tool" in main else f"{main}\nimport tool", **modules).before["tool"]
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "print(os.environ['A'], os.environ.get('B'), 'C' in os.environ, dict(os.environ), os.getenv('D'))",
-        "for name in os.environ: print(name)",
-        "os.environ['A'] = '1'",
-        "os.environ.setdefault('A', '1')",
-        "os.environ.update(A='1')",
-        "for name in ('A', 'B'): os.environ[name] = '1'",
-        "if 'A' not in os.environ: os.environ['A'] = '1'",
-        "del os.environ['A']",
-        "if __name__ == '__main__':\n    os.environ['A'] = '1'",
-        "def main():\n    os.environ['A'] = '1'\n    import tool\nmain()",
-        "import tool\nos.environ['A'] = sys.argv[1]",
-        "import tool\nos.chdir('..')\nimport tool",
-        "def later(): os.chdir('..')\nimport tool\nlater()",
-        "sys.argv[0] = 'name'",
-        "import mpi4py\nmpi4py.rc.threads = False",
-        "from mpi4py import MPI\nMPI.COMM_WORLD.Barrier()",
-    ],
-)
-def test_reads_constant_settings_and_later_changes_leave_an_import_free(source):
-    assert before_tool(source) == set()
+def reaches_numpy(result):
+    return ("import", "numpy", ()) in result.steps
 
 
 @pytest.mark.parametrize(
     "source",
     [
-        "os.environ['A'] = sys.argv[1]",
-        "os.environ['A'] += sys.argv[1]",
-        "os.environ |= settings",
-        "os.environ.update(settings)",
-        "os.environ['A'] = str(os.getpid())",
-        "if sys.argv[1:]: os.environ['A'] = '1'",
-        "while more(): os.environ['A'] = '1'",
-        "try: risky()\nexcept OSError: os.environ['A'] = '1'",
-        "try:\n    risky()\n    os.environ['A'] = '1'\nexcept OSError: pass",
-        "def choose():\n    if sys.argv[1:]: return\n    os.environ['A'] = '1'\nchoose()",
-        "def choose(): os.environ['A'] = '1'\nsys.argv[1:] and choose()",
-        "def choose(): os.environ['A'] = '1'\n[choose() for _ in sys.argv[1:]]",
-        "env = os.environ\nenv['A'] = '1'",
-        "from os import environ as env\nenv['A'] = sys.argv[1]",
-        "from os import putenv as put\nput('A', '1')",
-        "from os import chdir as cd\ncd('..')",
-        "os.putenv('A', '1')",
-        "os.chdir('..')",
-        "os.sched_setaffinity(0, {0})",
-        "sys.modules['base'] = None",
-        "def choose(value): os.environ['A'] = value\nchoose(1)",
-        "def choose(value): os.environ['A'] = value\nlist(map(choose, sys.argv))",
-        "def choose(value=os.chdir('..')): pass",
-        "class Setup:\n    def __init__(self): os.chdir('..')\nSetup()",
-        "def load():\n    import tool\nos.chdir('..')\nload()",
-        "def load():\n    import tool\nregister(load)\nos.chdir('..')",
-        "if sys.argv[1:]:\n    import tool\nos.chdir('..')\nimport tool",
-        "for turn in range(2):\n    if turn:\n        import tool\n    os.chdir('..')",
+        "'''Words.'''\nN = -1\nSIZES = {'a': (1, 2 * N)}\nimport numpy",
+        "def f(x: list[int] = None, *a, b=2) -> int | None:\n    print(x)\nimport numpy",
+        "from __future__ import annotations\ndef f(x: print()): pass\nimport numpy",
+        "import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass A:\n    x: int = 1\nimport numpy",
+        "class Bad(Exception):\n    @property\n    def x(self): pass\nimport numpy",
+        "import logging\nlog = logging.getLogger(__name__)\nimport numpy",
+        "from mpi4py import MPI\ncomm = MPI.COMM_WORLD\nrank = comm.Get_rank()\nimport numpy",
+        "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import absent\nimport numpy",
+        "try:\n    import scipy\n    HAS = True\nexcept ImportError:\n    print()\nelse:\n    import numpy",
+        "def main():\n    import numpy\nif __name__ == '__main__':\n    raise SystemExit(main())",
+        "import sys\ndef main(args):\n    import numpy\ntry:\n    main(sys.argv[1:])\nexcept KeyboardInterrupt: pass",
+        "def setup():\n    return\n    print()\nsetup()\nimport numpy",
+        "from math import *\nimport numpy",
     ],
 )
-def test_a_change_that_may_differ_between_runs_counts_against_an_import(source):
-    assert before_tool(source) >= CHANGED
+def test_statements_that_do_nothing_are_passed(scan, source):
+    assert reaches_numpy(scan(source))
 
 
 @pytest.mark.parametrize(
-    ("source", "change"),
+    "source",
     [
-        ("import base\nbase.LIMIT = 3", (ASSIGNS, "base")),
-        ("import base\nsetattr(base, 'LIMIT', 3)", (ASSIGNS, "base")),
-        ("from base import config as c\nc['x'] = 3", (ASSIGNS, "base")),
-        ("import base.inner\nbase.inner.configure(3)", (CONFIGURES, "base")),
-        ("import base\nwith base.mode(3):\n    import tool", (CONFIGURES, "base")),
-        ("import mpi4py\nmpi4py.rc.threads = bool(sys.argv[1:])", (ASSIGNS, "mpi4py")),
-        ("import matplotlib\nif sys.argv[1:]: matplotlib.use('agg')", (CONFIGURES, "matplotlib")),
+        "print()\nimport numpy",
+        "import sys\nif sys.argv[1:]:\n    import numpy",
+        "import sys\nif sys.flags:\n    import numpy",
+        "def main():\n    import numpy",
+        "def main():\n    import numpy\nif __name__ == 'other':\n    main()",
+        "def main():\n    import numpy\n    yield\nmain()",
+        "async def main():\n    import numpy\nmain()",
+        "def main():\n    import numpy\ndef main(): pass\nmain()",
+        "def main(x):\n    import numpy\nmain(input())",
+        "def never(f): pass\n@never\ndef main():\n    import numpy\nmain()",
+        "def main(flag):\n    if flag:\n        import numpy\nflag = True\nmain(False)",
+        "def f(x=print()): pass\nimport numpy",
+        "class A:\n    print()\nimport numpy",
+        "class A: pass\nclass B(A): pass\nimport numpy",
+        "class A(metaclass=print): pass\nimport numpy",
+        "import logging\nlogging.getLogger('numpy')\nimport numpy",
+        "import warnings\nwarnings.simplefilter('error')\nimport numpy",
+        "import absent\nimport numpy",
+        "import hypothesis\nimport numpy",
+        "import this\nimport numpy",
+        "try:\n    1 / 0\n    import numpy\nexcept Exception: pass",
+        "try:\n    import own\n    import numpy\nexcept Exception: pass",
+        "while False:\n    import numpy",
+        "for each in ():\n    import numpy",
+        "import os\nos.environ['A'] = os.environ['B']\nimport numpy",
+        "import os, sys\nos.environ['A'] = sys.argv[1]\nimport numpy",
+        "import os\nos.putenv('A', '1')\nimport numpy",
+        "import os\nos.chdir('..')\nimport numpy",
+        "import sys\nsys.modules['numpy'] = None\nimport numpy",
+        "import own as os\nos.environ['A'] = '1'\nimport numpy",
+        "import os\nfrom math import *\nos.environ['A'] = '1'\nimport numpy",
+        "from own import absent\nimport numpy",
+        "__lazy_modules__ = ['numpy']\nimport numpy",
+        "import numpy\n)",
     ],
 )
-def test_a_change_to_a_package_is_put_down_to_that_package(source, change):
-    assert before_tool(source) == {change}
+def test_an_import_that_is_in_any_doubt_is_not_reached(scan, source):
+    assert not reaches_numpy(scan(source, own=""))
 
 
-def test_the_users_modules_and_their_functions_are_followed():
-    helper = "import os\ndef move(): os.chdir('..')"
-    assert before_tool("import own", own="import os\nos.chdir('..')") >= CHANGED
-    assert before_tool("import own\nimport tool\nown.move()", own=helper) == set()
-    assert before_tool("from own import move as go\ngo()", own=helper) >= CHANGED
+def test_settings_are_steps_in_the_programs_order(scan, tmp_path):
+    source = """
+        import os, sys, mpi4py
+        from os import environ
+        from pathlib import Path
+        for name in ("A", "B"):
+            environ[name] = "1"
+        os.environ.update({"C": "2"}, D="3")
+        os.environ.setdefault("E", str(4))
+        os.environ.pop("F", None)
+        HERE = os.path.dirname(os.path.abspath(__file__))
+        if HERE + "/a" not in sys.path:
+            sys.path.append(os.path.join(HERE, "a"))
+        sys.path.insert(1, str(Path(__file__).parents[0] / "b"))
+        mpi4py.rc.threads = False
+        mpi4py.rc(errors="fatal")
+        import numpy
+        os.environ["LAST"] = "is the ranks' business"
+        """
+    assert [step for step in scan(source).steps if step[0] not in ("import", "read")] == [
+        *(("variable", name, value, True) for name, value in zip("ABCD", "1123", strict=True)),
+        ("variable", "E", "4", False),
+        ("variable", "F", None, True),
+        ("path", None, f"{tmp_path}/a"),
+        ("path", 1, f"{tmp_path}/b"),
+        ("option", "threads", False),
+        ("option", "errors", "fatal"),
+    ]
 
 
-@pytest.mark.parametrize("source", ["def (", "\0", "x = " + "1 + " * 5000 + "1"], ids=["syntax", "null", "deep"])
-def test_source_that_cannot_be_read_may_change_anything(source):
-    assert before_tool("import own", own=source) == CHANGED
+@pytest.mark.parametrize(
+    "program", [("script", "app.py"), ("module", "pkg"), ("module", "pkg.cli"), ("function", "pkg.cli:main")], ids=str
+)
+def test_the_programs_own_modules_are_followed(scan, program):
+    files = {
+        "pkg/__init__": "from . import names",
+        "pkg/names": "import pkg\nN = 1",
+        "pkg/__main__": "from .cli import main\nmain()",
+        "pkg/cli": "from .names import N\ndef main():\n    import numpy\nif __name__ == '__main__':\n    main()",
+    }
+    result = scan("import pkg.cli\npkg.cli.main()", program, **files)
+    assert reaches_numpy(result)
+    assert result.places[-1][0].endswith("pkg/cli.py") and result.places[-1][1] == 3
 
 
-def test_only_an_edit_to_imports_or_constant_settings_changes_the_course():
-    source = "os.environ['A'] = '1'\nimport tool\nprint(2)"
-    first = course(source)
-    assert sorted(first.strings) == ["1", "A"]
-    assert course("# A remark.\n" + source.replace("2", "3")).order == first.order
-    assert course(source.replace("1", "3")).order != first.order
-    assert course("import tool\nos.environ['A'] = '1'").order != first.order
-    assert course("os.environ.update(A='1')").order != course("os.environ.update(B='1')").order
-    assert course("os.environ.update(A='1')").strings == ["1", "A"]
+def test_the_place_of_the_stop_and_later_imports_are_known(scan):
+    result = scan("import own\nimport json, pandas", own="import numpy\n\nprint()\nimport scipy.linalg")
+    assert (result.place[0].endswith("own.py"), result.place[1]) == (True, 3)
+    assert result.stop.preload == ["scipy.linalg", "pandas"]

@@ -25,20 +25,30 @@ class _Reduced:
 
 
 class NamingPickler(Pickler):  # type: ignore[misc]
-    """`name_of` gives the file name that the receiver is to see for each one here."""
+    """`name_of` gives the file name that the receiver is to see for each one here.
+
+    `on_object` is shown each object that is not of a built-in type, and whether pickle's own rules apply to it.
+    """
 
     name_of: Callable[[str], str] = str
+    on_object: Callable[[object, bool], None] | None = None
 
     def reducer_override(self, obj: object) -> Any:
         if type(obj) is not CodeType:
-            return super().reducer_override(obj)
+            reduction = super().reducer_override(obj)
+            if self.on_object:
+                self.on_object(obj, reduction is NotImplemented)
+            return reduction
         rename = operator.methodcaller("replace", co_filename=self.name_of(obj.co_filename))
         return rename, (_Reduced(self.dispatch_table[CodeType](obj)),)
 
 
-def attach(obj: object, name_of: Callable[[str], str] = str) -> wire.Attachment:
+def attach(
+    obj: object, name_of: Callable[[str], str] = str, on_object: Callable[[object, bool], None] | None = None
+) -> wire.Attachment:
     attachment = wire.Attachment()
     pickler = NamingPickler(attachment, 5, attachment.keep)
     pickler.name_of = name_of
+    pickler.on_object = on_object
     pickler.dump(obj)
     return attachment

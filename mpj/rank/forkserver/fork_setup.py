@@ -13,7 +13,7 @@ from .. import protocol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterable, Mapping, NoReturn
+    from typing import Any, Iterable, Mapping, NoReturn
 
     Changes = dict[str, str | None]
 
@@ -64,12 +64,6 @@ def become_rank(
     _renew_stdin()
     _release_signals(command, mask)
     return command.program
-
-
-def fresh_start(command: protocol.Command) -> Callable[[], NoReturn]:
-    """Return a function that replaces this rank by a fresh interpreter. Call it just after the fork."""
-    env, mask = dict(os.environ), signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    return lambda: _execute(command, env, mask)
 
 
 def _with_descriptors(env: Changes, stdout: int, stderr: int, notes: int, pmi: int) -> Changes:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import os
-import resource  # noqa: F401  (os.wait4 would import it later, when it may be a hidden module)
+import resource  # noqa: F401  (os.wait4 would import it later, when a module of the user's may hide it)
 import select
+import sys
 
 from ...host import cleanup, ipc, linux
 from .. import protocol
@@ -20,9 +21,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Collection
 
-    from ..sharing.shared_imports import SharedImports
+    from ..sharing.shared_imports import Limit, SharedImports
 
-_SLOW = 1.0  # seconds of imports, past which a warm start is worth a hint
+_NEWEST_TESTED = (3, 15)
 _HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 
 
@@ -51,10 +52,7 @@ class _Keeper:
         self._share = share
         self._others = other_variables
         self._parent = linux.Process(os.getppid())
-        self._observers: list[int] = []  # the ranks that record their imports
-        self._succeeded = True
         self._finished = False
-        self._suggests = False  # a hint about warm starts may be shown
         self._socket = _socket.socket(fileno=fd)
         os.set_inheritable(fd, False)
         self._private: list[int] = []
@@ -64,13 +62,13 @@ class _Keeper:
         self._kvs_names: list[str] = []
 
     def run(self) -> list[str] | None:
-        (_, commands, config, umask, self._scratch, kvs_name, confinement), self._private = ipc.receive(self._socket)
+        (_, commands, sharing, umask, self._scratch, kvs_name, confinement), self._private = ipc.receive(self._socket)
         job_stream = self._private[0]
         self._add_commands(commands, kvs_name)
         os.umask(umask)
         if confinement:
             _confine(*confinement)
-        how = self._share_imports(config) if config else "each rank is a fresh process"
+        how = self._share_imports(**sharing) if sharing else "each rank is a fresh process"
 
         woken, wake = os.pipe()
         self._private += [woken, wake]
@@ -82,7 +80,7 @@ class _Keeper:
         poller.register(self._socket, select.POLLIN)
         poller.register(woken, select.POLLIN)
         poller.register(job_stream, select.POLLRDHUP)
-        self._send("ready", how)
+        self._send("ready", how, self._share and self._share.template_spec())
 
         finishing = False
         while self._reap() or not finishing:
@@ -104,39 +102,47 @@ class _Keeper:
                     finishing = True
                 elif program := self._start(fds, *details):
                     return program
-        if self._share:
-            seconds = self._share.learn(self._scratch, self._succeeded)
-            hint = self._suggests and seconds > _SLOW and self._share.take_hint()
-            self._send("learned", self._share.template_spec(), hint)
         self._finished = True
         return None
 
-    def _share_imports(self, config: dict[str, Any]) -> str:
+    def _share_imports(self, config: dict[str, Any], limit: Limit | None) -> str:
         """Import what the forked ranks will share, or decide against forking. Returns a description for -v."""
+        if sys.implementation.name != "cpython" or sys.version_info[:2] > _NEWEST_TESTED:
+            return self._start_fresh("sharing has not been tested on this Python")
         # Imported here, because a job with no Python rank starts sooner without them.
-        from ..sharing.preload import UnsafeToFork
-        from ..sharing.shared_imports import SharedImports
+        from ..sharing.shared_imports import Plan, SharedImports, UnsafeToFork
+        from ..sharing.steps import Stop
 
-        forked, is_warm = [command for command in self._commands.values() if command.fork], bool(self._share)
-        self._observers, self._suggests = config.pop("observers"), config.pop("suggests")
+        if self._share:
+            self._adopt_job()
+            plan = Plan(config)
+            if not self._share.serves(config, plan):
+                os._exit(1)  # the shepherd tries another keeper
+            return self._share.describe(plan)
+        plan = Plan(config)
+        share = SharedImports(config, plan.steps, limit)
         try:
-            if self._share:  # a template has the job's variables, apart from some that no import has read
-                protocol.merged(os.environ, {**dict.fromkeys(self._others), **forked[0].env})
-                os.chdir(forked[0].wdir)
-                if not self._share.matches(config):
-                    os._exit(1)  # the shepherd tries another keeper
-            else:
-                self._share = SharedImports(config)
-                self._share.load(retry=True)
-                linux.adopt_orphans()  # again, if this is now a child
+            share.load(lambda number: self._send("trying", number))
         except UnsafeToFork as reason:
-            if is_warm:
-                os._exit(1)
-            self._share = None
-            for command in forked:
-                command.fork = False
-            return f"each rank is a fresh interpreter, because {reason}"
-        return self._share.description
+            return self._start_fresh(str(reason))
+        except Stop as stop:  # an import cannot be undone, so the shepherd starts a keeper that stops before it
+            self._send("unshareable", str(stop), stop.preload)
+            cleanup.end_processes(cleanup.reap)
+            os._exit(1)
+        self._share = share
+        return share.describe(plan)
+
+    def _adopt_job(self) -> None:
+        """Take the job's folder, and the variables that the template lacks or has otherwise. No import read those."""
+        command = next(command for command in self._commands.values() if command.fork)
+        names = [*self._others, *filter(protocol.is_per_job, command.env)]
+        protocol.merged(os.environ, {name: command.env.get(name) for name in names})
+        os.chdir(command.wdir)
+
+    def _start_fresh(self, reason: str) -> str:
+        for command in self._commands.values():
+            command.fork = False
+        return f"each rank is a fresh interpreter, because {reason}"
 
     def clean_up(self) -> None:
         self._ranks.clear()
@@ -181,7 +187,7 @@ class _Keeper:
                 self._reset_in_child()
                 program = fork_setup.become_rank(command, fds, env, cpus, mask, terminal)
                 if self._share:
-                    self._share.begin_rank(self._scratch, rank in self._observers, fork_setup.fresh_start(command))
+                    self._share.begin_rank()
                 return program
             self._ranks[pid] = rank, command
             if not terminal:  # a group's leader cannot start a session
@@ -240,7 +246,6 @@ class _Keeper:
                 return True
             cleanup.remove_openmp_file(pid)
             if pid in self._ranks:
-                self._succeeded = self._succeeded and status == 0
                 used = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime, os.WCOREDUMP(status)
                 self._send("exited", self._ranks.pop(pid)[0], linux.exit_code(status), *used)
 

@@ -10,15 +10,17 @@ import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import os
 import sys
+import time
 
 from ...host import cleanup, ipc, linux
-from ..sharing import effects, installation, preload
-from ..sharing.shared_imports import SharedImports
+from ..sharing import installation
+from ..sharing.shared_imports import SharedImports, UnsafeToFork
+from ..sharing.steps import Stop
 from . import keeper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Collection, Iterable
+    from typing import Iterable
 
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "GLIBC_", "MALLOC_")
 
@@ -29,12 +31,15 @@ def serve(fd: int) -> list[str]:
     requests = _socket.socket(fileno=fd)
     try:
         (_, spec), _ = ipc.receive(requests)
-        if share := spec["order"] and SharedImports(spec["order"]):
-            share.load(retry=False)
-            if share.template_spec()["version"] != spec["version"]:  # the program or a package has changed meanwhile
-                os._exit(0)
-        versions = {**_versions_of_interpreter(), **(share.versions if share else {})}
-        unread = _UnreadVariables(versions, *(share.variables_and_packages() if share else ((), ())))
+        began = time.time_ns()
+        share = spec["order"] and SharedImports(*spec["order"])
+        if share:
+            share.load(lambda _: None)
+        versions = {path: installation.version(path) for path in _loaded_files()}
+        if any(version and began <= version[0] <= time.time_ns() for version in versions.values()):
+            os._exit(0)  # it has changed meanwhile, perhaps after it was read
+        versions.update(share.settings_files() if share else {})
+        unread = _UnreadVariables(versions, share)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         requests.send(b"!")
         while True:
@@ -46,25 +51,26 @@ def serve(fd: int) -> list[str]:
             for _, theirs in pairs:
                 theirs.close()
             (_, slots, other_variables), fds = ipc.receive(requests)
-            if not all(map(installation.is_current, versions, versions.values())):
-                os._exit(0)  # a package has been installed, upgraded or edited
+            if any(installation.version(path) != known for path, known in versions.items()):
+                os._exit(0)  # a package has been installed, upgraded or edited, or a settings file has changed
             for ours, _ in pairs:
                 if unread.include(other_variables):  # if not, the job's socket closes, and it tries another keeper
                     ipc.send(ours, slots, other_variables, fds=fds)
                 ours.close()
             for fd in fds:
                 os.close(fd)
-    except (EOFError, OSError, preload.UnsafeToFork):
+    except (EOFError, OSError, UnsafeToFork, Stop):
         os._exit(0)
 
 
-def _versions_of_interpreter() -> dict[str, object]:
-    """Versions of the files that no monitored import covers: sys.path, start-up modules, .pth files, libraries."""
-    paths = [*sys.path, *filter(None, (getattr(module, "__file__", None) for module in list(sys.modules.values())))]
+def _loaded_files() -> set[str]:
+    """sys.path and its .pth files, the modules, and the libraries."""
+    modules = [vars(module) for module in sys.modules.values() if type(module) is type(sys)]
+    files = {module["__file__"] for module in modules if isinstance(module.get("__file__"), str)}
+    paths = {*sys.path, *files, *linux.Process(os.getpid()).files()}
     for entry in sys.path:
-        paths += [os.path.join(entry, name) for name in linux.names_in(entry or ".") if name.endswith(".pth")]
-    paths += linux.Process(os.getpid()).files()
-    return {path: installation.version(path) for path in paths if not path.startswith(("/dev/", "/proc/"))}
+        paths.update(os.path.join(entry, name) for name in linux.names_in(entry or ".") if name.endswith(".pth"))
+    return {path for path in paths if not path.startswith(("/dev/", "/proc/"))}
 
 
 def _run_guardian(share: SharedImports | None, guardians: _socket.socket, keepers: _socket.socket) -> list[str]:
@@ -99,17 +105,18 @@ def _wait_for_job(sock: _socket.socket) -> tuple[int, list[str]]:
 class _UnreadVariables:
     """Decides whether a template can serve a job whose variables differ from its own, as in a parameter sweep."""
 
-    def __init__(self, paths: Iterable[str], read: Collection[str], packages: Collection[str]) -> None:
-        """`paths` are all the files that the process has loaded, and `read` the variables that it was seen to read."""
+    def __init__(self, paths: Iterable[str], share: SharedImports | None) -> None:
+        """`paths` are all the files that the process has loaded."""
         self._paths = list(paths)
-        self._prefixes = (*_READ_AT_START, *(f"{name.upper()}_" for name in packages))
-        self._is_unread = dict.fromkeys(read, False)
+        self._share = share
+        self._is_unread: dict[str, bool] = {}
 
     def include(self, names: Iterable[str]) -> bool:
         """True if no import can have depended on any of these. The files are searched once for each name."""
         for name in names:
             if name not in self._is_unread:
-                self._is_unread[name] = not (name.startswith(self._prefixes) or self._is_mentioned(name))
+                is_known = name.startswith(_READ_AT_START) or (self._share and self._share.reads(name))
+                self._is_unread[name] = not (is_known or self._is_mentioned(name))
             if not self._is_unread[name]:
                 return False
         return True
@@ -118,11 +125,11 @@ class _UnreadVariables:
         """Whether a loaded file contains the name or a prefix of it, since code may build names or search by prefix."""
         words = os.fsencode(name).split(b"_")
         prefixes = [b"_".join(words[:count]) for count in range(1, len(words))]
-        texts = [os.fsencode(name), *(prefix + b"_" for prefix in prefixes)]
+        texts = [os.fsencode(name), *prefixes, *(prefix + b"_" for prefix in prefixes)]
         in_python = [quote + text + end for text in texts for quote in (b"'", b'"') for end in (quote, b"{", b"%")]
-        in_native = [text + b"\0" for text in (*texts, *prefixes)] + [prefix + b"_%" for prefix in prefixes]
+        in_native = [text + b"\0" for text in texts] + [prefix + b"_%" for prefix in prefixes]
         return any(
-            effects.names_in_library(path, in_python if path.endswith((".py", ".pth")) else in_native)
+            installation.names_in_file(path, in_python if path.endswith((".py", ".pth")) else in_native)
             for path in self._paths
             if os.path.isfile(path)
         )

@@ -13,11 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, Callable, Collection
+    from typing import Any, Callable
 
 _bootstrap: Any = sys.modules["_frozen_importlib"]
 _init_module_attrs = _bootstrap._init_module_attrs
-acting: list[str] = []  # modules whose callbacks are running; their effects do not count as the import's
 _actions: dict[str, list[Callable[[Any], None]]] = {}
 _preparations: dict[str, Callable[[Any], None]] = {}
 
@@ -33,25 +32,6 @@ def after_import(name: str, action: Callable[[Any], None], before: Callable[[Any
         _preparations[name] = before
 
 
-def run_for_revealed(names: Collection[str]) -> None:
-    """Run the callbacks of shared modules, which enter sys.modules without being loaded."""
-    for name in [name for name in _actions if name in names]:
-        around_import(name, sys.modules[name], lambda _: None)
-
-
-@as_importlib_frame
-def around_import(name: str, module: Any, execute: Callable[[Any], None]) -> None:
-    if name in _preparations:
-        _preparations[name](module)
-    execute(module)
-    acting.append(name)
-    try:
-        for action in _actions.get(name, ()):
-            action(module)
-    finally:
-        acting.remove(name)
-
-
 def _prepare_module(spec: ModuleSpec, module: ModuleType, **options: bool) -> Any:
     """Stands in for importlib's last step before a module's code runs, whichever finder has found it."""
     result = _init_module_attrs(spec, module, **options)
@@ -63,7 +43,11 @@ def _prepare_module(spec: ModuleSpec, module: ModuleType, **options: bool) -> An
         @as_importlib_frame
         def exec_module(module: ModuleType) -> None:
             vars(loader).pop("exec_module", None)
-            around_import(spec.name, module, execute)
+            if spec.name in _preparations:
+                _preparations[spec.name](module)
+            execute(module)
+            for action in _actions[spec.name]:
+                action(module)
 
         loader.exec_module = exec_module
     return result

@@ -27,7 +27,8 @@ def in_rank(as_threads: bool = False) -> None:
         debugger.install()
     import_hooks.after_import("pdb", debugger.pass_over_without_input)
     import_hooks.after_import("mpi4py", mpi_settings.restore_memory_hooks)
-    import_hooks.after_import("mpi4py.MPI", mpi_import.after_mpi_import, mpi_import.before_mpi_import)
+    if not mpi_import.is_unstarted:
+        import_hooks.after_import("mpi4py.MPI", mpi_import.after_mpi_import, mpi_import.before_mpi_import)
     if is_profiled() and not as_threads:
         from . import profiling
 

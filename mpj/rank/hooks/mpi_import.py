@@ -15,12 +15,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+is_unstarted = False  # mpi4py.MPI was imported before the fork, and these hooks go around a later MPI_Init
+descriptors: set[tuple[str, str]] = set()  # that were opened as MPI started
+_descriptors_before: set[tuple[str, str]] = set()
 _expected_size = 0
 
 
 def before_mpi_import(extension: Any) -> None:
     """Find out which MPI library the program uses. If it speaks PMIx, ask the shepherd for a server's address."""
     global _expected_size
+    _descriptors_before.update(linux.descriptors())
     if "PMI_FD" in os.environ:
         _expected_size = int(os.environ.get("PMI_SIZE", 0))
     library = ctypes.CDLL(extension.__spec__.origin)
@@ -33,7 +37,6 @@ def before_mpi_import(extension: Any) -> None:
         files = linux.Process(os.getpid()).files()
         libraries = sorted(path for path in files if os.path.basename(path).startswith(("libmpi", "libpmix")))
         given = _unless_set(notes.ask("pmix", libraries) or {})
-        protocol.per_job_names.update(given)
         protocol.merged(os.environ, given)
     if "MPJ_CONF" in os.environ and (asks_for_pmix or "PMIX_NAMESPACE" not in os.environ):
         _redirect_mpi_files(os.path.dirname(os.environ["MPJ_CONF"]), speaks_pmix)
@@ -53,6 +56,7 @@ def after_mpi_import(mpi: Any) -> None:
     # mpi4py calls MPI_Finalize after Python has ended. If that call fails, MPICH tells the launcher nothing.
     if mpi_settings.finalizes(mpi_settings.options()):
         atexit.register(notes.send_at_exit, "finalized")
+    descriptors.update(linux.descriptors() - _descriptors_before)
     finalize = mpi.Finalize
 
     # MPICH 5 tells the launcher only when the process exits, so a crash before then would look too early.

@@ -38,10 +38,15 @@ def show_thread(program: list[str], ranks: list[int]) -> None:
     titles.set_name(_short_name(program), f":{_numbers(ranks)}")
 
 
+def caller(target: str) -> str:
+    """The name of the program that has called `mpj.run`, from the first line of a call's target."""
+    return target.partition("\n")[0].lstrip("# ")
+
+
 def _short_name(program: list[str]) -> str:
     kind, target = program[:2]
     if kind == "call":
-        return target.partition(":")[2] or "python"
+        return caller(target)
     return "python" if kind == "code" else os.path.basename(target.rstrip("/"))
 
 

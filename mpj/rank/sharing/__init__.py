@@ -1,12 +1,11 @@
-"""Make a program's imports once on a node, before the ranks are forked, in a way that no rank can tell.
+"""Make a program's leading imports once on a node, before its ranks are forked.
 
-1. In a real run, two ranks record what they import and each import's side effects (`observer`, built on `tracer`).
-2. The keeper stores that as the program's `profile`. Later runs take the harmless imports from it, and leave out those
-   that come after a line of the program that may change a setting (`scan`).
-3. The keeper, or a warm template, makes these imports under the same tracer (`loader`), undoes what they changed in
-   other packages (`patches`), and hides the modules.
-4. A forked rank gets each module when it imports it (`hidden_modules`), with new random state (`reseeding`).
+An import is made ahead only if the program is certain to make it, and its package has been audited.
 
-`shared_imports.py` is the way in, and `units.py` defines the record of one import. This package may import `entry`,
-`hooks`, `protocol` and `host`.
+1. `scan` reads the program's source, and lists the `steps` that it is certain to begin with: imports and settings.
+2. `loader` takes those steps in the keeper or in a template. `import_guard` refuses any module that is not `audited`.
+3. Each forked rank renews its seeds, starts `mpi`, and runs the whole program, which finds its imports made.
+4. `teardown` ends the rank as Python would.
+
+`shared_imports.py` is the way in. This package may import `entry`, `hooks`, `protocol` and `host`.
 """

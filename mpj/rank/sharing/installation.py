@@ -1,92 +1,101 @@
-"""Telling the standard library, installed packages and the user's own code apart, and noticing changed files."""
+"""Find modules without importing them, tell the standard library and installed packages apart, and watch files."""
 
 from __future__ import annotations
 
-import _imp
 import os
 import sys
 
 from ...host import linux
-from .units import INSTALLED, OWN, STANDARD
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Sequence
+    from typing import Collection, Sequence
 
-# On a first run these are shared if the program begins with them, wherever they are installed.
-WELL_KNOWN = frozenset({"numpy", "scipy", "pandas", "matplotlib"})
-STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
-_stat = os.stat
-_targets: dict[str, bool] = {}
-_START_PATH = set(sys.path)
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+_distributions: dict[str, set[str]] = {}
 
 
-def find(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
-    """Where an import would find a module. Unlike importlib.util.find_spec, it imports no parent."""
-    specs = (finder.find_spec(name, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return next(filter(None, specs), None)
+class Searching:
+    """Within this context, sys.path is `path`."""
+
+    def __init__(self, path: list[str]) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        self._before = list(sys.path)
+        sys.path[:] = self._path
+
+    def __exit__(self, *_: object) -> None:
+        sys.path[:] = self._before
+
+
+def find(name: str, path: Sequence[str] | None = None, skip: object = None) -> ModuleSpec | None:
+    """Where an import would find a module, if the finder `skip` were not there. It imports no parent."""
+    for finder in list(sys.meta_path):
+        if finder is not skip and hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path)
+            if spec is not None:
+                return spec
+    return None
 
 
 def is_standard(spec: ModuleSpec) -> bool:
     origin = spec.origin or ""
-    inside = origin.startswith(STANDARD_FOLDER) and "-packages" + os.sep not in origin
+    inside = origin.startswith(_STANDARD_FOLDER) and "-packages" + os.sep not in origin
     return inside or origin in ("built-in", "frozen") or "lib-dynload" in origin
 
 
-def kind_of(spec: ModuleSpec) -> str:
-    """STANDARD, INSTALLED or OWN. An editable install lies outside the installation, and so is the user's own."""
-    if is_standard(spec):
-        return STANDARD
-    places = [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())
-    if spec.name.partition(".")[0] in WELL_KNOWN and ("." in spec.name or spec.submodule_search_locations):
-        return INSTALLED
-    return INSTALLED if all(map(is_installed, places)) else OWN
+def folders_of(spec: ModuleSpec) -> list[str]:
+    """The folders that hold a top-level module. A namespace package may have several."""
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return [os.path.dirname(place) for place in places]
 
 
-def is_installed(path: str) -> bool:
-    path += os.sep
-    if "/site-packages/" in path or "/dist-packages/" in path or path.startswith(STANDARD_FOLDER):
-        return True
-    return any(path.startswith(folder + os.sep) and _is_target(folder) for folder in _START_PATH)
+def is_installed(spec: ModuleSpec) -> bool:
+    """Whether a top-level module is an installed package. An editable install or a zip file is not."""
+    return all(folder.endswith("-packages") or distributions_in(folder) for folder in folders_of(spec))
 
 
-def _is_target(folder: str) -> bool:
-    """Whether `pip install --target` has filled this folder of PYTHONPATH. An unpacked wheel names no installer."""
-    if folder not in _targets:
-        _targets[folder] = False  # while it is being looked into
-        records = [name for name in linux.names_in(folder or ".") if name.endswith(".dist-info")]
-        _targets[folder] = any(version(os.path.join(folder, name, "INSTALLER")) for name in records)
-    return _targets[folder]
+def distributions_in(folder: str) -> set[str]:
+    """The normalised names of what is installed in a folder. A source tree's egg-info has no version, and is not."""
+    if folder not in _distributions:
+        records = [name for name in linux.names_in(folder) if name.endswith((".dist-info", ".egg-info"))]
+        _distributions[folder] = {normalised(name.partition("-")[0]) for name in records if "-" in name[:-9]}
+    return _distributions[folder]
 
 
-def modules_in(folder: str) -> set[str]:
-    """The names of the modules that an import might find in this folder."""
-    return {name.partition(".")[0] for name in linux.names_in(folder or ".")}
+def normalised(distribution: str) -> str:
+    return distribution.lower().replace("-", "_").replace(".", "_")
 
 
-def version(path: str, listed: bool = True) -> tuple[int, ...] | None:
-    """A value that changes whenever the file does. For a folder that was not `listed`, only its inode counts."""
+def forget(folders: Collection[str]) -> None:
+    """Drop what this process has noted of these folders' contents, which a later job may find changed."""
+    for folder in folders:
+        _distributions.pop(folder, None)
+        sys.path_importer_cache.pop(folder or os.getcwd(), None)
+        sys.path_importer_cache.pop(os.path.abspath(folder), None)
+
+
+def version(path: str) -> tuple[int, ...] | None:
+    """A value that changes whenever the file or the folder's listing does. The time of that change comes first."""
     try:
-        return version_of(_stat(path), listed)
+        status = os.stat(path)
     except (OSError, ValueError):
         return None
+    return status.st_ctime_ns, status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def version_of(status: os.stat_result, listed: bool) -> tuple[int, ...]:
-    if not listed and status.st_mode & 0o170000 == 0o040000:
-        return (status.st_ino,)
-    return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
-
-
-def is_current(path: str, known: object) -> bool:
-    return version(path, listed=not isinstance(known, tuple) or len(known) > 1) == known
-
-
-def digest(value: object) -> bytes:
-    """An 8-byte hash that is the same in every process. hashlib would take longer to import than it saves."""
-    return checksum(repr(value).encode(errors="backslashreplace"))
-
-
-def checksum(content: bytes) -> bytes:
-    return _imp.source_hash(0, content)
+def names_in_file(path: str, names: Collection[bytes]) -> bool:
+    """Whether a file, which may be a large library, contains any of these."""
+    last = b""
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 22):
+                text = last[-256:] + piece
+                if any(name in text for name in names):
+                    return True
+                last = piece
+    except OSError:  # it has been replaced, so anything may be in it
+        return True
+    return False

@@ -1,71 +1,89 @@
-"""Importing mpi4py.MPI before the fork, and starting MPI after it as that import would have."""
+"""Import mpi4py.MPI before the fork without starting MPI, and start it in each rank as that import would have."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 
-from ..hooks import mpi_settings
-from . import installation
-from .units import MPI
+from ..hooks import frames, mpi_import, mpi_settings
+from . import steps
+from .steps import Stop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any
 
+    from .steps import Step
+
+MPI = "mpi4py.MPI"
 _LEVELS = ("single", "funneled", "serialized", "multiple")
 
 
-def why_unshareable(rc: dict[str, Any]) -> str:
-    """Why mpi4py.MPI cannot be imported before the fork with these options, or "" if it can."""
-    if named := [name for name in os.environ if name.startswith("MPI4PY_RC_")]:
-        return f"obeys {min(named)}"
-    switches = [rc.get("initialize"), rc.get("threads"), rc.get("finalize") or False]
-    usual = all(type(switch) is bool for switch in switches) and rc.get("thread_level") in _LEVELS
-    return "" if usual else "has unusual options in mpi4py.rc"
+class Unstarted:
+    def __init__(self) -> None:
+        self.step: int | None = None  # the number of the step that has imported it
+        self._options: dict[str, Any] = {}
+        self._programs_rc: dict[str, Any] | None = None
 
+    def before_import(self) -> None:
+        """Have the import skip MPI_Init. It keeps its other options, so it finalizes at exit as the program says."""
+        if self._programs_rc is not None:
+            return
+        overrides = [name for name in os.environ if name.startswith("MPI4PY_RC_")]
+        if overrides:
+            raise Stop(f"{min(overrides)} is set")
+        options = mpi_settings.options()
+        switches = [options.get("initialize"), options.get("threads"), options.get("finalize") or False]
+        if not all(type(switch) is bool for switch in switches) or options.get("thread_level") not in _LEVELS:
+            raise Stop("mpi4py.rc has unusual options")
+        rc = vars(sys.modules["mpi4py"].rc)
+        self._options, self._programs_rc = options, dict(rc)
+        rc.update(initialize=False, finalize=mpi_settings.finalizes(options))
 
-def load_library() -> None:
-    """Load the MPI library without starting it: the slowest step of importing mpi4py.MPI, and safe to share."""
-    try:
-        spec = installation.find(MPI, __import__("mpi4py").__path__)
-        ctypes.CDLL(spec.origin if spec else None)
-    except Exception:
-        return  # each rank will meet the same error, and report it
+    def after_step(self, number: int) -> None:
+        if self._programs_rc is not None:
+            rc = vars(sys.modules["mpi4py"].rc)
+            rc.clear()
+            rc.update(self._programs_rc)
+            self._programs_rc = None
+        if MPI in sys.modules and sys.modules[MPI].Is_initialized():
+            raise Stop("it starts MPI")
+        if MPI in sys.modules and self.step is None:
+            self.step = number
 
+    def start(self, taken: list[Step], place: tuple[str, int]) -> None:
+        """Start MPI in a rank, with the variables that the program would have set by then.
 
-def load_unstarted(rc: dict[str, Any], load: Callable[[], Any]) -> Any:
-    """Import mpi4py.MPI without MPI_Init. It keeps its import-time options, so it finalizes at exit as `rc` says."""
-    holder = sys.modules["mpi4py"].rc
-    before = dict(vars(holder))
-    vars(holder).update(rc, initialize=False, finalize=mpi_settings.finalizes(rc))
-    try:
-        return load()
-    finally:
-        vars(holder).clear()
-        vars(holder).update(before)
+        Nothing that the program does before that import can tell. Stacks and tracebacks show the import's `place`.
+        """
+        for kind, *details in taken[: self.step]:
+            if kind == steps.VARIABLE:
+                steps.set_variable(*details)
+        file, line = place
+        code = compile("\n" * (line - 1) + "start()", file or "<string>", "exec")
+        frames.call_outermost(exec, code, {"start": self._start})
 
-
-def start(module: Any, rc: dict[str, Any]) -> None:
-    if rc["initialize"] and not module.Is_initialized():
-        if rc["threads"]:
-            module.Init_thread(getattr(module, f"THREAD_{rc['thread_level'].upper()}"))
-        else:
+    def _start(self) -> None:
+        module = sys.modules[MPI]
+        mpi_import.before_mpi_import(module)
+        if self._options["initialize"] and self._options["threads"]:
+            module.Init_thread(getattr(module, f"THREAD_{self._options['thread_level'].upper()}"))
+        elif self._options["initialize"]:
             module.Init()
+        mpi_import.after_mpi_import(module)
 
 
-def linked(path: str) -> Any:
-    """The loaded library at this path, if it is linked with MPI."""
-    try:
-        library = ctypes.CDLL(path, os.RTLD_NOLOAD)
-    except OSError:
-        return None
-    return library if hasattr(library, "MPI_Initialized") else None
+class OutOfReach:
+    """Within this context, if it `applies`, an import of mpi4py.MPI goes to the finders even if it has been made."""
 
+    def __init__(self, applies: bool) -> None:
+        self._applies = applies
 
-def has_started(path: str) -> bool:
-    """Whether the MPI that the library at this path uses has been started."""
-    flag = ctypes.c_int()
-    ctypes.CDLL(path).MPI_Initialized(ctypes.byref(flag))
-    return bool(flag.value)
+    def __enter__(self) -> None:
+        self._module = sys.modules.pop(MPI, None) if self._applies else None
+        if self._module:
+            del sys.modules["mpi4py"].MPI
+
+    def __exit__(self, *_: object) -> None:
+        if self._module:
+            sys.modules[MPI] = vars(sys.modules["mpi4py"])["MPI"] = self._module

@@ -1,245 +1,340 @@
-"""Static analysis of the user's source: which settings it may have changed before each of its imports.
+"""Read from a program's source which imports and settings it is certain to begin with. None of its code is run.
 
-One run cannot show this, since the next may take another branch. Each file is reduced to a list of events, and these
-are put in execution order, as far as that can be told. Any doubt counts against sharing.
+The scan goes through the statements in the order that Python will, into the program's own modules and functions. It
+stops at the first one that might do anything else, and at the first package that is not on the audited list.
 """
 
 from __future__ import annotations
 
-import _ast as ast
+import ast
+import os
+import sys
+from importlib.machinery import PathFinder
 
-from .installation import digest
+from . import audited, installation, settings, steps
+from .audited.package import Package, is_within
+from .expressions import UNKNOWN, Evaluator, Function, Scope, Shared, name_of
+from .steps import IMPORT, PATH, READ, Stop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator
+    from importlib.machinery import ModuleSpec
+    from typing import Any, Collection, Sequence
 
-    # The kind of event, a name, and whether the statement always runs.
-    Event = tuple[str, Any, bool]
-    Constant = tuple[bytes, list[str], tuple[str, str]]
-    Summary = dict[str, list[Event]]  # by function; the module's own code is under ""
+    from .steps import Step
 
-PROCESS = "*"  # in place of a package: the variables, the working folder or the CPUs
-IMPORT, CALL, MENTION = "import", "call", "mention"  # the last two name a function of the user's
-ASSIGNS, CONFIGURES = "assigns", "configures"  # a package, by assignment, or by a call whose result is not wanted
-CONSTANT = "constant"  # a setting that is the same in every run; its name is its digest, its strings and the change
-
-_CHANGE_PROCESS = {
-    "putenv",
-    "unsetenv",
-    "setenv",
-    "delenv",
-    "load_dotenv",
-    "chdir",
-    "sched_setaffinity",
-    "cpu_affinity",
-}
-_ENVIRON = {"environ", "environb"}
-SETTING_NAMES = {*_CHANGE_PROCESS, *_ENVIRON, "rc"}
-_MAY_SKIP = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_READS = {"get", "items", "keys", "values", "copy"}
-_IN_CONSTANTS = {"os", "str", "getenv", "get", "setdefault", "update", "pop", *_ENVIRON}
-_OPEN_TO_CONSTANTS = {
-    ("mpi4py", "rc"),
-    ("matplotlib", "use"),
-    ("warnings", "simplefilter"),
-    ("warnings", "filterwarnings"),
-}
+_STEER_IMPORTS = {"__builtins__", "__lazy_modules__", "__package__", "__path__", "__spec__"}
+_PLAIN_LOADERS = ("SourceFileLoader", "zipimporter")  # others may not run the source that they have
 
 
-def summarise(source: bytes | str, package: str) -> Summary:
-    """Reduce a file to its events, by function. `package` is what a relative import starts from."""
-    try:
-        tree = compile(source, "<scan>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        return _File(tree, package).summary
-    except (SyntaxError, ValueError, RecursionError):
-        return {"": [(ASSIGNS, PROCESS, False)]}
+class _Return(Exception):
+    pass
 
 
-def _children(node: Any) -> Iterator[Any]:
-    for field in node._fields:
-        value = getattr(node, field, None)
-        yield from (child for child in (value if isinstance(value, list) else [value]) if isinstance(child, ast.AST))
+class Scan:
+    def __init__(self, path: list[str], named: Collection[str], rank_variables: Collection[str]) -> None:
+        """`path` is the program's sys.path. The `named` modules are shared on the user's word."""
+        self.steps: list[Step] = []
+        self.places: list[tuple[str, int]] = []  # the file and line of each step
+        self.place = "", 0  # of the statement that is being read
+        self.stop: Stop | None = None
+        self._path = path
+        self._named = {name.partition(".")[0] for name in named}
+        self._rank_variables = rank_variables
+        self._evaluator = Evaluator(lambda name: self._add((READ, name)), self._call)
+        self._modules: dict[str, Scope] = {}
+        self._own_package = ""  # it is the program, even if it is installed; "*" stands for the next to be imported
+        self._in_try = False
 
+    def program(self, kind: str, target: str) -> None:
+        """Scan a program of one of the kinds in `entry`. The steps end with its last import that can be shared."""
+        try:
+            self._program(kind, target)
+        except Stop as stop:
+            self.stop = stop
+        except Exception:  # such as a syntax error, which the ranks will meet too
+            self.stop = Stop("that cannot be read ahead")
+        while self.steps and self.steps[-1][0] != IMPORT:
+            del self.steps[-1], self.places[-1]
 
-def _walk(node: Any) -> list[Any]:
-    nodes = [node]
-    for each in nodes:
-        nodes += _children(each)
-    return nodes
-
-
-def _word(node: Any) -> str | None:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
-
-
-class _File:
-    def __init__(self, tree: Any, package: str) -> None:
-        self._package = package
-        self._imported: dict[str, tuple[str, ...]] = {}  # what each name stands for
-        for node in _walk(tree):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                for alias, name in zip(node.names, self._names(node)):
-                    whole = alias.asname or isinstance(node, ast.ImportFrom)
-                    parts = name.split(".")
-                    self._imported[alias.asname or alias.name.partition(".")[0]] = tuple(parts if whole else parts[:1])
-        self._returns = 0  # so far in this function; what follows one may not run
-        self.summary: Summary = {"": []}
-        self._block(tree.body, self.summary[""], True)
-
-    def _names(self, node: Any) -> list[str]:
-        base = ""
-        if isinstance(node, ast.ImportFrom):
-            anchor = self._package.rsplit(".", node.level - 1)[0] if node.level else ""
-            base = "".join(f"{part}." for part in (anchor, node.module) if part)
-        return [base + alias.name for alias in node.names]
-
-    def _path(self, node: Any) -> tuple[str, ...]:
-        """The dotted name that an expression starts with, if that has been imported."""
-        if isinstance(node, ast.Name):
-            return self._imported.get(node.id, ())
-        if isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
-            base = self._path(node.func if isinstance(node, ast.Call) else node.value)
-            return (*base, node.attr) if base and isinstance(node, ast.Attribute) else base
-        return ()
-
-    def _block(self, statements: list[Any], events: list[Event], certain: bool) -> None:
-        returns = self._returns
-        for node in statements:
-            certain = certain and self._returns == returns
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                for parts in (name.split(".") for name in self._names(node)):
-                    events += [(IMPORT, ".".join(parts[: count + 1]), certain) for count in range(len(parts))]
-            elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-                for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):
-                    self._expression(default, node, events, certain)
-                returns = self._returns
-                self._block(node.body, self.summary.setdefault(node.name, []), True)
-                self._returns = returns
-                events += [(MENTION, node.name, False)] if node.decorator_list else []
-            elif isinstance(node, ast.ClassDef):
-                methods = [(MENTION, getattr(item, "name", "."), False) for item in node.body]
-                self.summary.setdefault(node.name, []).extend(methods)
-                self._block(node.body, events, certain)
-            elif constant := self._constant(node):
-                events.append((CONSTANT, constant, certain))
-            else:
-                self._statement(node, events, certain)
-
-    def _statement(self, node: Any, events: list[Event], certain: bool) -> None:
-        is_main_guard = isinstance(node, ast.If) and _word(getattr(node.test, "left", None)) == "__name__"
-        always = is_main_guard or isinstance(node, (ast.With, ast.Try))
-        certain_part = node.body[: 1 if getattr(node, "handlers", None) else None] if always else ()
-        first, returns = len(events), self._returns
-        for child in _children(node):
-            if isinstance(child, ast.stmt):
-                self._block([child], events, certain and child in certain_part and self._returns == returns)
-            elif isinstance(child, (ast.expr, ast.withitem)):
-                self._expression(child, node, events, certain)
-            else:  # an `except` or a `case`
-                self._statement(child, events, False)
-        self._returns += isinstance(node, ast.Return)
-        if isinstance(node, (ast.For, ast.AsyncFor, ast.While)):  # its next turn comes after this one's changes
-            events += dict.fromkeys((kind, name, False) for kind, name, _ in events[first:] if kind in (IMPORT, CALL))
-
-    def _expression(self, node: Any, parent: Any, events: list[Event], certain: bool) -> None:
-        path = self._path(node)
-        word = path[-1] if path and isinstance(node, ast.Name) else _word(node)
-        if word in _CHANGE_PROCESS or (word in _ENVIRON and not _is_read(node, parent)):
-            events.append((ASSIGNS, PROCESS, False))
-        elif path and not isinstance(node, ast.Name) and isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)):
-            if path[:2] not in (("sys", "path"), ("sys", "argv")):
-                events.append((ASSIGNS, PROCESS if path[:2] == ("sys", "modules") else path[0], False))
-        elif _word(getattr(node, "func", None)) in ("setattr", "delattr") and node.args:
-            events += [(ASSIGNS, package, False) for package in self._path(node.args[0])[:1]]
-        elif path and isinstance(node, ast.Call) and isinstance(parent, (ast.Expr, ast.withitem)):
-            events += [(CONFIGURES, path[0], False)] if path[:2] != ("mpi4py", "MPI") else []
-        for child in _children(node):
-            self._expression(child, node, events, certain and not isinstance(node, _MAY_SKIP))
-        if word:
-            is_called = getattr(parent, "func", None) is node and (path or isinstance(node, ast.Name))
-            events.append((CALL if is_called else MENTION, word, certain))
-
-    def _constant(self, node: Any) -> Constant | None:
-        """Describe the statement if it only makes a setting, from constants and environment variables alone."""
-        target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "value", None)
-        path = self._path(target) if isinstance(node, (ast.Assign, ast.Expr)) else ()
-        if not (path or isinstance(node, (ast.For, ast.If, ast.Delete))):
-            return None
-        nodes = _walk(node)
-        words = set(filter(None, map(_word, nodes)))
-        if path[:2] in _OPEN_TO_CONSTANTS:
-            change = CONFIGURES, path[0]
-            names = [each for each in nodes if isinstance(each, ast.Name) and not each.id.endswith("Warning")]
-            is_constant = all(self._path(name)[:1] == path[:1] for name in names)
+    def _program(self, kind: str, target: str) -> None:
+        main = Scope({"__name__": "__main__", "__package__": None})
+        if kind in ("code", "call"):
+            self._run_source(target, "<string>", main)
+        elif kind == "script" and os.path.isfile(target) and os.path.abspath(target) not in self._path:
+            path = main.names["__file__"] = os.path.join(os.getcwd(), target)
+            if os.path.dirname(path) == os.path.dirname(sys.executable):  # a console script
+                self._own_package = "*"
+            with open(path, "rb") as file:
+                self._run_source(file.read(), path, main)
+        elif kind in ("script", "module"):
+            self._run_as_main(target if kind == "module" else "__main__")
         else:
-            change = ASSIGNS, PROCESS
-            counters = {_word(each.target) for each in nodes if isinstance(each, (ast.For, ast.comprehension))}
-            imports = any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in nodes)
-            is_constant = bool(words & _ENVIRON) and words - counters <= _IN_CONSTANTS and not imports
-        values = [each.value for each in nodes if isinstance(each, ast.Constant)]
-        values += [each.arg for each in nodes if isinstance(each, ast.keyword)]
-        shape = [_word(each) or type(each).__name__ for each in nodes]
-        strings = [value for value in values if isinstance(value, str)]
-        return (digest((shape, values)), strings, change) if is_constant else None
+            module, _, function = target.partition(":")
+            self._own_package = module.partition(".")[0]
+            self._call(self._import_from(module, [function])[0], [], {})
+
+    def _run_as_main(self, name: str) -> None:
+        """As `python -m` does."""
+        self._own_package = name.partition(".")[0]
+        parent_name = name.rpartition(".")[0]
+        parent = self._import(parent_name) if parent_name else None
+        if isinstance(parent, Shared):
+            raise Stop(f"{name} is run as a program")
+        spec = self._find(name, parent)
+        if spec.submodule_search_locations is None:
+            self._run_module(spec, Scope({"__name__": "__main__"}))
+        else:
+            self._run_as_main(f"{name}.__main__")
+
+    def _add(self, *added: Step) -> None:
+        for step in added:
+            self.steps.append(step)
+            self.places.append(self.place)
+            if step[0] == PATH:
+                steps.add_folder(self._path, *step[1:])
+
+    # Statements
+
+    def _run_source(self, source: str | bytes, file: str, scope: Scope) -> None:
+        outer = self.place
+        self.place = file, 1
+        self._block(ast.parse(source).body, scope, file)
+        self.place = outer
+
+    def _block(self, statements: Sequence[ast.stmt], scope: Scope, file: str) -> None:
+        for position, node in enumerate(statements):
+            self.place = file, node.lineno
+            try:
+                self._statement(node, scope, file)
+            except Stop as stop:
+                stop.preload += self._installed_imports(statements[position + 1 :])
+                raise
+
+    def _statement(self, node: ast.stmt, scope: Scope, file: str) -> None:
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            self._import_statement(node, scope)
+        elif self._in_try and not (isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)):
+            raise Stop  # if it raised, the imports after it would be skipped
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)):
+            self._assign(node, scope)
+        elif isinstance(node, ast.Expr):
+            self._evaluator.value(node.value, scope)
+        elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            self._define_function(node, scope)
+        elif isinstance(node, ast.ClassDef) and not node.keywords:
+            for part in (*node.decorator_list, *node.bases):
+                self._evaluator.check_harmless(part, scope)
+            self._block(node.body, Scope({}, scope), file)
+            scope.names[node.name] = UNKNOWN
+        elif isinstance(node, ast.If):
+            self._block(node.body if self._holds(node.test, scope) else node.orelse, scope, file)
+        elif isinstance(node, ast.For) and isinstance(node.target, ast.Name) and not node.orelse:
+            items = self._evaluator.value(node.iter, scope)
+            if not isinstance(items, list):
+                raise Stop
+            for item in items:
+                scope.names[node.target.id] = item
+                self._block(node.body, scope, file)
+        elif isinstance(node, ast.Try) and not node.finalbody:
+            self._in_try = any(getattr(handler.type, "id", "") != "KeyboardInterrupt" for handler in node.handlers)
+            self._block(node.body, scope, file)
+            self._in_try = False
+            self._block(node.orelse, scope, file)
+        elif isinstance(node, ast.Return):
+            raise _Return(node.value and self._evaluator.value(node.value, scope))
+        elif isinstance(node, ast.Raise) and node.exc:
+            self._evaluator.value(node.exc, scope)  # as in `raise SystemExit(main())`
+            raise Stop
+        elif not isinstance(node, ast.Pass):
+            raise Stop
+
+    def _assign(self, node: ast.Assign | ast.AnnAssign, scope: Scope) -> None:
+        targets: Sequence[ast.expr] = node.targets if isinstance(node, ast.Assign) else [node.target]
+        if node.value:
+            value = self._evaluator.value(node.value, scope)
+            for target in targets:
+                if isinstance(target, ast.Name) and target.id not in _STEER_IMPORTS:
+                    scope.names[target.id] = value
+                else:
+                    self._add(*settings.of_assignment(target, value, scope, self._evaluator))
+        if isinstance(node, ast.AnnAssign):
+            self._annotate([node.annotation], scope)
+
+    def _define_function(self, node: ast.FunctionDef | ast.AsyncFunctionDef, scope: Scope) -> None:
+        for decorator in node.decorator_list:
+            self._evaluator.check_harmless(decorator, scope)
+        for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):
+            self._evaluator.value(default, scope)
+        self._annotate([*(parameter.annotation for parameter in _parameters(node)), node.returns], scope)
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+            scope.names[node.name] = Function(node, scope)
+        else:
+            scope.names[node.name] = UNKNOWN
+
+    def _annotate(self, annotations: list[ast.expr | None], scope: Scope) -> None:
+        are_postponed = name_of(scope.module.names.get("annotations")) == "__future__.annotations"
+        if not are_postponed and sys.version_info < (3, 14):
+            for annotation in filter(None, annotations):
+                self._evaluator.check_annotation(annotation, scope)
+
+    def _holds(self, test: ast.expr, scope: Scope) -> bool:
+        """The outcome of a condition, if that is the same in every rank and run."""
+        if not isinstance(test, ast.Compare):
+            value = self._evaluator.value(test, scope)
+            if value is None or isinstance(value, (int, str)):
+                return bool(value)
+        elif len(test.ops) == 1:
+            left = self._evaluator.value(test.left, scope)
+            right = self._evaluator.value(test.comparators[0], scope)
+            if isinstance(left, str) and isinstance(right, str) and isinstance(test.ops[0], ast.Eq):
+                return left == right
+            if isinstance(left, str) and name_of(right) == "sys.path" and isinstance(test.ops[0], ast.NotIn):
+                return left not in self._path
+        raise Stop("the condition there may differ between ranks or runs")
+
+    def _call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if not isinstance(function, Function):
+            package = audited.BY_MODULE.get(name_of(function).partition(".")[0])
+            if package and package.imports:
+                self._check(name_of(function), package)
+            self._add(*settings.of_call(name_of(function), args, keywords))
+            return UNKNOWN
+        node, outer = function.node, self.place
+        if any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in ast.walk(node)):
+            raise Stop
+        scope = Scope({parameter.arg: UNKNOWN for parameter in _parameters(node)}, function.scope)
+        result = None
+        try:
+            self._block(node.body, scope, scope.module.names.get("__file__", "<string>"))
+        except _Return as returned:
+            result = returned.args[0]
+        self.place = outer
+        return result
+
+    # Imports
+
+    def _import_statement(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        if getattr(node, "is_lazy", False):  # the import is made when the name is first used, if ever
+            for alias in node.names:
+                scope.names.pop(alias.asname or alias.name.partition(".")[0], None)
+            scope.has_others = True
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                module = self._import(alias.name)
+                top = alias.name.partition(".")[0]
+                scope.names[alias.asname or top] = module if alias.asname else self._modules.get(top, Shared(top))
+        else:
+            base = scope.look_up("__package__").rsplit(".", node.level - 1)[0] if node.level else ""
+            name = ".".join(filter(None, [base, node.module]))
+            values = self._import_from(name, [alias.name for alias in node.names])
+            if node.names[0].name == "*":
+                scope.names = {key: value for key, value in scope.names.items() if key.startswith("__")}
+                scope.has_others = True
+            else:
+                scope.names.update((alias.asname or alias.name, value) for alias, value in zip(node.names, values))
+
+    def _import_from(self, name: str, names: list[str]) -> list[Any]:
+        module = self._import(name, names)
+        if isinstance(module, Shared):
+            return [Shared(f"{name}.{part}") for part in names]
+        if names == ["*"]:
+            names = module.names.get("__all__", [])
+        for part in names:
+            if part not in module.names and (module.has_others or "__getattr__" in module.names):
+                raise Stop
+            if part not in module.names:
+                self._import(f"{name}.{part}")
+        return [module.names[part] for part in names]
+
+    def _import(self, name: str, names: Sequence[str] = ()) -> Scope | Shared:
+        """Add the step for a module that is shared, or go through the source of one of the program's own."""
+        top = name.partition(".")[0]
+        if top not in self._modules and self._share(name, names):
+            return Shared(name)
+        if self._in_try:
+            raise Stop
+        if name not in self._modules:
+            parent_name, _, attribute = name.rpartition(".")
+            parent: Any = self._import(parent_name) if parent_name else None
+            if name not in self._modules:  # which its parent may have imported
+                spec = self._find(name, parent)
+                self._modules[name] = Scope({"__name__": name})
+                self._run_module(spec, self._modules[name])
+                if parent:
+                    parent.names[attribute] = self._modules[name]
+        return self._modules[name]
+
+    def _share(self, name: str, names: Sequence[str]) -> bool:
+        """Add the step that imports this module. False if it is the program's own, and Stop if it cannot be shared."""
+        top = name.partition(".")[0]
+        if top in ("distutils", "pip", "__main__"):  # setuptools' finder acts when it is asked for the first two
+            raise Stop(f"{top} is left out of the audited list")
+        spec = self._find(top, None)
+        with installation.Searching(self._path):
+            package = audited.entry(name, spec)
+            is_installed = installation.is_installed(spec)
+        modules = [name, *(f"{name}.{part}" for part in names)]
+        if package:
+            for module in modules:
+                self._check(module, package)
+        if package or top in self._named:
+            self._add((IMPORT, name, tuple(names)))
+            return True
+        if self._own_package == "*":
+            self._own_package = top
+        if is_installed and top != self._own_package:
+            raise Stop(f"{top} is not on the audited list", preload=name)
+        return False
+
+    def _check(self, name: str, package: Package) -> None:
+        """Raise Stop if the entry leaves this name to the ranks. What it is sure to bring in is shared first."""
+        for starter, dependencies in package.imports.items():
+            for dependency in dependencies.split() if is_within(name, starter) else ():
+                if not self._share(dependency, ()):
+                    break
+        audited.check(name, package, self._rank_variables)
+
+    def _find(self, name: str, parent: Scope | None) -> ModuleSpec:
+        if parent and "__path__" not in parent.names:
+            raise Stop
+        with installation.Searching(self._path):
+            spec = installation.find(name, parent.names["__path__"] if parent else None)
+        if spec is None:
+            raise Stop(f"there is no module {name}")
+        return spec
+
+    def _run_module(self, spec: ModuleSpec, scope: Scope) -> None:
+        scope.names["__package__"] = spec.parent
+        if spec.submodule_search_locations is not None:
+            with installation.Searching(self._path):
+                scope.names["__path__"] = list(spec.submodule_search_locations)
+        loader: Any = spec.loader
+        if spec.origin is None and "__path__" in scope.names:  # a namespace package, which has no code
+            return
+        if type(loader).__name__ not in _PLAIN_LOADERS or not str(spec.origin).endswith(".py"):
+            raise Stop(f"{spec.name} has no source to read", preload=spec.name)
+        scope.names["__file__"] = spec.origin
+        self._run_source(loader.get_data(spec.origin), str(spec.origin), scope)
+
+    def _installed_imports(self, statements: Sequence[ast.stmt]) -> list[str]:
+        """The installed modules that these statements import, and that --preload could share."""
+        names: list[str] = []
+        for node in statements:
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+        return [name for name in names if self._can_be_preloaded(name.partition(".")[0])]
+
+    def _can_be_preloaded(self, top: str) -> bool:
+        package = audited.BY_MODULE.get(top)
+        if top == "mpi4py" or (package and package.imports):
+            return False
+        spec = PathFinder.find_spec(top, self._path)
+        return bool(spec and spec.origin and not installation.is_standard(spec) and installation.is_installed(spec))
 
 
-def _is_read(environ: Any, parent: Any) -> bool:
-    if isinstance(parent, ast.Subscript):
-        return isinstance(parent.ctx, ast.Load)
-    if isinstance(parent, ast.Call):
-        return _word(parent.func) in ("dict", "sorted", "list", "print", "len")
-    return _word(parent) in _READS or isinstance(parent, (ast.Compare, ast.Dict, ast.comprehension, ast.For))
-
-
-class ExecutionOrder:
-    """The events of one module in execution order, with those of the user's functions and modules that it reaches."""
-
-    def __init__(self, summaries: dict[str, Summary], root: str) -> None:
-        self.reached = {root}
-        self.changed: set[tuple[str, str]] = set()  # by the end: ASSIGNS or CONFIGURES, and a package
-        self.before: dict[str, set[tuple[str, str]]] = {}  # the same, at each import
-        self.strings: list[str] = []  # in its constant settings
-        self.order: list[object] = []  # of imports and constant settings
-        self._summaries = summaries
-        self._functions: dict[str, list[Event]] = {}
-        for summary in summaries.values():
-            for name in summary.keys() - {""}:
-                self._functions.setdefault(name, []).extend(summary[name])
-        self._settled: set[str] = set()
-        self._entered: set[str] = set()
-        self._run(summaries[root][""], True, True)
-        for module in sorted(self.reached):  # something that cannot be seen from here may call these
-            self._run([(MENTION, name, False) for name in sorted(summaries[module]) if name], False, False)
-
-    def _run(self, events: list[Event], certain: bool, in_place: bool) -> None:
-        """Code that is not `in_place` runs at an unknown later time, so its imports come after every change."""
-        for kind, name, always in events:
-            if kind == IMPORT:
-                self._import(name, certain and always, in_place)
-            elif kind == CONSTANT and certain and always:
-                self.strings += name[1]
-                self.order.append(name[0])
-            elif kind == CONSTANT:
-                self.changed.add(name[2])
-            elif kind in (ASSIGNS, CONFIGURES):
-                self.changed.add((kind, name))
-            elif name in self._entered:
-                self._entered_again(name)
-            elif name in self._functions:
-                self._entered.add(name)
-                self._run(self._functions[name], certain and always and kind == CALL, in_place and kind == CALL)
-
-    def _import(self, name: str, certain: bool, in_place: bool) -> None:
-        if name not in self._settled:
-            self.order.append(name)
-            self.before[name] = set(self.changed) if in_place and name not in self.before else self.changed
-            self._settled.update([name] if certain else [])
-        if name in self._summaries and name not in self.reached:
-            self.reached.add(name)
-            self._run(self._summaries[name][""], certain, in_place)
-
-    def _entered_again(self, function: str) -> None:
-        for kind, name, _ in self._functions[function]:
-            if kind == IMPORT and name not in self._settled:
-                self.before[name] = self.changed
+def _parameters(node: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.arg]:
+    args = node.args
+    return list(filter(None, [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]))

@@ -15,7 +15,7 @@ from ...host import linux
 from .. import entry
 from ..hooks import failure, import_hooks, install, notes, stacks, title
 from ..sharing import installation
-from ..sharing.units import MPI
+from ..sharing.mpi import MPI
 from . import chdir, libraries, modules, native_mpi, ranks, signals, streams, waiting
 from .ranks import Rank, running
 
@@ -103,6 +103,7 @@ def _run_rank(rank: Rank) -> None:
 
             rank.exit_functions.append((profiling.finish, [rank.number], {}))
             profiling.start(rank.number)
+        sys.argv = []  # this rank's own, to be filled
         entry.execute(kind, target, args, namespace)
     except SystemExit as stop:
         status = failure.status_of(stop)

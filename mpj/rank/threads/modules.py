@@ -20,7 +20,7 @@ from types import ModuleType
 from .. import entry
 from ..hooks.frames import as_importlib_frame
 from ..sharing import installation
-from ..sharing.units import MPI
+from ..sharing.mpi import MPI
 from . import ranks
 from .ranks import running
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any, Callable, Iterator, Sequence
 
-_ALWAYS_SHARED = {"mpi4py", "mpj", *installation.WELL_KNOWN}
+_ALWAYS_SHARED = {"mpi4py", "mpj", "numpy", "scipy", "pandas", "matplotlib"}
 _import, _import_module, _reload = builtins.__import__, importlib.import_module, importlib.reload
 _program_folders: set[str] = set()
 _program_packages: set[str] = set()  # what is run by name is the program, even if it is installed

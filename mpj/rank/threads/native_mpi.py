@@ -13,7 +13,7 @@ import sys
 from ...host import linux
 from ..hooks import failure
 from ..hooks.frames import as_importlib_frame
-from ..sharing import effects, mpi
+from ..sharing import installation
 from . import ranks
 
 TYPE_CHECKING = False
@@ -57,10 +57,15 @@ def _check(name: str, path: str) -> None:
     """
     if _uses_mpi(path):
         loaded = (file for file in linux.Process(os.getpid()).files() if ".so" in file and _uses_mpi(file))
-        if any(effects.names_in_library(file, _STARTERS) for file in {*loaded, *filter(os.path.isfile, [path])}):
+        if any(installation.names_in_file(file, _STARTERS) for file in {*loaded, *filter(os.path.isfile, [path])}):
             failure.give_up(str(ranks.unsupported(f"{name}, which starts MPI from C,")))
 
 
 def _uses_mpi(path: str) -> bool:
     """Serial builds of some libraries have stand-ins for MPI's functions, but not for its profiling interface."""
-    return not os.path.basename(path).startswith(_EXEMPT) and hasattr(mpi.linked(path), "PMPI_Init")
+    if os.path.basename(path).startswith(_EXEMPT):
+        return False
+    try:
+        return hasattr(ctypes.CDLL(path, os.RTLD_NOLOAD), "PMPI_Init")
+    except OSError:
+        return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Mapping
@@ -25,10 +27,13 @@ class Package:
     `renew` maps a module's name to a function that each forked rank calls with that module, if it has been imported.
     The function replaces what a fresh process would get from the system: a seed, an id, a reading of the clock.
 
+    `after_mpi` is like `renew`, for a module that the program imports after mpi4py.MPI. Each rank calls the function
+    once it has started MPI, to do what the import would have done had it found MPI running.
+
     `harmless_finalizers` are classes, as `module.Class`, whose `__del__` only frees memory, also in their subclasses.
 
-    `imports` makes it a package that only a rank may import, as one that starts MPI from C is. It maps a module of the
-    package to the listed modules that importing it always brings in, and that can be imported ahead in its place.
+    `imports` has the modules and functions that start MPI from C, and so are only for a rank to import or call. It maps
+    each to the listed modules that it always brings in, and that can be imported ahead in its place.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Package:
         variables: str = "",
         files: str = "",
         renew: Mapping[str, Callable[[Any], object]] | None = None,
+        after_mpi: Mapping[str, Callable[[Any], object]] | None = None,
         harmless_finalizers: str = "",
         imports: Mapping[str, str] | None = None,
     ) -> None:
@@ -50,5 +56,25 @@ class Package:
         self.variables = variables.split()
         self.files = files.split()
         self.renew = renew or {}
+        self.after_mpi = after_mpi or {}
         self.harmless_finalizers = harmless_finalizers.split()
-        self.imports = imports
+        self.imports = imports or {}
+
+    def excludes(self, module: str) -> bool:
+        return any(is_within(module, excluded) for excluded in self.excluded)
+
+    def starts_mpi(self, name: str) -> bool:
+        return any(is_within(name, starter) for starter in self.imports)
+
+    def reads(self, variable: str) -> bool:
+        prefixes = tuple(pattern[:-1] for pattern in self.variables if pattern.endswith("*"))
+        return variable in self.variables or variable.startswith(prefixes)
+
+
+def is_within(module: str, parent: str) -> bool:
+    return f"{module}.".startswith(f"{parent}.")
+
+
+def renew_authkey(process: Any) -> None:
+    """For `multiprocessing.process`, and for its copies in other packages."""
+    process.current_process().authkey = os.urandom(32)

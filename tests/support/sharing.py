@@ -1,4 +1,4 @@
-"""Runs of a program whose imports are learned, each held against the same job in fresh interpreters."""
+"""Runs of a program whose imports may be shared, each held against the same job in fresh interpreters."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ WARM = "from a warm template"
 class Run(NamedTuple):
     seen: tuple  # all that a user could see without -v: the status, both streams' lines, and the file `log`
     shared: set
-    refused: dict  # the reason, by module
+    stop: str  # where sharing has stopped, and why
     said: str
 
     @property
@@ -23,9 +23,11 @@ class Run(NamedTuple):
 
 
 def install(box, **sources):
+    """Install packages as `pip install --target` does. One with a listed name is a release that nobody has audited."""
     box.env["PYTHONPATH"] = str(box.dir / SITE)
     for name, source in sources.items():
         box.write(f"{SITE}/{name}/__init__.py", source)
+        box.write(f"{SITE}/{name}-99.dist-info/METADATA", f"Name: {name}\nVersion: 99\n")
 
 
 def install_native(box, name, body):
@@ -49,7 +51,7 @@ def install_native(box, name, body):
         }}
         """
     install(box)
-    (box.dir / SITE).mkdir(exist_ok=True)
+    box.write(f"{SITE}/{name}-99.dist-info/METADATA", f"Name: {name}\nVersion: 99\n")
     command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", box.dir / SITE / f"{name}.so"]
     subprocess.run(command, input=source.encode(), check=True, timeout=LIMIT)
 
@@ -64,12 +66,12 @@ def run(box, *flags, ranks=2, program=("app.py",), **settings):
     return Run(
         (result.status, sorted(result.out.splitlines()), sorted(errors), sorted(logged)),
         set.intersection(*(set(names.split(", ")) for names in lists)) if lists else set(),
-        dict(re.findall(r"not shared: (\S+) (.*)", result.err)),
+        "".join(re.findall(r"sharing stops at (.*)", result.err)[:1]),
         result.err,
     )
 
 
-def like_fresh(box, *flags, times=3, **settings):
+def like_fresh(box, *flags, times=1, **settings):
     """The last of so many runs, which must all succeed and look as one with --no-preload does."""
     fresh = run(box, *flags, "--no-warm", "--no-preload", **settings)
     assert fresh.out

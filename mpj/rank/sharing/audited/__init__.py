@@ -1,0 +1,43 @@
+"""The packages that may be imported before a fork. tests/audit/README.md says how to add one."""
+
+from __future__ import annotations
+
+from .. import installation
+from ..steps import Stop
+from . import frameworks, numerics, standard
+from .package import Package
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Collection
+
+PACKAGES = [*standard.PACKAGES, *numerics.PACKAGES, *frameworks.PACKAGES]
+BY_MODULE = {module: package for package in PACKAGES for module in package.modules}
+
+
+def entry(name: str, top: ModuleSpec) -> Package | None:
+    """The entry that covers the module `name`, whose top-level package is found at `top`.
+
+    Only the installed distribution counts, and not a module of the user's that has its name.
+    """
+    if installation.is_standard(top):
+        return standard.LIBRARY
+    in_namespace = ".".join(name.split(".")[:2])
+    package = BY_MODULE.get(top.name) or BY_MODULE.get(in_namespace)
+    if package is None:
+        return None
+    names = set(map(installation.normalised, package.distributions))
+    is_genuine = all(names & installation.distributions_in(folder) for folder in installation.folders_of(top))
+    return package if is_genuine else None
+
+
+def check(name: str, package: Package, rank_variables: Collection[str]) -> None:
+    """Raise Stop unless the entry lets this module be imported before the fork, for ranks with these variables."""
+    if package.starts_mpi(name):
+        raise Stop(f"{name} starts MPI from C, which each rank must do")
+    if package.excludes(name):
+        raise Stop(f"{name} is left out of the audited list")
+    for variable in rank_variables:
+        if package.reads(variable):
+            raise Stop(f"{package.modules[0]} reads {variable}, which differs between ranks")
