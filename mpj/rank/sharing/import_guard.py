@@ -60,6 +60,8 @@ class ImportGuard:
         package = top and audited.entry(name, top)
         if package:
             self.admit(package)
+        if package and name in package.after_mpi and self._unstarted.is_imported():
+            self._unstarted.followers[name] = package.after_mpi[name]
         if self.trusts or not top:
             return
         if not package and installation.is_installed(top):

@@ -11,7 +11,7 @@ from .steps import Stop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from .steps import Step
 
@@ -22,8 +22,12 @@ _LEVELS = ("single", "funneled", "serialized", "multiple")
 class Unstarted:
     def __init__(self) -> None:
         self.step: int | None = None  # the number of the step that has imported it
+        self.followers: dict[str, Callable[[Any], object]] = {}  # `after_mpi`, of the modules that came after it
         self._options: dict[str, Any] = {}
         self._programs_rc: dict[str, Any] | None = None
+
+    def is_imported(self) -> bool:
+        return self.step is not None or MPI in sys.modules  # which lacks it within OutOfReach
 
     def before_import(self) -> None:
         """Have the import skip MPI_Init. It keeps its other options, so it finalizes at exit as the program says."""
@@ -71,6 +75,9 @@ class Unstarted:
         elif self._options["initialize"]:
             module.Init()
         mpi_import.after_mpi_import(module)
+        for name, catch_up in self.followers.items():
+            if name in sys.modules:
+                catch_up(sys.modules[name])
 
 
 class OutOfReach:

@@ -1,9 +1,8 @@
-"""mpi4py-fft: a transform, and a parallel file that MPI_Finalize must close, since h5py comes after MPI."""
+"""mpi4py-fft: a transform, and a parallel file from an h5py that comes before MPI."""
 
 import numpy as np
-from mpi4py import MPI
-from mpi4py_fft import PFFT, newDistArray
 import h5py
+from mpi4py_fft import PFFT, newDistArray
 
 from probe import comm, rank, report
 
@@ -14,7 +13,6 @@ spectrum = transform.forward(field)
 report(shape=field.shape, power=round(float(np.abs(spectrum).sum()), 9))
 
 if h5py.get_config().mpi:
-    file = h5py.File("field.h5", "w", driver="mpio", comm=comm)
-    dataset = file.create_dataset("field", (8, 8), "d", track_times=False)
-    dataset[field.local_slice()] = field
-MPI.Finalize()
+    with h5py.File("field.h5", "w", driver="mpio", comm=comm) as file:
+        dataset = file.create_dataset("field", (8, 8), "d", track_times=False)
+        dataset[field.local_slice()] = field

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 import sys
 
-from .package import Package
+from .package import Package, renew_authkey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-
-def _renew_key(process: Any) -> None:
-    process.current_process().authkey = os.urandom(32)
 
 
 def _renew_link_ids(style: Any) -> None:
@@ -22,18 +19,28 @@ def _renew_link_ids(style: Any) -> None:
     style._id_generator = itertools.count(first)
 
 
-def _refuse_after_mpi(h5py: Any) -> None:
-    # Parallel HDF5 has MPI_Finalize close its files only if MPI runs when HDF5 starts. In the keeper it never does.
-    modules = list(sys.modules)
-    earlier = modules[: modules.index("h5py._errors")]
-    if h5py.get_config().mpi and "mpi4py.MPI" in earlier:
-        raise RuntimeError("parallel HDF5 has to start after MPI, as it does in the program")
+def _close_hdf5_with_mpi(extension: Any) -> None:
+    """If MPI runs as parallel HDF5 starts, HDF5 has MPI_Finalize close its files, by an attribute of MPI_COMM_SELF.
+
+    The attribute's destructor must be C, since mpi4py finalizes after Python has ended. H5close ignores the arguments.
+    """
+    library = ctypes.CDLL(extension.__file__)
+    if not hasattr(library, "H5Pset_fapl_mpio"):  # a serial build
+        return
+    is_running = ctypes.c_int()
+    library.MPI_Initialized(ctypes.byref(is_running))
+    if not is_running:
+        return
+    no_copy = getattr(library, "OMPI_C_MPI_COMM_NULL_COPY_FN", None)  # which is a null pointer in the other libraries
+    key = ctypes.c_int()
+    library.MPI_Comm_create_keyval(no_copy, library.H5close, ctypes.byref(key), None)
+    sys.modules["mpi4py.MPI"].COMM_SELF.Set_attr(key.value, 0)
+    library.MPI_Comm_free_keyval(ctypes.byref(key))
 
 
 _OPENMP = "OMP_* KMP_* GOMP_*"
 # torch's Python code asks for no device at import, but its GPU libraries have not been audited.
 _GPUS = "CUDA_* HIP_* ROCR_* ZE_*"
-_ASTROPY_FOLDERS = "$ASTROPY_CONFIG_DIR $XDG_CONFIG_HOME/astropy ~/.config/astropy ~/.astropy/config"
 
 PACKAGES = [
     Package("scikit-learn", modules="sklearn", variables=f"SKLEARN_* SCIPY_ARRAY_API {_OPENMP}"),
@@ -77,24 +84,28 @@ PACKAGES = [
     Package(
         "astropy",
         variables="ASTROPY_* XDG_CONFIG_HOME HOME",
-        files=" ".join(f"{folder} {folder}/astropy.cfg" for folder in _ASTROPY_FOLDERS.split()),
+        files="$ASTROPY_CONFIG_DIR $XDG_CONFIG_HOME/astropy ~/.config/astropy ~/.astropy/config",
         harmless_finalizers="astropy.io.fits.fitsrec.FITS_rec",
     ),
     Package("pyerfa", modules="erfa"),
     Package("astropy-iers-data"),
     Package("sortedcontainers"),
     Package("uncompresspy"),
-    Package("h5py", excluded="h5py.tests", variables="HDF5_* H5_*", renew={"h5py": _refuse_after_mpi}),
+    Package("h5py", excluded="h5py.tests", variables="HDF5_* H5_*", after_mpi={"h5py._errors": _close_hdf5_with_mpi}),
     Package("emcee"),
     Package("schwimmbad"),
     Package("dill", excluded="dill._objects", variables="TMPDIR TEMP TMP"),  # `_objects` opens sockets and files
-    Package("multiprocess", modules="multiprocess _multiprocess", renew={"multiprocess.process": _renew_key}),
+    Package("multiprocess", modules="multiprocess _multiprocess", renew={"multiprocess.process": renew_authkey}),
     Package("mpi4py-fft"),
     Package("fenics-ufl", modules="ufl"),
     Package("fenics-basix", modules="basix"),
     Package("fenics-ffcx", modules="ffcx", excluded="ffcx.main"),  # it reads sys.argv, as does `_cffi_gen_src`
     Package("cffi", modules="cffi _cffi_backend", excluded="cffi._cffi_gen_src"),
     Package("pycparser"),
-    Package("petsc4py", imports={"petsc4py.PETSc": "numpy"}),
+    Package(
+        "petsc4py",
+        excluded="petsc4py.__main__ petsc4py.lib.PETSc",
+        imports={"petsc4py.PETSc": "numpy", "petsc4py.init": "numpy"},
+    ),
     Package("fenics-dolfinx", modules="dolfinx", imports={"dolfinx": "numpy basix.ufl ufl ffcx.codegeneration.jit"}),
 ]
