@@ -14,10 +14,7 @@ STANDARD_LIBRARY = "python"  # the name of its probe
 # The list is read from the environment, since that is the one which its mpjrun obeys.
 SURVEY = """
 import importlib.metadata, importlib.util, json, sys
-try:
-    from mpj.rank.sharing.audited import PACKAGES
-except ModuleNotFoundError:  # a release without a list
-    PACKAGES = []
+from mpj.rank.sharing.audited import PACKAGES
 print(json.dumps({
     "base": sys.base_prefix,
     "distributions": [each.metadata["Name"] or "" for each in importlib.metadata.distributions()],
@@ -38,7 +35,7 @@ def top_level(modules):
 class Entry(NamedTuple):
     distributions: list
     modules: list
-    imports: dict | None
+    imports: dict
 
 
 class Probe:

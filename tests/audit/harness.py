@@ -83,7 +83,7 @@ class Trial:
         imported = self.probe.imports
         own = top_level(imported) & top_level(self.entry.modules)
         assert own, f"{self.probe} imports none of {self.entry.modules}"
-        if self.entry.imports is None:
+        if not self.entry.imports:
             return own
         reached = [key for key in self.entry.imports if any(f"{name}.".startswith(f"{key}.") for name in imported)]
         return top_level(name for key in reached for name in self.entry.imports[key].split())
