@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CAMPAIGN := PYTHONPATH=tests $(BIN)/python tests/campaigns
 SOURCE := setup.cfg pyproject.toml $(shell find mpj launcher daemon -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-libraries test-upgrade test-yarn test-rig test-real audit conformance soak simulate fuzz lint bench bench-real clean
+.PHONY: demo test test-slow test-page test-openmpi test-old-pytest test-pythons test-libraries test-upgrade test-yarn test-rig test-real audit conformance soak simulate fuzz lint bench bench-real clean
 
 demo: $(VENV)/installed
 	$(BIN)/mpjrun -n 4 examples/pi.py
@@ -32,6 +32,11 @@ test-old-pytest:
 	$(MAKE) .venv-old-pytest/installed VENV=.venv-old-pytest
 	.venv-old-pytest/bin/pip install --quiet $(OLDEST_PYTEST) pytest-timeout hypothesis
 	.venv-old-pytest/bin/pytest -n 3 -m '' tests/commands/test_pytest_plugin.py $(TESTS)
+
+# Ranks on the oldest and the newest Pythons. It needs micromamba.
+PYTHONS := 3.8 3.13 3.14 3.14t 3.15
+test-pythons: $(VENV)/installed $(VENV)/tools $(PYTHONS:%=.venv-pythons/%/installed)
+	$(BIN)/pytest -n 2 -m pythons $(TESTS)
 
 # The same jobs on real builds of each MPI library, checked against the table in docs/libraries.md. It needs micromamba
 # and gcc. BUILDS chooses some, as in BUILDS='intel mvapich', and BUILDS=--write rewrites the table.
@@ -108,7 +113,8 @@ audit: $(VENV)/installed $(VENV)/tools
 	AUDIT_ENVS=$(AUDIT)/pypi:$(AUDIT)/conda $(BIN)/pytest -m audit tests/audit $(TESTS)
 
 clean:
-	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-libraries .venv-real .venv-conda .venv-audit .venv-hadoop-* build dist *.egg-info
+	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-pythons .venv-libraries .venv-real .venv-conda .venv-audit
+	rm -rf .venv-hadoop-* build dist *.egg-info
 
 # The commands that an old pip writes import `re`, which slows every start.
 $(BIN)/pip:
@@ -128,6 +134,12 @@ $(VENV)/tools: setup.cfg | $(VENV)/installed
 .venv-hadoop-%/downloaded: tests/support/yarn/pom.xml
 	mvn --quiet --batch-mode --file $< -Dhadoop=$* -DoutputDirectory=$(abspath $(@D)) \
 		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+	touch $@
+
+.venv-pythons/%/installed: | $(VENV)/tools
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
+		$(if $(filter %t,$*),python-freethreading=$(*:t=),python=$*)
+	$(BIN)/uv pip install --quiet --python $(@D) mpich mpi4py numpy
 	touch $@
 
 $(REAL_ENV)/bin/python:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     F = TypeVar("F", bound=Callable[..., Any])
 
 # By Python's minor version: the offsets that lead from a PyThreadState to that pointer, in a 64-bit CPython.
-_OFFSETS = {8: [24], 9: [24], 10: [24], 11: [56, 8], 12: [56, 0], 13: [72], 14: [72]}
+_OFFSETS = {8: [24], 9: [24], 10: [24], 11: [56, 8], 12: [56, 0], 13: [72], 14: [72], 15: [72]}
 _pointer_at = ctypes.c_void_p.from_address
 disguised: set[tuple[int, str]] = set()  # the first lines and names of our functions that pass for importlib's
 

@@ -1,0 +1,84 @@
+"""Ranks on the oldest and the newest Pythons, in which mpjrun is not installed. `make test-pythons` installs them."""
+
+import pytest
+from support.sandbox import ROOT
+from support.sharing import WARM, install, like_fresh, run
+
+pytestmark = pytest.mark.pythons
+
+VERSIONS = ["3.8", "3.13", "3.14", "3.14t", "3.15"]
+every_version = pytest.mark.parametrize("version", VERSIONS)
+
+
+def app_on(version):
+    return [ROOT / ".venv-pythons" / version / "bin/python", "app.py"]
+
+
+@every_version
+def test_forked_ranks_are_like_fresh_ones(here, version):
+    here.write(
+        "helper.py", "import dataclasses\nimport numpy as np\n@dataclasses.dataclass\nclass Grid:\n    size: int"
+    )
+    source = """
+        import os, random, sys, traceback
+        os.environ["OMP_NUM_THREADS"] = "1"
+        import helper
+        import numpy.random
+        from mpi4py import MPI
+
+        def main():
+            comm = MPI.COMM_WORLD
+            draws = comm.allgather(numpy.random.random()) + comm.allgather(random.random())
+            print(len(set(draws)), helper.Grid(comm.size), sys.argv, len(traceback.extract_stack()))
+
+        log = open("log", "a")
+        log.write("left open\\n")
+        main()
+        """
+    here.write("app.py", source)
+    for flags, times in ([], 1), (["--warm"], 2):
+        last = like_fresh(here, *flags, program=app_on(version), times=times)
+        assert last.seen == (0, ["4 Grid(size=2) ['app.py'] 2"] * 2, [], ["left open"] * 2)
+        assert (last.shared, WARM in last.said) == ({"numpy", "mpi4py.MPI"}, bool(flags))
+
+
+@every_version
+def test_a_failure_ends_the_job_and_is_explained(here, version):
+    here.write("app.py", "from mpi4py import MPI\n1 / MPI.COMM_WORLD.rank\nMPI.COMM_WORLD.barrier()")
+    result = here.run("-n", 2, *app_on(version))
+    assert result.status == 1
+    assert "rank 0" in result.verdict and "ZeroDivisionError" in result.verdict
+    assert result.err.count('File "') == 1
+
+
+def test_a_lazy_import_stays_lazy(here):
+    install(here, six="print('six is imported')\nPY3 = True", toolz="print('toolz is imported')")
+    source = """
+        lazy from six import PY3
+        lazy import toolz
+        import numpy
+        print("a start")
+        print(PY3)
+        """
+    here.write("app.py", source)
+    last = like_fresh(here, ranks=1, program=app_on("3.15"))
+    assert (last.out, last.shared) == (["True", "a start", "six is imported"], {"numpy"})
+
+
+@pytest.mark.parametrize(
+    ("source", "env"),
+    [("__lazy_modules__ = ['six']\n", {}), ("", {"PYTHON_LAZY_IMPORTS": "all"})],
+    ids=["by a list", "by a variable"],
+)
+def test_an_import_that_is_made_lazy_is_not_shared(here, source, env):
+    install(here, six="")
+    here.write("app.py", f"{source}import six\nimport sys\nprint('six' in sys.modules)")
+    assert like_fresh(here, program=app_on("3.15"), env=env).out == ["False"] * 2
+
+
+def test_a_newer_python_gets_fresh_ranks(here):
+    here.write("site/sitecustomize.py", "import sys\nif sys.version_info >= (3, 15): sys.version_info = (3, 99)")
+    here.write("app.py", "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(1))")
+    last = run(here, program=app_on("3.15"), env={"PYTHONPATH": str(here.dir / "site")})
+    assert (last.out, last.shared) == (["2", "2"], set())
+    assert "has not been tested on this Python" in last.said
