@@ -77,7 +77,7 @@ TOPICS = {
         Flag("requirements", "--requirements", Value("FILE"), "More to install. Implies --install.", multiple=True),
         Flag("find_links", "--find-links", Value("DIR"), "Wheels for --install, ahead of any index.", multiple=True),
         Flag("preload", "--preload", Value("A,B", values.modules),
-             "More modules to import once, before the ranks are forked.", multiple=True),
+             "Share these modules' imports too, although they are not audited.", multiple=True),
         Flag("no_preload", "--no-preload", None, "Start a fresh interpreter for each rank."),
         Flag("warm", "--warm", None, "Keep the imports in a server, for the next run. MPJ_WARM=1 does the same."),
         Flag("no_warm", "--no-warm", None, "Use no server, whatever MPJ_WARM says."),
