@@ -101,12 +101,13 @@ test-real: .venv-real/installed $(VENV)/tools
 	$(BIN)/pytest -m real $(TESTS)
 
 # Every probe in tests/audit/, on current releases: both environments are made anew each time. It needs micromamba.
+# uv must copy: a hard link that another install makes to a file counts as a change, and drops a warm template.
 AUDIT ?= .venv-audit
 audit: $(VENV)/installed $(VENV)/tools
 	rm -rf $(AUDIT) build
 	$(BIN)/uv venv --quiet --python $(BIN)/python $(AUDIT)/pypi
 	for source in pypi conda-forge; do $(BIN)/python tests/audit/requirements.py $$source > $(AUDIT)/$$source.txt || exit; done
-	$(BIN)/uv pip install --quiet --compile-bytecode --refresh --python $(AUDIT)/pypi -r $(AUDIT)/pypi.txt .
+	$(BIN)/uv pip install --quiet --compile-bytecode --refresh --link-mode copy --python $(AUDIT)/pypi -r $(AUDIT)/pypi.txt .
 	micromamba create --yes --quiet --prefix $(abspath $(AUDIT))/conda --override-channels -c conda-forge \
 		--file $(AUDIT)/conda-forge.txt
 	$(AUDIT)/conda/bin/pip install --quiet .

@@ -8,6 +8,7 @@ from collections import Counter
 
 from catalog import FOLDER, STANDARD_LIBRARY, top_level
 from comparison import ABSENT, File, Run, differences
+from support import shared_memory
 
 RANKS = 2
 WARM = ", from a warm template"
@@ -40,7 +41,7 @@ class Trial:
         self.inputs = {}  # the bytes of each file in the working folder, by path
         self.earlier = []
         self.said = {}  # what -v printed, by label
-        self.caches = set()  # what a package keeps in TMPDIR under mpiexec too
+        self.caches = set()  # what is left in TMPDIR and /dev/shm under mpiexec too
         # mpjrun would choose a number of threads, and mpiexec would not.
         box.env |= {"PATH": environment.path, "OMP_NUM_THREADS": "1", "AUDIT_FACTS": str(self.notes)}
         self._write("app.py", probe.path.read_text())  # under its own name it would hide its package
@@ -101,6 +102,7 @@ class Trial:
 
     def _under_mpiexec(self, label, change):
         before = set(self.box.tmp.iterdir())
+        segments = shared_memory.listing()
         # Hydra mixes pieces of the ranks' lines, unless each has a file.
         streams = ["-outfile-pattern", self.notes / "out.%r", "-errfile-pattern", self.notes / "err.%r"]
         result = self._launch(["mpiexec", *streams], change)
@@ -109,6 +111,7 @@ class Trial:
         assert result.status == 0, "\n".join([f"{self.probe} fails under mpiexec, with {change}:", *out, *err])
         assert self._noted_lines("facts.*"), f"{self.probe} reports nothing"
         self.caches |= set(self.box.tmp.iterdir()) - before
+        self.caches.update(shared_memory.abandoned(segments))  # MPICH sometimes leaves one if a job is short
         return self._collect(label, result.status, out, err)
 
     def _under_mpjrun(self, label, change):

@@ -6,6 +6,7 @@ from catalog import PROBES, STANDARD_LIBRARY
 
 # What to ask conda-forge for, by probe. PyPI has only source for these, or gigabytes of CUDA.
 ONLY_FROM_CONDA = {
+    "astropy": "astropy-base",  # beside zarr it would pull in numcodecs, which is not listed
     "fenics-dolfinx": "fenics-dolfinx",
     "mpi4py-fft": "mpi4py-fft",
     "petsc4py": "petsc4py",
