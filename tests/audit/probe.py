@@ -1,4 +1,4 @@
-"""What a probe imports last: `report`, `rank` and `comm`. test_probes.py says how probes are written and run."""
+"""What a probe imports last: `report`, `rank` and `comm`. README.md says how probes are written and run."""
 
 import json
 import os
