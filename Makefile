@@ -100,18 +100,21 @@ bench-real: .venv-real/installed
 test-real: .venv-real/installed $(VENV)/tools
 	$(BIN)/pytest -m real $(TESTS)
 
-# Every probe in tests/audit/, on current releases: both environments are made anew each time. It needs micromamba.
+# Every probe in tests/audit/, on current releases: the environments are made anew each time. It needs micromamba.
 # uv must copy: a hard link that another install makes to a file counts as a change, and drops a warm template.
 AUDIT ?= .venv-audit
 audit: $(VENV)/installed $(VENV)/tools
 	rm -rf $(AUDIT) build
-	$(BIN)/uv venv --quiet --python $(BIN)/python $(AUDIT)/pypi
-	for source in pypi conda-forge; do $(BIN)/python tests/audit/requirements.py $$source > $(AUDIT)/$$source.txt || exit; done
-	$(BIN)/uv pip install --quiet --compile-bytecode --refresh --link-mode copy --python $(AUDIT)/pypi -r $(AUDIT)/pypi.txt .
+	mkdir -p $(AUDIT)
+	for name in listed unlisted conda; do $(BIN)/python tests/audit/requirements.py $$name > $(AUDIT)/$$name.txt || exit; done
+	for env in $(AUDIT)/listed $(AUDIT)/unlisted; do \
+		$(BIN)/uv venv --quiet --python $(BIN)/python $$env && \
+		$(BIN)/uv pip install --quiet --compile-bytecode --refresh --link-mode copy --python $$env -r $$env.txt . || exit; \
+	done
 	micromamba create --yes --quiet --prefix $(abspath $(AUDIT))/conda --override-channels -c conda-forge \
-		--file $(AUDIT)/conda-forge.txt
+		--file $(AUDIT)/conda.txt
 	$(AUDIT)/conda/bin/pip install --quiet .
-	AUDIT_ENVS=$(AUDIT)/pypi:$(AUDIT)/conda $(BIN)/pytest -m audit tests/audit $(TESTS)
+	AUDIT_ENVS=$(AUDIT)/listed:$(AUDIT)/unlisted:$(AUDIT)/conda $(BIN)/pytest -m audit tests/audit $(TESTS)
 
 clean:
 	rm -rf $(VENV) .venv-openmpi .venv-old-pytest .venv-pythons .venv-libraries .venv-real .venv-conda .venv-audit

@@ -1,4 +1,4 @@
-"""Print what `make audit` installs from `pypi` or from `conda-forge`. Each probe is named after its distribution."""
+"""Print what `make audit` installs in `listed`, `unlisted` or `conda`. Each probe is named after its distribution."""
 
 import sys
 
@@ -6,7 +6,6 @@ from catalog import PROBES, STANDARD_LIBRARY
 
 # What to ask conda-forge for, by probe. PyPI has only source for these, or gigabytes of CUDA.
 ONLY_FROM_CONDA = {
-    "astropy": "astropy-base",  # beside zarr it would pull in numcodecs, which is not listed
     "fenics-dolfinx": "fenics-dolfinx",
     "mpi4py-fft": "mpi4py-fft",
     "petsc4py": "petsc4py",
@@ -18,9 +17,11 @@ PARALLEL_H5PY = "h5py=*=mpi_mpich_*"
 NOT_FROM_PYPI = {*ONLY_FROM_CONDA, STANDARD_LIBRARY, "mpjrun"}
 
 COMMON = ["mpich", "mpi4py"]
+FROM_PYPI = [probe for probe in PROBES if probe.name not in NOT_FROM_PYPI]
 REQUIREMENTS = {
-    "conda-forge": [*COMMON, "python=3.12", "pip", PARALLEL_H5PY, *ONLY_FROM_CONDA.values()],
-    "pypi": [*COMMON, *(probe.name for probe in PROBES if probe.name not in NOT_FROM_PYPI)],
+    "conda": [*COMMON, "python=3.12", "pip", PARALLEL_H5PY, *ONLY_FROM_CONDA.values()],
+    "listed": [*COMMON, *(probe.name for probe in FROM_PYPI if probe.listed)],
+    "unlisted": [*COMMON, *(probe.name for probe in FROM_PYPI)],
 }
 
 if __name__ == "__main__":

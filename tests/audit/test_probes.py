@@ -30,6 +30,8 @@ def check(box, environment, probe):
 @pytest.mark.parametrize("environment", ENVIRONMENTS, ids=str)
 @pytest.mark.parametrize("probe", PROBES, ids=str)
 def test_probe(here, probe, environment):
+    if probe.listed and str(environment) == "unlisted":
+        pytest.skip("a listed package may pull in an unlisted one that is installed, and is then not shared")
     missing = environment.lacks(probe)
     if missing:
         pytest.skip(f"{environment} lacks {', '.join(missing)}")
