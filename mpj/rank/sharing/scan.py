@@ -197,7 +197,7 @@ class Scan:
         if not isinstance(function, Function):
             package = audited.BY_MODULE.get(name_of(function).partition(".")[0])
             if package and package.imports:
-                self._check(name_of(function), package)
+                self._check(f"{name_of(function)}()", package)
             self._add(*settings.of_call(name_of(function), args, keywords))
             return UNKNOWN
         node, outer = function.node, self.place

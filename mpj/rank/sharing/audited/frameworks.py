@@ -105,7 +105,7 @@ PACKAGES = [
     Package(
         "petsc4py",
         excluded="petsc4py.__main__ petsc4py.lib.PETSc",
-        imports={"petsc4py.PETSc": "numpy", "petsc4py.init": "numpy"},
+        imports={"petsc4py.PETSc": "numpy", "petsc4py.init()": "numpy"},
     ),
     Package("fenics-dolfinx", modules="dolfinx", imports={"dolfinx": "numpy basix.ufl ufl ffcx.codegeneration.jit"}),
 ]

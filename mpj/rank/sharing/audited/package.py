@@ -32,7 +32,7 @@ class Package:
 
     `harmless_finalizers` are classes, as `module.Class`, whose `__del__` only frees memory, also in their subclasses.
 
-    `imports` has the modules and functions that start MPI from C, and so are only for a rank to import or call. It maps
+    `imports` has the modules and the calls, as `f()`, that start MPI from C, and so are left to the ranks. It maps
     each to the listed modules that it always brings in, and that can be imported ahead in its place.
     """
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import time
 
-from .package import Package
+from .package import Package, renew_authkey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,10 +23,6 @@ def _restart_log_clock(logging: Any) -> None:
     logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
 
 
-def _renew_authkey(process: Any) -> None:
-    process.current_process().authkey = os.urandom(32)
-
-
 # `random` seeds itself again at a fork, and `tempfile` and OpenSSL notice one.
 LIBRARY = Package(
     "python",
@@ -43,7 +38,7 @@ LIBRARY = Package(
     """,
     # http.server reads mime.types before Python 3.9.
     files="/etc/localtime /etc/mime.types /etc/ssl/openssl.cnf /etc/pki/tls/openssl.cnf $OPENSSL_CONF",
-    renew={"threading": _renew_main_thread, "logging": _restart_log_clock, "multiprocessing.process": _renew_authkey},
+    renew={"threading": _renew_main_thread, "logging": _restart_log_clock, "multiprocessing.process": renew_authkey},
 )
 
 PACKAGES = [
