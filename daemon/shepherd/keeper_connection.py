@@ -146,7 +146,8 @@ def _sharing_config(plan: Plan, commands: dict[int, protocol.Command]) -> dict[s
         *devices.variables(plan, forked[0]),
         *(("MASTER_ADDR", "MASTER_PORT") if plan.spec.torch_env else ()),
     }
-    cpus = [] if plan.spec.threads else [tuple(plan.cpus[local]) for local in forked]
+    granted = plan.confinement.cpus if plan.confinement else []
+    cpus = [] if plan.spec.threads else [tuple(plan.cpus[local] or granted) for local in forked]
     return {
         "programs": [_scanned(command.program) for command in commands.values() if command.fork],
         # mpi4py is audited, and must not be imported before the program is certain to, since that starts MPI.

@@ -8,6 +8,7 @@ import pytest
 from support.loopback import HOSTS
 from support.sandbox import wait_until
 from support.scheduling import Scheduler
+from support.sharing import WARM, install
 
 A, B = HOSTS
 WHERE = "import os; print(os.environ['MPJ_HOST'], sorted(os.sched_getaffinity(0)), flush=True)"
@@ -35,6 +36,18 @@ def test_jobs_keep_to_their_nodes_cpus_and_memory(here, queue):
     assert "the pool lab.bacth is not configured" in second.err and "the settings have lab.batch" in second.err
     assert second.status == 137 and "its memory limit of 50 MiB" in queue.job(2)["reason"]
     assert first.finish(b"\n").status == 0
+
+
+def test_a_templates_imports_have_counted_the_cpus_of_the_grant(here, queue):
+    install(here, dask="import os\nCPU_COUNT = len(os.sched_getaffinity(0))")
+    here.write("app.py", "import dask\nprint(dask.CPU_COUNT)")
+
+    def comes_from_a_template():
+        result = here.run("-v", "--queue", "--require", A, "app.py")
+        assert result.out == "1\n"
+        return WARM in result.err
+
+    wait_until(comes_from_a_template)
 
 
 @pytest.mark.slow

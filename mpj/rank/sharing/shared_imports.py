@@ -5,7 +5,7 @@ The shepherd describes the job in `config`:
     programs        the kind and target of each forked section
     named           the modules of --preload
     rank_variables  the names of the variables that differ between ranks
-    cpus            the different sets that ranks are bound to
+    cpus            the different sets that ranks are bound or confined to
     threads         whether ranks are threads, which have an import system of their own
 """
 
@@ -155,7 +155,7 @@ class SharedImports:
             self._check_not_shadowed()
         except UnsafeToFork:
             return False
-        return (config, plan.steps) == (self.config, self.planned)
+        return (_as_imports_see(config), plan.steps) == (_as_imports_see(self.config), self.planned)
 
     def settings_files(self) -> dict[str, Any]:
         return self._loader.guard.files
@@ -179,6 +179,13 @@ class SharedImports:
     def _start_mpi(self) -> None:
         unstarted = self._loader.mpi
         unstarted.start(self._loader.taken, self._places[unstarted.step or 0])
+
+
+def _as_imports_see(config: dict[str, Any]) -> dict[str, Any]:
+    """Libraries only count the CPUs, unless they are told to place their threads."""
+    if os.environ.keys().isdisjoint(PLACES_THREADS):
+        return {**config, "cpus": set(map(len, config["cpus"]))}
+    return config
 
 
 def _first_path(kind: str, target: str) -> list[str]:
