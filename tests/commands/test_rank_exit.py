@@ -5,6 +5,7 @@ import sysconfig
 
 import pytest
 from support.sandbox import LIMIT
+from support.sharing import install
 
 # Like the writers of pyarrow or netCDF4, it is unknown to the collector, has no __del__, and writes as it is freed.
 WRITER = r"""
@@ -78,3 +79,18 @@ def test_an_object_ends_as_under_python(here, writer, thing):
         ended, said = what_ends(here, "mpjrun", "-v", "-n", 1)
         assert "forked after importing numpy" in said
         assert ended == expected, place
+
+
+def test_a_rank_that_leaves_nothing_behind_skips_taking_the_shared_modules_apart(here):
+    """Only a shared module's own objects can tell, and the audit allows none that would."""
+    install(
+        here, six="import os\nclass Noisy:\n    def __del__(self, write=os.write): write(1, b'end\\n')\nn = Noisy()"
+    )
+    source = """
+        import six, numpy, threading
+        from mpi4py import MPI
+        local, waiting = threading.local(), (number for number in range(3))
+        local.total = MPI.COMM_WORLD.allreduce(next(waiting))
+        """
+    assert here.python(2, source).lines == []
+    assert here.python(2, source + "log = open('log', 'w')").lines == ["end"] * 2

@@ -2,7 +2,7 @@
 
 Taking the shared modules apart writes to every one of their pages, and so copies it: for torch that takes half a
 second. Its only purpose is to end the objects that the program has left in them. So a rank skips it if the program has
-left nothing anywhere whose end could be noticed: no open descriptor, no finalizer, and no type from unknown C code.
+left nothing anywhere whose end could be noticed: no open file, no finalizer, and no type from unknown C code.
 """
 
 from __future__ import annotations
@@ -21,8 +21,10 @@ from . import audited, installation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import CodeType
     from typing import Any
 
+_FORGETTING = ("_destroy", "_localdummy_destroyed", "clear_locals", "")  # of abc, threading.local and pybind11
 _IN_MEMORY = (io.BytesIO, io.StringIO)
 _FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
 
@@ -57,7 +59,8 @@ class Teardown:
             return False
         if self._streams != [id(sys.stdin), id(sys.stdout), id(sys.stderr)]:
             return False
-        if linux.descriptors() - self._descriptors - mpi_import.descriptors:
+        opened = linux.descriptors() - self._descriptors - mpi_import.descriptors
+        if any(not target.startswith("socket:") for _, target in opened):  # MPI opens sockets as it needs them
             return False
         if any(_is_unknown_extension(name) for name in sys.modules.keys() - self._shared):
             return False
@@ -94,10 +97,18 @@ def _ends_unnoticed(thing: Any) -> bool:
     if kind in _FILES:
         return bool(thing.closed or not thing.writable()) and not sys.warnoptions  # which may ask for a warning
     if kind is GeneratorType:
-        return thing.gi_frame is None
+        return thing.gi_frame is None or not _has_handlers(thing.gi_code)
     if kind in weakref.ProxyTypes:
-        return not gc.get_referents(thing)  # its callback
+        return all(map(_only_forgets, gc.get_referents(thing)))
     return issubclass(kind, weakref.ref) and _only_forgets(thing.__callback__)
+
+
+def _has_handlers(code: CodeType) -> bool:
+    """Whether the code has a `try` or a `with`, which a generator runs as it is closed."""
+    import opcode
+
+    names = {opcode.opname[number] for number in code.co_code[::2]}
+    return not names.isdisjoint(["PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH"])
 
 
 def _only_forgets(callback: Any) -> bool:
@@ -106,6 +117,8 @@ def _only_forgets(callback: Any) -> bool:
     Those of `weakref.finalize` have run already, or never will.
     """
     if isinstance(callback, BuiltinFunctionType):
-        return callback.__name__ in ("_destroy", "")  # of abc, and of pybind11
+        return callback.__name__ in _FORGETTING
+    if type(callback).__name__ == "DictRemover":  # of ctypes
+        return True
     top = str(getattr(callback, "__module__", "")).partition(".")[0]
     return callback is None or top in ("weakref", "_weakrefset") or top in audited.BY_MODULE
