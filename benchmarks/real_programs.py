@@ -1,12 +1,12 @@
 """mpjrun beside Hydra on programs/real/, whose packages come from conda-forge. Run it with `make bench-real`.
 
-The parts are `two_ranks`, `eight_ranks` and `first_run`. Any other word chooses the programs whose names contain it.
+The parts are `two_ranks` and `eight_ranks`. Any other word chooses the programs whose names contain it.
 Each part prints a Markdown table, in which a ratio above 1 means that mpjrun is faster.
 """
 
 import contextlib
+import re
 import resource
-import shutil
 import statistics
 import subprocess
 import sys
@@ -20,7 +20,6 @@ from measure import BIN, ENV, MPJRUN, PROGRAMS, TIME_LIMIT, output_of
 
 CONDA_BIN = Path(sys.base_prefix) / "bin"
 HYDRA = CONDA_BIN / "mpiexec"
-BEFORE_LEARNING = "9d6c4f0"  # the commit that a first run is held against
 BARE = "bare"
 
 
@@ -30,14 +29,15 @@ class Cost(NamedTuple):
     output: bytes
 
 
-def run(command, check=True):
-    """Now and then Hydra kills a pool's workers as they end, and calls that a failure, so it gets more tries."""
+def run(command):
+    """Hydra often kills a pool's ranks as they end, and calls that a failure. Its run counts if the result is out."""
     words = [str(word) for word in command]
     for _ in range(10 if HYDRA in command else 1):
         cpu, start = children_cpu(), time.perf_counter()
         done = subprocess.run(words, env=ENV, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
-        if not (done.returncode and check):
-            return Cost(time.perf_counter() - start, children_cpu() - cpu, done.stdout)
+        output = done.stdout.partition(b"\n=====")[0]  # its report of a failure begins so
+        if done.returncode == 0 or (HYDRA in command and output):
+            return Cost(time.perf_counter() - start, children_cpu() - cpu, output)
     sys.exit(f"{' '.join(words)} exited with status {done.returncode}\n{done.stderr.decode()}")
 
 
@@ -47,6 +47,14 @@ def children_cpu():
 
 def job(ranks, program):
     return ["-n", ranks, sys.executable, program]
+
+
+def check_shared_path(program):
+    """Exit unless the ranks are forked, after all of the program's leading imports that can be made ahead."""
+    command = [str(word) for word in (MPJRUN, "-v", *job(2, program))]
+    said = subprocess.run(command, env=ENV, capture_output=True, text=True, timeout=TIME_LIMIT).stderr
+    if not re.search("sharing stops at .*(more than imports|starts MPI from C|the condition there)", said):
+        sys.exit(f"{program.name} does not take the shared path:\n{said}")
 
 
 def in_rotation(sides, rounds):
@@ -70,14 +78,14 @@ def ratio(above, below, figure="seconds"):
     return statistics.median(getattr(a, figure) / getattr(b, figure) for a, b in zip(above, below, strict=True))
 
 
-def table(title, columns, targets, measure, programs):
-    """`measure` gives a program's figures and its ratios, which are the last columns and have the `targets`."""
+def table(title, columns, measure, programs):
+    """`measure` gives a program's figures and its ratios, which are the last columns."""
 
     def row(*cells):
         print(f"| {' | '.join(cells)} |", flush=True)
 
     def summary(name, cells):
-        row(name, *[""] * (len(columns) - len(targets)), *cells)
+        row(name, *[""] * (len(columns) - len(cells)), *cells)
 
     print(f"\n{title}\n")
     row("Program", *columns)
@@ -90,7 +98,6 @@ def table(title, columns, targets, measure, programs):
     for name, rows in [("Geometric mean", ratios.values()), (f"The same without {BARE}", real)]:
         if rows:
             summary(name, [f"{statistics.geometric_mean(column):.2f}" for column in zip(*rows, strict=True)])
-    summary("Target", targets)
 
 
 def wait_for_templates():
@@ -124,7 +131,7 @@ def two_ranks(programs):
 
     columns = ["Hydra", "Cold", "`--warm`", "Ratio, cold", "Ratio, warm"]
     try:
-        table("2 ranks, with a core each", columns, ["1; bare 0.75", "4.5; each 1"], measure, programs)
+        table("2 ranks, with a core each", columns, measure, programs)
     finally:
         output_of([BIN / "mpjctl", "warm", "--stop"])
 
@@ -132,7 +139,9 @@ def two_ranks(programs):
 def file_system_calls(command):
     """Those that take a path."""
     with tempfile.NamedTemporaryFile("r") as counts:
-        run(["strace", "--seccomp-bpf", "-f", "-c", "-U", "calls", "-e", "trace=%file", "-o", counts.name, *command])
+        strace = ["strace", "--seccomp-bpf", "-f", "-c", "-U", "calls", "-e", "trace=%file", "-o", counts.name]
+        # The status is not checked, since under strace Hydra always kills a pool's workers as they end.
+        subprocess.run([*strace, *map(str, command)], env=ENV, capture_output=True, timeout=TIME_LIMIT)
         return int(counts.read().split()[-2])
 
 
@@ -147,36 +156,11 @@ def eight_ranks(programs):
 
     columns = [f"{who}{what}" for what in ("", ", CPU", ", calls") for who in ("Hydra", "Cold")]
     columns += ["Ratio", "Ratio, CPU", "Ratio, calls"]
-    table("8 ranks, with CPU seconds and file-system calls", columns, ["2.5", "3", "4"], measure, programs)
-
-
-def install_commit(commit, folder):
-    archive = folder / "source.tar"
-    output_of(["git", "-C", Path(__file__).parent.parent, "archive", "--prefix=source/", "-o", archive, commit])
-    output_of(["tar", "-C", folder, "-xf", archive])
-    output_of([CONDA_BIN / "python", "-m", "venv", "--system-site-packages", folder / "venv"])
-    output_of([folder / "venv/bin/pip", "install", "--quiet", folder / "source"])
-    return folder / "venv/bin/mpjrun"
-
-
-def first_run(programs):
-    def measure(program):
-        def learning_run():
-            shutil.rmtree(Path(ENV["XDG_CACHE_HOME"], "mpj"), ignore_errors=True)
-            return run([MPJRUN, *job(2, program)])
-
-        # That commit gives a false verdict on a pool whose workers exit by themselves, so only its output counts.
-        old, new = in_rotation([lambda: run([earlier, *job(2, program)], check=False), learning_run], 3)
-        return [f"{median(side):.3f} s" for side in (old, new)], [ratio(old, new)]
-
-    with tempfile.TemporaryDirectory() as folder:
-        earlier = install_commit(BEFORE_LEARNING, Path(folder))
-        columns = [BEFORE_LEARNING, "First run", "Ratio"]
-        table("2 ranks, with an empty cache", columns, [f"{1 / 1.1:.2f}"], measure, programs)
+    table("8 ranks, with CPU seconds and file-system calls", columns, measure, programs)
 
 
 def main(words):
-    parts = {part.__name__: part for part in (two_ranks, eight_ranks, first_run)}
+    parts = {part.__name__: part for part in (two_ranks, eight_ranks)}
     names = [word for word in words if word not in parts] or [""]
     programs = [path for path in sorted(PROGRAMS.glob("real/*.py")) if any(name in path.stem for name in names)]
     if not programs:
@@ -187,6 +171,8 @@ def main(words):
             ENV[name] = str(path)
         ENV.pop("MPJ_WARM", None)
         ENV.update(OMP_NUM_THREADS="1", PATH=f"{BIN}:{CONDA_BIN}:{ENV['PATH']}")  # dolfinx needs conda's compiler
+        for program in programs:
+            check_shared_path(program)
         for name in [word for word in words if word in parts] or parts:
             parts[name](programs)
 
