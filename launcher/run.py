@@ -13,16 +13,15 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from mpj.core import disk
 from mpj.core.errors import BROKEN, TIME_LIMIT, UserError
 from mpj.core.imports import without
 from mpj.core.spec import JobSpec
 from mpj.core.views import Report
 from mpj.daemon import shepherd_start
 from mpj.host import linux
+from mpj.launcher.job.reports import Reports
 from mpj.launcher.request import Request
 from mpj.launcher.stdio import terminal
 from mpj.launcher.transport.nodes import NodeConnection, Nodes
@@ -101,6 +100,7 @@ class Run:
 
     def _with_restarts(self, attempt: Callable[[], Outcome]) -> Outcome:
         offset, first = input_offset(), self._request.attempt
+        reports = Reports(self._request)
         while True:
             try:
                 if self._request.attempt > first:
@@ -108,16 +108,17 @@ class Run:
                 outcome = attempt()
             except UserError as error:
                 try:
-                    self._write(self._request.bare_report(error.status, error.message))
+                    reports.write(partial(self._request.bare_report, error.status, error.message))
                 except UserError as also:
                     error.message += f"; and {also.message}"
                 if self._request.attempt > first:  # ranks have run, so this is no longer a node's refusal
                     raise UserError(self._with_earlier_files(error.message), error.status) from None
                 raise
             if not outcome.again:
-                if self._request.report:
-                    self._write(outcome.report())
-                return outcome if self._request.attempt == first else outcome._replace(refused_by=None)
+                reports.write(outcome.report)
+                refused_by = outcome.refused_by if self._request.attempt == first else None
+                return outcome._replace(report=partial(reports.completed, outcome.report), refused_by=refused_by)
+            reports.add_earlier(outcome.report())
             prepare_restart(offset)
             self._request = replace(self._request, attempt=self._request.attempt + 1)
 
@@ -130,11 +131,6 @@ class Run:
         record = results.earlier_record(self._request)
         failure = record and fetcher.fetch_later(record, target, "mpjrun", self._request.display.quiet)
         return f"{message}; {failure}" if failure else message
-
-    def _write(self, report: Report) -> None:
-        if self._request.report:
-            with disk.writing(self._request.report), open(self._request.report, "wb") as file:
-                file.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
 
     def _attempt(self) -> Outcome:
         if self._request.route.launcher == "here" and not self._request.attempt:  # later, threads forbid a fork

@@ -63,6 +63,7 @@ class Report(Struct, frozen=True, kw_only=True):
     attempt: int = 0
     wall_seconds: float = 0
     ranks: list[RankReport] = []
+    earlier_attempts: "list[Report]" = []  # oldest first, each with only the ranks that failed
 
 
 class ControlRequest(Struct, frozen=True):
