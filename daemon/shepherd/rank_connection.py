@@ -29,7 +29,7 @@ from mpj.core.messages import (
     Profile,
 )
 from mpj.daemon.pmi.wireup import Wireup
-from mpj.host import ipc
+from mpj.host import ipc, linux
 from mpj.net.pipes import DescriptorReader, Reader, TerminalReader
 from mpj.rank import protocol
 
@@ -93,6 +93,8 @@ class RankConnection:
         self._used: set[int] = set()
         self._began = time.monotonic()
         self._ended = False
+        self._unshown: dict[int, Failing] = {}  # by rank
+        self._reported: set[int] = set()  # the ranks that have told of a failure
         self.finalized = False
         self.pid = 0
         self.profiling = False  # it has profiles that it has not sent
@@ -146,10 +148,17 @@ class RankConnection:
         self._pmi.drain()
         self.drain_output()
 
+    def unshown_exceptions(self) -> list[Failing]:
+        """Those that the process was about to show when it died."""
+        return [event for event in self._unshown.values() if not self._has_printed(event)]
+
     def ends(self, exit: Exited) -> list[Message]:
         """The messages that tell the coordinator that this process has exited."""
         self._ended = True
         return [self._completed(exit)]
+
+    def is_dying(self) -> bool:
+        return bool(self.pid) and not self._ended and linux.Process(self.pid).is_exiting
 
     def runs(self, rank: int) -> bool:
         return not self._ended
@@ -168,6 +177,7 @@ class RankConnection:
 
     def explained(self, event: Failing) -> Failing:
         """Mark an abort as `fatal` if stderr shows that the MPI library raised it, and not the program."""
+        self._notes.drain()
         self.drain_output()
         by_library = event.how == "aborted" and re.search(_FATAL, self._stderr_tail)
         return msgspec.structs.replace(event, how="fatal") if by_library else event
@@ -216,9 +226,21 @@ class RankConnection:
                 self.profiling = False
             case ("pmix", list(libraries)):
                 os.write(self._notes.fd, ipc.pack(self._wireup.pmix_variables(self._rank, libraries)))
-            case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized)):
+            case ("showing", str(name), bytes(traceback)):
+                self._unshown[rank] = Failing(rank, "raised", 1, printable(name), traceback)
+            case ("shown",):
+                self._unshown.pop(rank, None)
+            case ("failing", how, int(status), str(detail), bytes(traceback), bool(finalized), bool(cut_off)):
                 self._drain_rank(rank)
-                self._send(Failing(rank, how, status, printable(detail), traceback, finalized))
+                self._reported.add(rank)
+                unshown = self._unshown.pop(rank, None) if traceback else None
+                if how == "aborted" and unshown and self._has_printed(unshown):
+                    traceback = b""
+                self._send(Failing(rank, how, status, printable(detail), traceback, finalized, cut_off))
+
+    def _has_printed(self, raised: Failing) -> bool:
+        """Whether the program's own excepthook, which runs after the rank has reported, has named this exception."""
+        return raised.rank in self._reported and raised.detail.rpartition(".")[2].encode() in self._stderr_tail
 
     def _add_output(self, rank: int, stream: int, fd: int) -> None:
         self.outputs[rank, stream] = Reader(fd, lambda data: self._send(Output(rank, stream, data)), self._window)

@@ -62,7 +62,7 @@ class Shepherd:
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._packages: asyncio.Future[m.Packages] = self._loop.create_future()
         self._ranks: dict[int, RankConnection] = {}
-        self._wireup = Wireup(plan, self._ranks, stream.send, self._fail)
+        self._wireup = Wireup(plan, self._ranks, self._relay, self._fail)
         self._prepared = {0: plan}  # the worlds that wait for their Go
         self._kvs_names = [plan.kvs_name]
         self._unstarted: deque[tuple[Plan, int, dict[str, str]]] = deque()  # a local rank, and more variables
@@ -85,6 +85,7 @@ class Shepherd:
         self._batch: BatchNode | None = None
         self._oom_kills = linux.oom_kills()
         self._named_full: set[str] = set()
+        self._dying_first: list[int] | None = None  # the ranks that were dying when the first reported a failure
 
     async def run(self) -> None:
         causes = {signum: f"the shepherd was sent {signum.name}" for signum in (signal.SIGTERM, signal.SIGHUP)}
@@ -317,10 +318,10 @@ class Shepherd:
         ranks = plan.ranks if plan.spec.threads else [rank]
         pty = self._open_terminal() if plan.spec.pty and rank == plan.spec.stdin_rank else None
         if plan.spec.threads:
-            conn: RankConnection = ThreadsConnection(ranks, plan.start.window, self._stream.send, self._wireup)
+            conn: RankConnection = ThreadsConnection(ranks, plan.start.window, self._relay, self._wireup)
         else:
             terminal = (pty.output, pty.ranks_end) if pty else self._needs_terminal(plan, plan.appnums[in_world])
-            conn = RankConnection(rank, plan.start.window, self._stream.send, self._wireup, self._pipes, terminal)
+            conn = RankConnection(rank, plan.start.window, self._relay, self._wireup, self._pipes, terminal)
         self._ranks |= dict.fromkeys(ranks, conn)
         conn.on_calls = self._calls.add if self._calls else None
         if pty:
@@ -358,6 +359,14 @@ class Shepherd:
         spec = plan.spec
         return line_buffering.needs_terminal(plan.programs[section], spec.sections[section].wdir, spec.drop_in)
 
+    def _relay(self, message: m.Message) -> None:
+        """Pass on a rank's news. A death closes sockets before the keeper tells of it, so a peer may complain first."""
+        if isinstance(message, m.Failing) and not self._ranks[message.rank].is_dying():
+            if self._dying_first is None:
+                self._dying_first = [rank for rank, conn in self._ranks.items() if conn.is_dying()]
+            message = replace(message, after=self._dying_first)
+        self._stream.send(message)
+
     # Messages from the keeper
 
     def _on_keeper_event(self, message: Any) -> None:
@@ -381,6 +390,8 @@ class Shepherd:
     def _rank_exited(self, rank: int, code: int, peak_memory: int, cpu_seconds: float, core_dumped: bool) -> None:
         conn = self._ranks[rank]
         conn.drain()
+        for raised in conn.unshown_exceptions():
+            self._stream.send(raised)
         if self._memory_limit:
             self._memory_limit.check_cgroup()
         state = "finalized" if conn.finalized else self._wireup.state(rank)

@@ -65,7 +65,7 @@ class Coordinator:
         self._hurry = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._stdin: StdinRelay | None = None
-        self._tracebacks_shown = 0
+        self._tracebacks_shown: set[int | None] = set()  # by rank
         self._progress = self._new_progress()
         self._results: Results | None = None
         if request.spec.shipped or request.spec.scripts:
@@ -413,9 +413,10 @@ class Coordinator:
             self._nodes.send(node, message)
 
     def _show_tracebacks(self) -> None:
+        new = [each for each in self._job.failures if each.traceback and each.rank not in self._tracebacks_shown]
+        self._tracebacks_shown.update(each.rank for each in new)
         if self._request.display.values is None:
-            self._output.show(verdict.tracebacks(self._job.failures[self._tracebacks_shown :]))
-        self._tracebacks_shown = len(self._job.failures)
+            self._output.show(verdict.tracebacks(new))
 
     def _give_verdict(self) -> None:
         display = self._request.display

@@ -80,7 +80,7 @@ class Snapshots:
                 traceback = failure.traceback.decode(errors="replace") or None
                 report = replace(report, failure=printable(failure.what), traceback=traceback)
                 if event := failure.event:
-                    raised = event.detail if event.how == "raised" else None
+                    raised = event.detail if event.how == "raised" else event.detail.partition(" handling ")[2] or None
                     report = replace(report, exception=raised, started=event.how != "unstartable")
             if not (end := job.exits.get(rank)):
                 return report

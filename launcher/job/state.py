@@ -1,6 +1,7 @@
 """The state machine of a running job, with no I/O: events and the time go in, and orders for every node come out.
 
-The first failure is the cause. Ranks that end after we have signalled them have not failed.
+The first failure is the cause, but news of its effects may arrive ahead of it: see `_follows_from`. Ranks that end
+after we have signalled them have not failed.
 """
 
 import enum
@@ -8,6 +9,7 @@ import signal
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, TIME_LIMIT
@@ -17,7 +19,9 @@ SETTLE = 1.0  # after a failure, for the other ranks to end by themselves
 LINGER = 0.25  # after the last rank, for what the ranks started to end by itself
 CATCH_UP = 0.5  # after a pause of our own, for reading what the nodes have sent meanwhile
 TWICE = 5.0  # as mpiexec, a second SIGINT within this time ends ranks that have handled the first
+OVERTAKING = 0.1  # by which a peer's complaint may be ahead of the news of a kill, whatever the complaint says
 GIVE_UP = 10.0  # after KILL, for the nodes to say that they are done
+_KILLED = 128 + signal.SIGKILL
 
 
 class Phase(enum.IntEnum):
@@ -36,7 +40,7 @@ class Failure(Struct, frozen=True):
     traceback: bytes = b""
     rows: Sequence[tuple[str, str]] = ()  # a table to show under it: ranks, and their state
     permanent: bool = False  # a restart would fail in the same way
-    echo: bool = False  # an MPI error, which may only be the effect of a peer's death
+    heard: float = 0  # when a rank's failure became known
     event: m.Failing | None = None  # what the rank itself has reported
     host: str | None = None  # the node at fault, if it is a node's failure
     taken_back: bool = False  # that node's resource manager has ended it
@@ -110,9 +114,8 @@ class JobState:
             "garbled": f"broke the PMI protocol with {event.detail}",
         }[event.how]
         fatal = event.how in ("aborted", "fatal", "garbled") or not (event.finalized or self._spec.keep_going)
-        echo = event.how == "fatal" or event.detail == "MPI.Exception"
         permanent = event.how == "unstartable"
-        failure = Failure(event.status, what, event.rank, event.traceback, permanent=permanent, echo=echo, event=event)
+        failure = Failure(event.status, what, event.rank, event.traceback, permanent=permanent, event=event)
         self._rank_failed(failure, fatal, now)
 
     def rank_exited(self, event: m.Exited, now: float) -> None:
@@ -123,8 +126,6 @@ class JobState:
             self.debugging(False, now)
         if failure:
             self._rank_failed(failure, event.mpi != "finalized" and not self._spec.keep_going, now)
-            if event.code < 0:
-                self._put_before_echoes(failure)
         # A batch job is over when its script is. Its other ranks are step servers, which are then sent TERM.
         self.ranks_gone(range(self._spec.size) if self._spec.batch and not event.rank else [event.rank], now)
 
@@ -163,9 +164,10 @@ class JobState:
 
     def end(self, failure: Failure, now: float) -> None:
         """End the job now, for a reason that is no rank's fault."""
-        self.failures.append(failure)
         if failure.status == BROKEN:
-            self._put_before_echoes(failure)
+            self._record(replace(failure, heard=now))
+        else:
+            self.failures.append(failure)
         if self.phase < Phase.TERMINATING:
             self._signal(Phase.TERMINATING, now)
 
@@ -208,7 +210,10 @@ class JobState:
             self._signal(Phase.KILLING, now)
 
     def _rank_failed(self, failure: Failure, fatal: bool, now: float) -> None:
-        if self.phase > Phase.SETTLING:
+        failure = replace(failure, heard=now)
+        if failure.rank in self._failed:
+            self._add_traceback(failure)
+        if self.phase > Phase.SETTLING and not self._is_late_cause(failure):
             return
         if self._passed_on is not None and failure.status == 128 + signal.SIGINT and not self.failures:
             self._interrupted = True
@@ -218,14 +223,36 @@ class JobState:
             return
         if failure.rank is not None and failure.rank not in self._failed:
             self._failed.add(failure.rank)
-            self.failures.append(failure)
+            self.stopped.discard(failure.rank)
+            self._record(failure)
         if fatal and self.phase is Phase.RUNNING:
             self.phase, self.deadline = Phase.SETTLING, now + SETTLE
 
-    def _put_before_echoes(self, failure: Failure) -> None:
-        """Make this failure the cause if all before it are echoes: a death closes sockets before it is reported."""
-        if self.failures[-1:] == [failure] and all(earlier.echo for earlier in self.failures[:-1]):
-            self.failures.insert(0, self.failures.pop())
+    def _record(self, failure: Failure) -> None:
+        self.failures.insert(0 if self._explains_all(failure) else len(self.failures), failure)
+
+    def _explains_all(self, failure: Failure) -> bool:
+        """Whether the present cause, and what other ranks have done since, may be effects of this failure."""
+        if not self.failures:
+            return False
+        cause, *later = self.failures
+        if self.phase is Phase.RUNNING and failure.heard > cause.heard + SETTLE:  # as under --keep-going
+            return False
+        effects = [cause, *(each for each in later if each.rank is not None)]
+        return all(_follows_from(known, failure) for known in effects)
+
+    def _is_late_cause(self, failure: Failure) -> bool:
+        """Whether this is a slow node's news of the cause, and not what our TERM has made a rank do."""
+        if self.phase is not Phase.TERMINATING or failure.status == 128 + signal.SIGTERM:
+            return False
+        is_unasked = failure.event.how in ("raised", "memory") if failure.event else failure.status > 128
+        return is_unasked and self._explains_all(failure)
+
+    def _add_traceback(self, failure: Failure) -> None:
+        """A rank has failed again, as by a crash in its excepthook. That matters only if it has shown no traceback."""
+        for index, known in enumerate(self.failures):
+            if known.rank == failure.rank and failure.event and not known.traceback:
+                self.failures[index] = replace(known, traceback=failure.traceback)
 
     def _signal(self, phase: Phase, now: float) -> None:
         name = {Phase.INTERRUPTED: "SIGINT", Phase.TERMINATING: "SIGTERM", Phase.KILLING: "SIGKILL"}[phase]
@@ -233,6 +260,20 @@ class JobState:
             self.stopped |= self.running - self._failed
         self.phase, self.deadline = phase, now + (GIVE_UP if phase is Phase.KILLING else self._spec.grace)
         self._orders.append(m.Signal(name))
+
+
+def _follows_from(known: Failure, news: Failure) -> bool:
+    """Whether a failure that we have heard of earlier is probably an effect of the one that we hear of now."""
+    effect = known.event
+    if known.rank is None or (news.event and news.event.cut_off):
+        return False
+    if effect and (effect.cut_off or news.rank in effect.after):
+        return True
+    is_sudden = news.event is None or news.event.how == "memory"
+    if effect and (effect.how == "fatal" or effect.detail.endswith("MPI.Exception")):
+        return is_sudden and (news.status > 128 or news.rank is None)
+    # No peer's failure leads to SIGKILL, so what comes at the same moment is its effect.
+    return news.status == _KILLED != known.status and news.heard - known.heard <= OVERTAKING
 
 
 def _failure_of(event: m.Exited) -> Failure | None:

@@ -358,6 +358,8 @@ class Failing(_Message, frozen=True):
     detail: str = ""
     traceback: bytes = b""
     finalized: bool = False
+    cut_off: bool = False  # its error says that a connection was closed from the other end
+    after: list[int] = []  # the ranks of its node that had begun to die by then
 
 
 class Stuck(_Message, frozen=True):

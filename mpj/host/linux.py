@@ -20,6 +20,7 @@ _PR_SET_PTRACER = 0x59616D61
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _F_SETPIPE_SZ = 1031
 _MFD_CLOEXEC = 1
+_PF_EXITING = 4
 _SYS_PIDFD_SEND_SIGNAL = 424  # conda's Python is built without signal.pidfd_send_signal
 # glibc has a function for this call only since 2.27. The default is the number on AArch64, RISC-V and LoongArch.
 _SYS_MEMFD_CREATE = {"x86_64": 319, "ppc64le": 360, "ppc64": 360, "s390x": 350, "i686": 356, "armv7l": 385}
@@ -127,6 +128,7 @@ class Process:
         self.name = head.partition("(")[2]
         self.state = fields[0]
         self.parent = int(fields[1])
+        self.is_exiting = self.state in "ZX" or bool(int(fields[6]) & _PF_EXITING)
         self.cpu_seconds = sum(map(int, fields[11 : 13 if task else 15])) / os.sysconf("SC_CLK_TCK")
         self.started = int(fields[19])
         self.memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")

@@ -81,7 +81,7 @@ def execute(kind: str, target: str, args: list[str], namespace: dict[str, object
             _run_file(target, namespace)
     except SystemExit as stop:
         if status := failure.status_of(stop):
-            failure.report("exited", status, "")
+            failure.report("exited", status, "", error=stop)
         raise
     except BaseException as error:
         failure.raised(error, sys.excepthook)

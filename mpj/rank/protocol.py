@@ -16,7 +16,9 @@ A message is a tuple whose first item names it, sent by `mpj.host.ipc`.
     from a guardian   ended code
     to a template     imports template_spec
                       fork numbers other_variables            (with what ranks inherit, the keeper's socket, its output)
-    from a rank       failing how status detail traceback finalized
+    from a rank       failing how status detail traceback finalized cut_off
+                      showing name traceback                  (a plain one, in case the rank dies as it shows its own)
+                      shown
                       finalized
                       comment text
                       debugging yes

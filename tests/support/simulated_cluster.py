@@ -22,6 +22,7 @@ from support.virtual import Process
 
 LEASE = 5
 CPUS, MEMORY = 3, 4 << 30  # of each node
+KILLED = 128 + signal.SIGKILL
 HEARTBEAT = m.Heartbeat()
 
 
@@ -176,7 +177,7 @@ class Shepherd:
     def __init__(self, daemon, end, job_id, job, ranks):
         self.daemon, self.world, self.end = daemon, daemon.world, end
         self.job_id, self.job, self.ranks = job_id, job, ranks
-        self.running, self.ending = set(), False
+        self.running, self.dying, self.ending = set(), set(), False
         daemon.shepherds.append(self)
         end.on_message = Leased(daemon, self.receive, self.lost).begin(end).receive
         if job.is_missing or daemon.machine in self.world.broken:
@@ -192,17 +193,28 @@ class Shepherd:
             self.end.send(m.BarrierIn("init", None, True))
         elif isinstance(message, m.BarrierOut):
             for rank in self.ranks:
-                self.daemon.later(self.job.seconds, self.exit, rank, self.job.status if rank == 0 else 0)
+                self.daemon.later(self.job.seconds, self.finish_work, rank)
         elif isinstance(message, m.Signal) and self.running:
-            for rank in self.running:
+            for rank in self.running - self.dying:
                 self.daemon.later(self.world.chance.random() / 2, self.exit, rank, -signal.Signals[message.name])
         elif isinstance(message, m.Signal | m.Finish):
             self.finish()
 
-    def exit(self, rank, code):
+    def finish_work(self, rank):
+        """If rank 0 is killed, the others complain of their connections, often before its death can be reported."""
+        if self.job.status != KILLED:
+            self.exit(rank, self.job.status if rank == 0 else 0)
+        elif rank == 0:
+            self.dying.add(rank)
+            self.daemon.later(self.world.chance.choice([0, 0.01, 0.3]), self.exit, rank, -signal.SIGKILL, "unused")
+        elif rank in self.running and not self.ending:
+            self.end.send(m.Failing(rank, "raised", 1, "RuntimeError", cut_off=True))
+            self.daemon.later(self.world.chance.random(), self.exit, rank, 1, "unused")
+
+    def exit(self, rank, code, mpi="finalized"):
         if rank in self.running and not self.ending:
             self.running.remove(rank)
-            self.end.send(m.Exited(rank, code, "finalized", 0, False))
+            self.end.send(m.Exited(rank, code, mpi, 0, False))
 
     def lost(self, _):
         """Ranks that ignore TERM take a second to end."""
@@ -330,6 +342,8 @@ class Attempt:
             for member, reply in self.exchange.enter(node, message):
                 if member in self.streams:
                     self.streams[member].end.send(reply)
+        elif isinstance(message, m.Failing):
+            state.rank_failing(message, now)
         elif isinstance(message, m.Exited):
             state.rank_exited(message, now)
         elif isinstance(message, m.Done):

@@ -13,7 +13,7 @@ from mpj.scheduler.allocation import Need
 from mpj.scheduler.protocol import FINAL
 from mpj.scheduler.server.store import Store
 from mpj.scheduler.settings import NodeSet, Preemption, Settings
-from support.simulated_cluster import CPUS, LEASE, MEMORY, Daemon, Launcher, Scheduler
+from support.simulated_cluster import CPUS, KILLED, LEASE, MEMORY, Daemon, Launcher, Scheduler
 from support.virtual import World
 
 JOBS = 20  # in each run
@@ -88,7 +88,7 @@ class Simulation(World):
         if self.with_memory and need.ranks <= 2:  # so that they fit on any one node
             need = replace(need, memory=MEMORY // chance.choice([need.ranks, 2, 3]))
         seconds = chance.choice([0.1, 0.1, 0.5, 1, 9])
-        job = Job(token, need, seconds, chance.choice([0, 0, 0, 3]), chance.random() < 0.03)
+        job = Job(token, need, seconds, chance.choice([0, 0, 0, 3, KILLED]), chance.random() < 0.03)
         self.launchers[token] = Launcher(self, job, chance.choice(["head", "laptop"]), old=chance.random() < 0.1)
 
     # Faults

@@ -1,5 +1,6 @@
 """A running job's state machine alone, on a fake clock: news in, orders and failures out."""
 
+import itertools
 import signal
 
 import pytest
@@ -136,6 +137,53 @@ def test_a_crash_goes_before_the_mpi_errors_that_it_caused_but_not_before_other_
     job.rank_failing(m.Failing(0, "raised", 1, complaint), 0)
     job.rank_exited(exited(1, -signal.SIGSEGV), 0)
     assert blamed(job) == order
+
+
+NEWS = {
+    "a kill": exited(1, -signal.SIGKILL),
+    "a crash": exited(1, -signal.SIGSEGV),
+    "an early exit": exited(1, 3),
+    "an exception": m.Failing(1, "raised", 1, "KeyError"),
+    "the memory limit": m.Failing(1, "memory", 137),
+}
+
+
+def hear(job, event, now=0):
+    (job.rank_failing if isinstance(event, m.Failing) else job.rank_exited)(event, now)
+
+
+@pytest.mark.parametrize("cause", NEWS)
+def test_the_cause_wins_in_any_order_of_the_news(cause):
+    effects = [m.Failing(0, "raised", 1, "RuntimeError", cut_off=True), m.Failing(2, "exited", 2, after=[1])]
+    for events in itertools.permutations([NEWS[cause], *effects]):
+        job = running_job()
+        for number, event in enumerate(events):
+            hear(job, event, 0.3 * number)
+        assert blamed(job)[0] == 1
+
+
+@pytest.mark.parametrize(("seconds", "order"), [(0.01, [1, 0]), (0.5, [0, 1])])
+def test_a_kill_goes_before_any_complaint_of_the_same_moment(seconds, order):
+    job = running_job(nodes=2)
+    hear(job, m.Failing(0, "raised", 1, "PeerLost"))
+    hear(job, NEWS["a kill"], seconds)
+    assert blamed(job) == order
+
+
+@pytest.mark.parametrize(("signum", "order"), [(signal.SIGKILL, [1, 0]), (signal.SIGTERM, [0])])
+def test_a_slow_nodes_news_of_the_cause_counts_after_we_have_sent_term(signum, order):
+    job = running_job(nodes=2)
+    hear(job, m.Failing(0, "raised", 1, "RuntimeError", cut_off=True))
+    assert orders_at(job, SETTLE) == [TERM]
+    hear(job, exited(1, -signum), SETTLE + 1)
+    assert (blamed(job), 1 in job.stopped) == (order, order == [0])
+
+
+def test_under_keep_going_a_much_later_death_is_not_the_cause():
+    job = running_job(keep_going=True)
+    hear(job, m.Failing(0, "raised", 1, "BrokenPipeError", cut_off=True))
+    hear(job, NEWS["a kill"], 60)
+    assert blamed(job) == [0, 1]
 
 
 def test_a_lost_node_ends_the_job_at_once_and_goes_before_the_mpi_errors_that_it_caused():

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _MPI = "mpi4py.MPI"
 _MAX_TRACEBACK = 1 << 20
+_MAX_CHAIN = 20  # exceptions can be linked in a circle
+# What gloo, NCCL and torch's store say, in a RuntimeError, when a peer has gone.
+_CUT_OFF = ("reset by peer", "closed by peer", "broken pipe", "closed by remote peer", "remote process exited")
 _uses_line_cache = False
 
 
@@ -73,15 +76,36 @@ def raised(error: BaseException, hook: Callable[..., object]) -> None:
     _drop_our_frames(error)
     if protocol.DEBUG in os.environ:
         debugger.post_mortem(error)
-    details = type(error), error, error.__traceback__
+    # Showing an exception runs the program's code, such as its `__str__` or its hook, which may crash.
+    notes.send("showing", name_of(error), _plain_traceback(error))
+    try:
+        _show(error, hook)
+    finally:
+        notes.send("shown")
+
+
+def _show(error: BaseException, hook: Callable[..., object]) -> None:
     instead, after = _advice(error)
     if instead and report("unstartable", 1, instead):
         return
     stock = is_stock(hook)
     stderr_is_ours = sys.stderr is sys.__stderr__ and notes.is_captured(2)
-    reported = report("raised", status_of(error), name_of(error), _render(error, after) if stock else b"")
+    reported = report("raised", status_of(error), name_of(error), _render(error, after) if stock else b"", error)
     if not (reported and stock and stderr_is_ours):
-        hook(*details)
+        hook(type(error), error, error.__traceback__)
+
+
+def aborting(code: int) -> bool:
+    """Report MPI_Abort as the failure that it is if an exception is being handled, whatever its code.
+
+    Returns False if there is no such exception.
+    """
+    error = sys.exc_info()[1]
+    if error is None or isinstance(error, GeneratorExit) or not status_of(error):
+        return False
+    _drop_our_frames(error)
+    detail = f"{code} while handling {name_of(error)}"
+    return report("aborted", code % 256 or status_of(error), detail, _render(error, None), error)
 
 
 def skip_printing(error: BaseException) -> None:
@@ -104,11 +128,42 @@ def flush(streams: Iterable[Any]) -> None:
             continue
 
 
-def report(how: str, status: int, detail: str, traceback: bytes = b"") -> bool:
+def report(how: str, status: int, detail: str, traceback: bytes = b"", error: BaseException | None = None) -> bool:
     """Flush the rank's output and send the `failing` note. Returns False if this process cannot send notes."""
     flush([sys.stdout, sys.stderr])
     mpi = sys.modules.get(_MPI)
-    return notes.send("failing", how, status, detail, traceback, bool(mpi and mpi.Is_finalized()))
+    is_finalized = bool(mpi and mpi.Is_finalized())
+    return notes.send("failing", how, status, detail, traceback, is_finalized, _is_cut_off(error))
+
+
+def _is_cut_off(error: BaseException | None) -> bool:
+    """Whether this exception, or one that has led to it, says that a connection was closed from the other end."""
+    for _ in range(_MAX_CHAIN):
+        if error is None:
+            break
+        text = _message(error).lower()
+        if isinstance(error, (BrokenPipeError, ConnectionResetError)) or any(words in text for words in _CUT_OFF):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _message(error: BaseException) -> str:
+    """The exception's arguments that are text. None of the program's code is run to get them."""
+    args = vars(BaseException)["args"].__get__(error)
+    return ", ".join(arg for arg in args if type(arg) is str)
+
+
+def _plain_traceback(error: BaseException) -> bytes:
+    """A traceback without source lines, made without running the program's code."""
+    lines = []
+    link = error.__traceback__
+    while link:
+        code = link.tb_frame.f_code
+        lines.append(f'  File "{code.co_filename}", line {link.tb_lineno}, in {code.co_name}\n')
+        link = link.tb_next
+    last = ": ".join(filter(None, [name_of(error), _message(error)[:1000]]))
+    return f"Traceback (most recent call last):\n{''.join(lines[-100:])}{last}\n".encode(errors="backslashreplace")
 
 
 def _advice(error: BaseException) -> tuple[str | None, str | None]:

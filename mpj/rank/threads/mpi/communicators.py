@@ -111,6 +111,7 @@ class Comm(Handle, PointToPoint, Collectives):
         self._deref().errhandler = errhandler
 
     def Abort(self, errorcode: int = 0) -> None:
+        failure.aborting(errorcode)
         end_job("aborted", errorcode % 256 or int(errorcode != 0), str(errorcode))
 
     @staticmethod

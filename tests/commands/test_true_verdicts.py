@@ -1,0 +1,95 @@
+"""The verdict is true of an abort, of a rank that dies as it reports, of echoes, and of earlier attempts."""
+
+import json
+import re
+
+import pytest
+
+
+@pytest.mark.parametrize("mode", ["process", "thread"])
+@pytest.mark.parametrize(("code", "status"), [("", 1), (7, 7)])
+def test_an_abort_while_an_exception_is_handled_is_a_failure_and_shows_it(here, mode, code, status):
+    source = f"from mpi4py import MPI\ntry: {{}}['pressure']\nexcept KeyError: MPI.COMM_WORLD.Abort({code})"
+    result = here.python(2, source, "--mode", mode, "--report", "report.json")
+    assert (result.status, result.err.count("KeyError: 'pressure'")) == (status, 1)
+    assert f"called MPI_Abort with code {code or 0} while handling KeyError (traceback above)" in result.verdict
+    report = json.loads((here.dir / "report.json").read_text())
+    assert report["ranks"][report["failed_rank"]]["exception"] == "KeyError"
+
+
+@pytest.mark.parametrize("before", ["pass", "sys.exit()"])
+def test_any_other_abort_with_code_0_keeps_it(here, before):
+    source = f"import sys\nfrom mpi4py import MPI\ntry: {before}\nfinally: MPI.COMM_WORLD.Abort(0)"
+    assert here.python(2, source).status == 0
+
+
+@pytest.mark.parametrize(
+    "reporting",
+    [
+        "Diverged.__str__ = crash",
+        "sys.excepthook = crash",
+        "sys.stdout = type('Log', (), {'flush': crash})()",
+        "sys.excepthook = lambda *_: MPI.COMM_WORLD.Abort()",
+        "sys.excepthook = lambda *details: (sys.__excepthook__(*details), MPI.COMM_WORLD.Abort(1))",
+    ],
+)
+def test_a_traceback_is_shown_once_though_the_rank_dies_as_it_reports_it(here, reporting):
+    source = f"""
+        import os, sys
+        from mpi4py import MPI
+        class Diverged(Exception): pass
+        def crash(*_): os.kill(os.getpid(), 11)
+        def solve(): raise Diverged("at step " + "9")
+        {reporting}
+        solve()
+        """
+    result = here.python(1, source)
+    assert (result.status, "raised Diverged" in result.verdict) == (1, True)
+    assert (result.err.count("Diverged: at step 9"), result.err.count("line 5, in solve")) == (1, 1)
+
+
+# Rank 1 holds a connection to rank 0. It closes that well before its process has ended, as one with much memory does.
+CONNECTED = """
+    import os, socket, sys, time
+    address = "\\0" + os.environ["MPJ_JOB_ID"]
+    with socket.socket(socket.AF_UNIX) as sock:
+        if os.environ["MPJ_RANK"] == "0":
+            sock.bind(address)
+            sock.listen()
+            sock.accept()[0].recv(1)
+            {complaint}
+        while sock.connect_ex(address):
+            time.sleep(0.01)
+    while not os.path.exists("ending"):
+        time.sleep(0.01)
+    {end}
+    """
+
+
+@pytest.mark.parametrize(
+    ("complaint", "end", "cause"),
+    [
+        ("RuntimeError('[gloo] Connection closed by peer')", "os.kill(os.getpid(), 9)", "1 .* was killed by SIGKILL"),
+        ("SystemExit(2) from ConnectionResetError()", "1 / 0", "1 .* raised ZeroDivisionError"),
+        ("KeyError", "os.abort()", "0 .* raised KeyError"),
+    ],
+)
+def test_a_complaint_of_a_closed_connection_is_not_the_cause(anywhere, complaint, end, cause):
+    complaining = f"__import__('atexit').register(os.mkdir, 'ending'); raise {complaint}"
+    result = anywhere.python(2, CONNECTED.format(complaint=complaining, end=end), "--grace", 30)
+    assert re.match(f"mpjrun: rank {cause}", result.verdict)
+
+
+def test_the_report_says_why_earlier_attempts_failed(here):
+    source = """
+        import os, sys
+        place = os.environ["MPJ_RANK"], os.environ["MPJ_ATTEMPT"]
+        if place == ("1", "0"): 1 / 0
+        if place == ("1", "1"): sys.exit(3)
+        """
+    assert here.python(2, source, "--restarts", 2, "--report", "report.json").status == 0
+    report = json.loads((here.dir / "report.json").read_text())
+    first, second = report["earlier_attempts"]
+    assert (report["attempt"], report["cause"], first["attempt"], second["status"]) == (2, None, 0, 3)
+    assert [(rank["rank"], rank["exception"]) for rank in first["ranks"]] == [(1, "ZeroDivisionError")]
+    assert "exited with status 3" in second["cause"]
