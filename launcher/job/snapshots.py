@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mpj.core import messages as m
 from mpj.core.errors import printable
+from mpj.core.verdict_text import standalone
 from mpj.core.views import JobView, RankReport, RankView, Report
 from mpj.launcher.job import stack_table, verdict
 from mpj.launcher.job.state import JobState, Phase, signal_name
@@ -78,7 +79,7 @@ class Snapshots:
             report = RankReport(rank=rank, host=self._nodes.placement.host(rank), stopped=rank in job.stopped)
             if failure := failures.get(rank):
                 traceback = failure.traceback.decode(errors="replace") or None
-                report = replace(report, failure=printable(failure.what), traceback=traceback)
+                report = replace(report, failure=printable(standalone(failure.what)), traceback=traceback)
                 if event := failure.event:
                     raised = event.detail if event.how == "raised" else event.detail.partition(" handling ")[2] or None
                     report = replace(report, exception=raised, started=event.how != "unstartable")
@@ -100,7 +101,7 @@ class Snapshots:
             job_id=self._request.label,
             command=self._request.command,
             status=job.status,
-            cause=printable(verdict.lines(job, self._nodes)[-1]) if cause else None,
+            cause=printable(standalone(verdict.lines(job, self._nodes)[-1])) if cause else None,
             failed_rank=cause.rank if cause else None,
             details=stack_table.table(cause.rows) if cause else "",
             attempt=self._request.attempt,

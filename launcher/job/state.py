@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, TIME_LIMIT
 from mpj.core.spec import JobSpec
+from mpj.core.verdict_text import MESSAGE_ABOVE
 
 SETTLE = 1.0  # after a failure, for the other ranks to end by themselves
 LINGER = 0.25  # after the last rank, for what the ranks started to end by itself
@@ -107,7 +108,7 @@ class JobState:
             "raised": f"raised {event.detail}",
             "exited": f"exited with status {event.status}",
             "aborted": f"called MPI_Abort with code {event.detail}",
-            "fatal": "met a fatal MPI error (the library's message is above)",
+            "fatal": "met a fatal MPI error" + MESSAGE_ABOVE,
             "unstartable": f"could not start: {event.detail}",
             "left": "has ended without calling MPI_Finalize",  # a singleton, whose status only its own parent gets
             "memory": event.detail,

@@ -1,6 +1,7 @@
 """Word the verdict: the lines in which mpjrun says why a job failed."""
 
 from mpj.core.ranges import counted, named
+from mpj.core.verdict_text import TRACEBACK_ABOVE
 from mpj.launcher.job.state import Failure, JobState, signal_name
 from mpj.launcher.transport.nodes import Nodes
 
@@ -34,7 +35,7 @@ def lines(job: JobState, nodes: Nodes) -> list[str]:
     if cause.rank is not None:
         text = f"{nodes.describe(cause.rank)} {text}"
     if cause.traceback:
-        text += " (traceback above)"
+        text += TRACEBACK_ABOVE
     if alike:
         text += f"; the same for {named('rank', alike)}"
     if job.stopped and not cause.rows:
