@@ -14,7 +14,7 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.core.job_ids import Selection
 from mpj.core.views import Report
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.protocol import FINAL
+from mpj.scheduler.protocol import FINAL, State
 from mpj.scheduler.server.schema import FORMAT, migrate
 
 _INSERT = """INTO jobs (token, session, array, task, user, name, ended, job, pool, state, cpu_granted, cpu_used, number)
@@ -23,6 +23,9 @@ _UPDATE = """UPDATE jobs SET report = ?, ended = ?, job = ?, pool = ?, state = ?
 WHERE number = ?"""
 _DROP_LAUNCH = """DELETE FROM launches WHERE number = :group
 AND NOT EXISTS (SELECT 1 FROM jobs WHERE array = :group AND ended IS NULL)"""
+# An array expires as a whole, or one whose failed tasks had expired would seem to have succeeded.
+_EXPIRED = """ended < ?1 AND (array IS NULL
+OR array NOT IN (SELECT array FROM jobs WHERE array IS NOT NULL AND (ended IS NULL OR ended >= ?1)))"""
 # The write-ahead log is kept short, so that the database needs little room on a disk that logs have filled.
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON", "wal_autocheckpoint = 100")
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last is for a missing table
@@ -103,6 +106,11 @@ class Store:
         where += f" AND state IN ({', '.join('?' * len(states))})" if states else ""
         return sorted(self._jobs(f"{where} LIMIT ?", *values, *states, limit), key=lambda job: job.number)
 
+    def tasks(self, array: int) -> list[tuple[int, int, State, float | None]]:
+        """The number, index, state and end of each task of an array, in order. There are none for any other job."""
+        query = "SELECT number, task, state, ended FROM jobs WHERE array = ? ORDER BY number"
+        return self._rows(query, array) if 0 < array < 2**63 else []
+
     def named(self, name: str, user: str) -> list[int]:
         return [number for (number,) in self._rows("SELECT number FROM jobs WHERE name = ? AND user = ?", name, user)]
 
@@ -141,10 +149,10 @@ class Store:
 
     def forget(self, ended_before: float) -> None:
         with self._as_user_error("write"), self._db:
-            self._db.execute("DELETE FROM jobs WHERE ended < ?", (ended_before,))
+            self._db.execute(f"DELETE FROM jobs WHERE {_EXPIRED}", (ended_before,))
 
     def ended_before(self, when: float) -> set[int]:
-        return {number for (number,) in self._rows("SELECT number FROM jobs WHERE ended < ?", when)}
+        return {number for (number,) in self._rows(f"SELECT number FROM jobs WHERE {_EXPIRED}", when)}
 
     def _jobs(self, where: str, *values: object) -> list[QueuedJob]:
         with self._as_user_error("read"):
