@@ -367,6 +367,8 @@ class Coordinator:
 
         def admit(ranks: range) -> None:
             self._output.open_files(ranks)
+            if self._results:
+                self._results.ranks_start()
             self._job.running.update(ranks)
 
         self._spawner = self._spawner or Spawner(
