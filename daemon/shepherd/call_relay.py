@@ -7,23 +7,30 @@ coordinator that has forked this shepherd gets the sockets themselves, so that l
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 from collections.abc import Callable
 
 from mpj.core import messages as m
 from mpj.daemon.shepherd import mpi_waits
 from mpj.daemon.shepherd.rank_connection import RankConnection
+from mpj.rank.calls import interrupts
 
 _MAX_DIRECT = 64  # each costs the caller a descriptor
 
 
 class CallRelay:
     def __init__(
-        self, ranks: dict[int, RankConnection], send: Callable[[m.Message], None], pipes: socket.socket | None
+        self,
+        ranks: dict[int, RankConnection],
+        send: Callable[[m.Message], None],
+        pipes: socket.socket | None,
+        scratch: str,
     ) -> None:
         self._ranks = ranks
         self._send = send
         self._pipes = pipes
+        self._interrupt_file = os.path.join(scratch, interrupts.NUMBER_FILE)
         self._sockets: list[socket.socket] = []
         self._pieces: asyncio.Queue[bytes] = asyncio.Queue()
         self._checks: set[asyncio.Task[None]] = set()
@@ -43,12 +50,27 @@ class CallRelay:
         self._send(m.AwaitsCalls(rank, direct))
         return direct
 
-    def handle(self, message: m.Calls | m.Check) -> None:
+    def handle(self, message: m.Calls | m.Check | m.Interrupt) -> None:
         if isinstance(message, m.Calls):
             self._pieces.put_nowait(message.data)
+        elif isinstance(message, m.Interrupt):
+            self._interrupt(message.call)
         else:
             self._checks.add(task := asyncio.create_task(self._check(message)))
             task.add_done_callback(self._checks.discard)
+
+    def _interrupt(self, call: int) -> None:
+        """Say which call is meant, and signal each rank with its children.
+
+        The keeper is not asked to, because its signal could come after our answer to the Check that ends the call.
+        """
+        with contextlib.suppress(OSError):  # with no number, the signal is for whichever call runs
+            fd = os.open(self._interrupt_file, os.O_WRONLY | os.O_CREAT, 0o600)
+            with open(fd, "wb") as file:
+                file.write(call.to_bytes(8, "big"))
+        for pid in {conn.pid for rank, conn in self._ranks.items() if conn.pid and conn.runs(rank)}:
+            with contextlib.suppress(OSError):
+                os.kill(-pid if os.getpgid(pid) == pid else pid, signal.SIGINT)
 
     async def _check(self, order: m.Check) -> None:
         asked = {rank: self._ranks[rank] for rank in order.ranks if rank in self._ranks}

@@ -163,7 +163,7 @@ class Shepherd:
             if plan.spec.call and not plan.spec.call.size:
                 from mpj.daemon.shepherd import call_relay
 
-                self._calls = call_relay.CallRelay(self._ranks, self._stream.send, self._pipes)
+                self._calls = call_relay.CallRelay(self._ranks, self._stream.send, self._pipes, plan.scratch)
             elif plan.spec.call:
                 with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
                     await self._download(plan.spec.call, file.write)
@@ -243,7 +243,7 @@ class Shepherd:
                     )
                 case m.SampleRequest():
                     self._start_task(self._sample(message))
-                case m.Calls() | m.Check() if self._calls:
+                case m.Calls() | m.Check() | m.Interrupt() if self._calls:
                     self._calls.handle(message)
                 case m.Finish():
                     self._keeper.send("finish")

@@ -9,7 +9,7 @@ in `up`: one for each rank that is reached directly, and a first one that we rel
                       flush, waiting tag ranks, stacks views      the answers
                       too_old                     a node can only take the call as a payload
                       repeats report              this attempt has failed, and another may follow
-    from the caller   flush, waiting tag ranks, stacks, interrupt, closing
+    from the caller   flush, waiting tag ranks, stacks, interrupt call, closing
 
 The caller's end of the stream ends the job.
 """
@@ -51,7 +51,6 @@ class Job(Protocol):
     snapshots: Snapshots
 
     def interrupt(self, signum: signal.Signals) -> None: ...
-    def forward(self, signum: signal.Signals) -> None: ...
     def cancel(self, why: Failure) -> None: ...
     async def sample(self, with_stacks: bool) -> list[RankView]: ...
 
@@ -158,8 +157,9 @@ class Caller:
                     self._start(self._find_waiting(tag, ranks))
                 case ("stacks",):
                     self._start(self._sample())
-                case ("interrupt",):
-                    self._job.forward(signal.SIGINT)
+                case ("interrupt", call):
+                    for node in set(self._nodes.of_rank):
+                        self._nodes.send(node, m.Interrupt(call))
                 case ("closing",):
                     self._start(self._limit_exit())
 

@@ -12,6 +12,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.count = 0
         self.alarm: int | None = None  # readable after an interrupt, until `clear_alarm`
+        self._bell: int | None = None  # the other end of that pipe
 
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
@@ -26,17 +27,25 @@ class Interrupts:
                 handler(signum, frame)
             except KeyboardInterrupt:
                 self.count += 1
-                os.write(bell, b"!")
+                if self._bell is not None:
+                    os.write(self._bell, b"!")
 
-        self.alarm, bell = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        signal.signal(signal.SIGINT, on_signal)  # first and last, so that no step between them can be cut short
         try:
-            signal.signal(signal.SIGINT, on_signal)
-            yield
+            with self._alarm_set():
+                yield
         finally:
             signal.signal(signal.SIGINT, handler)
-            os.close(self.alarm)
-            os.close(bell)
-            self.alarm = None
+
+    @contextlib.contextmanager
+    def _alarm_set(self) -> Iterator[None]:
+        self.alarm, self._bell = ends = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        try:
+            yield
+        finally:
+            self.alarm = self._bell = None
+            for fd in ends:
+                os.close(fd)
 
     def clear_alarm(self) -> None:
         if self.count and self.alarm is not None:

@@ -23,6 +23,9 @@ from mpj.rank.calls import pickling, wire
 
 _T = TypeVar("_T")
 _END_SECONDS = 3  # for a job to end by itself once a rank has gone
+# A call is not interrupted until it is this old. In a loop of short calls, an interrupt would often stop one rank just
+# before a collective that the others have entered, and so end the world.
+_SHORT_CALL_SECONDS = 0.25
 
 
 class World:
@@ -89,7 +92,7 @@ class Ranks:
         self.ending: JobError | None = None  # why it cannot be used any more
         self._installs = installs
         self._sources = Sources()
-        self._serials = itertools.count()
+        self._serials = itertools.count(1)
         self._lock = threading.RLock()
         self._in_call = self._cut_off = False
         self._pid = os.getpid()
@@ -122,12 +125,12 @@ class Ranks:
 
     def has_ended(self) -> bool:
         """Also notices if the job has ended since the last call."""
-        with self._lock:
-            if not self.ending:
-                self._job.poll(0)
-            if not self.ending and (self._job.report or self._job.is_over or self._job.failed_attempt):
-                self._lost()
-            return bool(self.ending)
+        interrupts = Interrupts()
+        with self._lock, interrupts.counted():
+            self._catch_up()
+        if interrupts.count:
+            raise KeyboardInterrupt
+        return bool(self.ending)
 
     def close(self) -> None:
         if os.getpid() != self._pid:
@@ -156,21 +159,25 @@ class Ranks:
     ) -> list[Any]:
         if os.getpid() != self._pid:
             raise RuntimeError("an mpj.World can only be used by the process that made it")
-        if self.has_ended() and (ending := self.ending):
-            raise JobError(f"the world cannot be used: {ending.args[0]}", ending.status or BROKEN, *ending.args[2:])
         progress, interrupts, shown = CallProgress(self.size), Interrupts(), list[Any]()
-        message = wire.encode((kind, import_path(self._installs), self._sources.take_new(), *fields), attached)
-        try:
-            self._in_call = True
-            with interrupts.counted():
-                self._job.send(message)
-                self._await_replies(progress, interrupts, shown)
-                error = self._conclude(progress, interrupts)
-        except BaseException as raised:
-            self._end(JobError(f"a call was cut short by {type(raised).__name__}", BROKEN))
-            raise
-        finally:
-            self._in_call = False
+        path, error = import_path(self._installs), None
+        with interrupts.counted():  # around every step that changes the world's state
+            self._catch_up()
+            if ending := self.ending:
+                text = f"the world cannot be used: {ending.args[0]}"
+                raise JobError(text, ending.status or BROKEN, *ending.args[2:])
+            try:
+                self._in_call = True
+                if not interrupts.count:
+                    serial = next(self._serials)
+                    self._job.send(wire.encode((kind, serial, path, self._sources.take_new(), *fields), attached))
+                    self._await_replies(serial, progress, interrupts, shown)
+                    error = self._conclude(progress, interrupts)
+            except BaseException as raised:
+                self._end(JobError(f"a call was cut short by {type(raised).__name__}", BROKEN))
+                raise
+            finally:
+                self._in_call = False
         for bundle in shown:
             show(bundle)
         if interrupts.count:
@@ -181,17 +188,26 @@ class Ranks:
             raise error
         return [progress.replies.pop(rank).load() for rank in range(self.size)]
 
-    def _await_replies(self, progress: CallProgress, interrupts: Interrupts, shown: list[Any]) -> None:
+    def _catch_up(self) -> None:
+        """Take what has come since the last call, and notice if the job has ended."""
+        if not self.ending:
+            self._job.poll(0)
+        if not self.ending and (self._job.report or self._job.is_over or self._job.failed_attempt):
+            self._lost()
+
+    def _await_replies(self, serial: int, progress: CallProgress, interrupts: Interrupts, shown: list[Any]) -> None:
         """Return when every rank has replied, or there is no point in waiting for the rest."""
-        job, serial = self._job, next(self._serials)
+        job, may_interrupt = self._job, time.monotonic() + _SHORT_CALL_SECONDS
         while progress.pending and not (progress.is_stuck or interrupts.count > 1 or self._is_lost()):
             now = time.monotonic()
-            if interrupts.count and not (progress.interrupted or job.is_sending):
+            owes_interrupt = interrupts.count and not (progress.interrupted or job.is_sending)
+            if owes_interrupt and now >= may_interrupt:
                 progress.interrupt(now)
-                job.ask("interrupt")
+                job.ask("interrupt", serial)
             if progress.check_is_due(now):
                 job.ask("waiting", serial, sorted(progress.pending))
-            job.poll(progress.next_check and progress.next_check - now, interrupts.alarm)
+            wake = may_interrupt if owes_interrupt and not progress.interrupted else progress.next_check
+            job.poll(wake and wake - now, interrupts.alarm)
             interrupts.clear_alarm()
             now = time.monotonic()
             for rank, reply in job.replies:

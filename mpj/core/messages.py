@@ -175,6 +175,12 @@ class Calls(_Message, frozen=True):
     data: bytes
 
 
+class Interrupt(_Message, frozen=True):
+    """Interrupt the call of mpj.World that has this number. The ranks are signalled before any later Check is done."""
+
+    call: int
+
+
 class Check(_Message, frozen=True):
     """Send all the output that has been written so far, and find which of these ranks wait in MPI."""
 
@@ -192,6 +198,7 @@ class Collect(_Message, frozen=True):
 
     folder: str
     lease: float | None = None
+    action: Literal["send", "measure", "remove"] = "send"  # after the last two, nothing follows the Offer
 
 
 class FilesTaken(_Message, frozen=True):
@@ -414,6 +421,7 @@ class Offer(_Message, frozen=True):
     """How many bytes of Files follow, up to a FilesEnd. None if there is no such folder, and then nothing follows."""
 
     size: int | None
+    files: int = 0
 
 
 class FilePiece(msgspec.Struct, frozen=True, array_like=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _socket
-import select
 
 from .. import protocol
 from ..hooks import notes
@@ -23,12 +22,6 @@ class Channel:
         notes.send("calls", fds=[theirs.fileno()])
         theirs.close()
         self._decoder = wire.Decoder()
-
-    def wait(self, seconds: float | None = None) -> bool:
-        """Sleep until a message begins to arrive, or the stream ends. False if `seconds` pass first."""
-        poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
-        return bool(poller.poll(seconds and seconds * 1000))
 
     def receive(self) -> wire.Message | None:
         """The next message, or None once the caller has finished."""

@@ -14,6 +14,7 @@ from .. import protocol
 from ..hooks import failure, notes
 from . import wire
 from .channel import Channel
+from .interrupts import CallInterrupts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,42 +67,38 @@ def _call_from_file(path: str) -> None:
 
 
 class _Loop:
-    """Serves calls one after another. SIGINT interrupts the present one, and does nothing to an idle rank."""
+    """Serves calls one after another."""
 
     def __init__(self, channel: Channel, path: list[str]) -> None:
         self._channel = channel
         self._path = path
         self._pid = os.getpid()
-        self._receiving = self._interrupted = self._running = False
+        self._interrupts = CallInterrupts(os.path.dirname(os.environ["MPJ_CONF"]))
         self._last_wait: object = None
         self._flush_c_streams = ctypes.CDLL(None).fflush
 
     def run(self) -> None:
         _use_path(self._path)
-        signal.signal(signal.SIGINT, self._on_interrupt)
+        signal.signal(signal.SIGINT, self._interrupts.on_signal)
         signal.signal(protocol.PING, self._on_ping)
         notes.admit_shepherd()
         if _THREADS in sys.modules:
             time.sleep = _sleep_in_steps  # type: ignore[assignment]
         _join_mpi()
         self._channel.send("returned")
-        while self._channel.wait():
-            self._receiving = True
-            if not (message := self._channel.receive()):
-                return
+        while message := self._channel.receive():
             self._serve(message)
             del message
 
     def _serve(self, message: wire.Message) -> None:
+        number, path, sources, *rest = message.fields
+        if path != self._path:
+            self._path = path
+            _use_path(path)
+        _use_sources(sources)  # which are sent only once, so even a call that is interrupted must keep them
         fields: tuple[Any, ...] = ("returned",)
         try:
-            try:
-                self._running, self._receiving = True, False
-                if self._interrupted:
-                    raise KeyboardInterrupt
-                attached = _attach(self._execute(message))
-            finally:
-                self._running = self._interrupted = False
+            attached = self._interrupts.run(number, lambda: _attach(self._execute(message, rest)))
         except BaseException as error:
             in_mpi = _interrupted_mpi_call(error)
             fields = "raised", failure.name_of(error), failure.status_of(error), failure.explain(error), in_mpi
@@ -112,22 +109,15 @@ class _Loop:
             os._exit(fields[2] if fields[1:] else 0)
         self._channel.send(*fields, attached=attached)
 
-    def _execute(self, message: wire.Message) -> object:
-        path, sources, *rest = message.fields
-        if path != self._path:
-            self._path = path
-            _use_path(path)
-        _use_sources(sources)
+    def _execute(self, message: wire.Message, details: list[Any]) -> object:
         if message.kind == "call":
             return _call(message)
         from . import cells
 
-        return cells.run(rest[0], lambda bundle: self._channel.send("shown", bundle))
+        return cells.run(details[0], self._show)
 
-    def _on_interrupt(self, *_: object) -> None:
-        if self._running:
-            raise KeyboardInterrupt
-        self._interrupted = self._receiving or self._channel.wait(0)
+    def _show(self, bundle: dict[str, Any]) -> None:
+        self._interrupts.shield(lambda: self._channel.send("shown", bundle))  # half a message would spoil the stream
 
     def _on_ping(self, *_: object) -> None:
         """Tell the shepherd whether this rank is still in the MPI call that the last ping found it in.

@@ -6,13 +6,14 @@ object's own memory, and received into the memory that the new object keeps.
 
     to a rank     once path sources              with (function, args): reply, and end as a program would
                   start path                     join MPI, and serve calls until the stream ends
-                  call path sources              with (function, args)
-                  cell path sources name
+                  call number path sources       with (function, args)
+                  cell number path sources name
     from a rank   returned                       with the value
                   raised name status traceback mpi_stack   with the exception, or None if it cannot be pickled
                   shown bundle                   something that a cell displays, by MIME type
 
-`path` is the caller's sys.path, and `sources` are lines of code by file name. Both sides ignore further fields.
+A world's calls and cells are numbered from 1. `path` is the caller's sys.path, and `sources` are lines of code by file
+name. Both sides ignore further fields.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import signal
 import threading
@@ -38,6 +39,15 @@ def serve(count: int) -> None:
 
 def rank_returned() -> None:
     _tasks.put(None)
+
+
+def settle() -> None:
+    """Wait for any handler that is running. What it raises for this rank is raised here, or never."""
+    gate = _thread.allocate_lock()
+    gate.acquire()
+    _tasks.put(gate.release)
+    gate.acquire()
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(threading.get_ident()), None)
 
 
 def _get_for_rank(signum: int) -> Any:
@@ -79,6 +89,7 @@ def _deliver(signum: int, frame: FrameType | None) -> None:
             _set(signum, handler)
             signal.raise_signal(signum)
         return
+    outer = running.rank  # one signal may come during another's handler
     for rank in ranks.local.values():
         running.rank = rank
         try:
@@ -86,7 +97,7 @@ def _deliver(signum: int, frame: FrameType | None) -> None:
                 handler(signum, frame)
         except BaseException as error:
             _raise_in(rank, error)
-    running.rank = None
+    running.rank = outer
 
 
 def _raise_in(rank: ranks.Rank, error: BaseException) -> None:
