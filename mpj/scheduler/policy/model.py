@@ -26,11 +26,18 @@ class QueuedJob(Struct, kw_only=True):
     process: str = ""  # an attached job's mpjrun, as `protocol.this_process` describes it
     uid: int | None = None  # of its submitter, under --accounts
     controlled_by: str = ""  # who last cancelled, held, released, suspended or resumed it
+    # The administrator whose hold or suspension is in force. None only in the record of an earlier release.
+    restrained_by: str | None = None
     array: int | None = None  # for a task, the number of its array's first
     task: int | None = None  # its index
     root_failure: str = ""  # for a job that a dependency has ended: the failure with which that began
     cpu_granted: float = 0  # seconds times CPUs, over the runs that have ended
     cpu_used: float = 0  # by their ranks
+
+    def __post_init__(self) -> None:
+        if self.restrained_by is None:
+            by_another = self.uid is not None and self.controlled_by != self.need.user
+            self.restrained_by = self.controlled_by if by_another and self.state in ("held", "suspended") else ""
 
     @property
     def group(self) -> int:

@@ -17,10 +17,9 @@ from mpj.core.views import Reply
 from mpj.launcher.staging import kept_records
 from mpj.net import records
 from mpj.scheduler import protocol as p
-from mpj.scheduler.allocation import Need
 from mpj.scheduler.folder import Folder, open_plain
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server import members, selection, usage, views
+from mpj.scheduler.server import selection, usage, views
 from mpj.scheduler.server.accounts import Accounts
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.detached_jobs import DetachedJobs
@@ -88,7 +87,10 @@ class Handlers:
         answer: p.Answer | None = None
         question = None
         try:
-            if isinstance(question := await records.receive(reader, p.Question), p.Request):
+            question = await records.receive(reader, p.Question)
+            if question:
+                caller.check(question, self.queue.find)
+            if isinstance(question, p.Request):
                 await self._serve_holder(question, reader, writer, caller)
             elif isinstance(question, p.Submit):
                 answer = await self._submit(question, reader, writer, caller)
@@ -113,7 +115,7 @@ class Handlers:
                 writer.write(records.encode(answer))
 
         if request.need and not self.queue.store.by_token(request.token):
-            request = replace(request, need=self._admit(request.need, caller))
+            request = replace(request, need=caller.admit(request.need, self.queue.settings))
         try:
             holder = self._leases.connect(request, send, time.monotonic(), caller.uid)
         except UserError as error:
@@ -132,12 +134,6 @@ class Handlers:
                 ):
                     reply.set_result(message.reply)
         self._leases.disconnect(holder)
-
-    def _admit(self, need: Need, caller: Caller) -> Need:
-        if self.accounts:
-            need = self.accounts.admit(need, caller)
-        members.check_pool(need, self.queue.settings, only_listed=bool(self.accounts))
-        return need
 
     async def _ask_holder(self, job: QueuedJob, verb: str) -> Reply:
         if not (job.holds and (holder := self._leases.holders.get(job.number))):
@@ -159,27 +155,22 @@ class Handlers:
                 return p.Jobs(views.of_jobs(queue, ended))
             case p.Show(number, verb):
                 job = queue.find(number)
-                if verb not in ("glance", "show"):
-                    caller.check_job(job, "look inside")
                 return p.Jobs([await self.show(number, verb if caller.may_act_on(job) else "glance")])
             case p.Locate(number):
-                job = caller.check_job(queue.find(number), "fetch the files of")
+                job = queue.find(number)
                 key = job_key(job.token)
                 record = None if self.accounts else kept_records.load(str(number), key)
                 return p.Located(job.state, job.detached, key, record.pack() if record else None, bool(self.accounts))
             case p.Certify(number) if self.accounts:
-                return self.accounts.certify(queue.find(number), caller)
+                return self.accounts.certify(queue.find(number))
             case p.Find():
                 return selection.find(queue, question, caller)
             case p.Tally():
                 return usage.of(queue, time.time())
-            case p.Control(number, action, user, more) if more:
-                jobs = [caller.check_job(queue.find(each), action) for each in (number, *more)]
-                queue.control_all(jobs, action, caller.name(user))
-                return p.Jobs([])
-            case p.Control(number, action, user):
-                queue.control(job := caller.check_job(queue.find(number), action), action, caller.name(user))
-                return p.Jobs([views.of_job(queue, job)])
+            case p.Control(number, action, user, more):
+                jobs = [queue.find(each) for each in (number, *more)]
+                queue.control_all(jobs, action, caller.name(user), caller.restrains)
+                return p.Jobs([] if more else [views.of_job(queue, jobs[0])])
             case p.Wait():
                 try:
                     async with asyncio.timeout(question.seconds):
@@ -187,9 +178,8 @@ class Handlers:
                 except TimeoutError:
                     return p.Jobs([])
             case p.Read():
-                return await self._read(question, caller)
+                return await self._read(question)
             case p.Drain(hosts, undo, reason, user):
-                caller.check_administrator(f"{'un' * undo}drain a node")
                 if undo:
                     queue.drains.undrain(hosts, queue.nodes, caller.name(user))
                 else:
@@ -208,7 +198,7 @@ class Handlers:
         self, request: p.Submit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller
     ) -> p.Jobs:
         drafts = [
-            (self.queue.draft(e.token, self._admit(e.need, caller), True, caller.uid), e.stored_job)
+            (self.queue.draft(e.token, caller.admit(e.need, self.queue.settings), True, caller.uid), e.stored_job)
             for e in request.entries
         ]
         with self._detached_jobs.expecting(request.payloads, caller.uid) as missing:
@@ -223,8 +213,6 @@ class Handlers:
     async def _wait(self, request: p.Wait, caller: Caller) -> p.Jobs:
         queue, session = self.queue, caller.session(request.session)
         jobs = [queue.find(number) for number in request.jobs]
-        for job in jobs if request.reap else ():
-            caller.check_job(job, "reap")
         for job in jobs:
             await self._until(job.number, lambda number=job.number: number not in queue.jobs)  # type: ignore[misc]
         if not jobs:
@@ -252,11 +240,12 @@ class Handlers:
             if not self._waiters[key]:
                 del self._waiters[key]
 
-    async def _read(self, request: p.Read, caller: Caller) -> p.Text:
+    async def _read(self, request: p.Read) -> p.Text:
         try:
-            job = caller.check_job(self.queue.find(request.job), "read the log of")
+            job = self.queue.find(request.job)
         except UnknownJob:
-            if not (caller.is_administrator and os.path.exists((own := self._folder.of_job(request.job)) / "log")):
+            own = self._folder.of_job(request.job)
+            if not os.path.exists(own / "log"):
                 raise
             return p.Text(_read_log(own, request.offset))
         own = self._folder.of_coordinator(job.number, job.uid)

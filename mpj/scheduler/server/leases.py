@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from mpj.core.errors import BROKEN, UserError
+from mpj.core.errors import BROKEN
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Offer
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import QueuedJob
+from mpj.scheduler.server.callers import check_holder
 from mpj.scheduler.server.queue import Queue, UnknownJob
 
 _GONE = "its mpjrun has gone"
@@ -49,8 +50,8 @@ class Leases:
     ) -> Holder:
         queue = self._queue
         if known := queue.store.by_token(request.token):
-            if (job := queue.find(known.number)).uid != uid:
-                raise UserError(f"job {job.number} is not yours")
+            job = queue.find(known.number)
+            check_holder(job, uid)
         elif request.need:
             draft = replace(queue.draft(request.token, request.need, detached=False, uid=uid), process=request.process)
             (job,) = queue.submit([(draft, None)])

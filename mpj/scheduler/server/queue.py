@@ -165,8 +165,13 @@ class Queue:
     def control(self, job: QueuedJob, verb: str, by: str = "") -> None:
         self.control_all([job], verb, by)
 
-    def control_all(self, jobs: Sequence[QueuedJob], verb: str, by: str = "") -> None:
-        """Apply the verb to those of the jobs whose state allows it, in one write. It is an error if none does."""
+    def control_all(
+        self, jobs: Sequence[QueuedJob], verb: str, by: str = "", binds: Callable[[QueuedJob], bool] = lambda _: False
+    ) -> None:
+        """Apply the verb to those of the jobs whose state allows it, in one write. It is an error if none does.
+
+        `binds` says of a job whether its user may not undo a hold or suspension by this caller.
+        """
         fit = [job for job in jobs if (job.state not in FINAL if verb == "cancel" else job.state in _TRANSITIONS[verb])]
         if not fit:
             states = " or ".join(dict.fromkeys(job.state for job in jobs))
@@ -174,15 +179,24 @@ class Queue:
             raise WrongState(f"cannot {verb} {which} {states}")
         for job in sorted(fit, key=lambda job: -job.number):  # a dependent goes first, and so is cancelled in person
             if verb != "cancel":
-                job.controlled_by = by
-                self._enter(job, _TRANSITIONS[verb][1])
+                self._switch(job, _TRANSITIONS[verb][1], by, binds(job))
             elif job.state not in FINAL:
-                if not job.recall or job.recall.requeue:  # the first to cancel it has done it
+                if not _is_cancelled(job):  # the first to cancel it has done it
                     job.controlled_by = by
                 self.stop(job, CANCELLED, f"cancelled by {_controller(job) or 'mpjctl'}")
         self.flush()
         if self.store_error:
             raise UserError(f"the order will take effect once it can be stored, but {self.store_error}", BROKEN)
+
+    def _switch(self, job: QueuedJob, state: State, by: str, binding: bool) -> None:
+        """Hold, release, suspend or resume a job. To repeat an order changes nothing, unless it makes it binding."""
+        if state == job.state and not binding:
+            return
+        job.restrained_by = by if binding and state in ("held", "suspended") else ""
+        if not _is_cancelled(job):
+            job.controlled_by = by
+        self._enter(job, state)
+        self._unsaved[job.number] = job
 
     def stop(self, job: QueuedJob, status: int, reason: str, requeue: bool = False) -> None:
         """End a waiting job now. A running one is told to stop, and keeps its CPUs until `finish`."""
@@ -226,8 +240,9 @@ class Queue:
         self._conclude(job, recall if recall and cancelled else Ending(grant, status, cause), cancelled)
 
     def _requeue(self, job: QueuedJob, ending: Ending) -> None:
+        """A job that an administrator has suspended is held instead, or its next run would undo that."""
         job.outcome, job.started = ending, None
-        self._enter(job, "waiting")
+        self._enter(job, "held" if job.restrained_by else "waiting")
 
     def _may_try_elsewhere(self, job: QueuedJob, host: str, cause: str) -> bool:
         job.need = need = replace(job.need, exclude=(*job.need.exclude, host))
@@ -320,6 +335,8 @@ class Queue:
             absent = job.number in self.absent and "its mpjrun is stopped or out of reach"
             why = self.store_error or absent or self._backlog.held_back(job)
             return why if isinstance(why, str) else self.decision.reason(why)
+        if job.state == "held" and job.restrained_by:
+            return f"it is held by {job.restrained_by}; only an administrator can release it"
         if job.state == "held":
             by = f" by {name}" if (name := _controller(job)) else ""
             return f"it is held{by}; `mpjctl release {job.group}` lets it go"
@@ -361,6 +378,11 @@ class Queue:
 def _controller(job: QueuedJob) -> str:
     """Who has controlled the job. Without --accounts it goes unsaid if that is the job's own user."""
     return job.controlled_by if job.uid is not None or job.controlled_by != job.need.user else ""
+
+
+def _is_cancelled(job: QueuedJob) -> bool:
+    """Whether a running job has been told to stop for good."""
+    return bool(job.recall and not job.recall.requeue)
 
 
 def _is_cancellation(recall: Ending) -> bool:

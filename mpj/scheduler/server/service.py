@@ -18,7 +18,7 @@ from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, is_alive
 from mpj.scheduler.server.accounts import Accounts, check_mode
-from mpj.scheduler.server.callers import Caller
+from mpj.scheduler.server.callers import Caller, key_holder
 from mpj.scheduler.server.detached_jobs import DetachedJobs
 from mpj.scheduler.server.drains import Drains
 from mpj.scheduler.server.handlers import Handlers
@@ -41,6 +41,7 @@ class Scheduler:
         """Create it inside the event loop, once the config has been loaded."""
         for path in (folder.path, folder.code, folder.jobs):
             path.mkdir(0o700, parents=True, exist_ok=True)
+            path.chmod(0o700)  # it may have been made or restored by hand, and it holds jobs' variables
         if try_lock(folder.path / "lock") is None:
             raise UserError(f"another scheduler is using {folder.path}; give this one its own XDG_STATE_HOME", BROKEN)
         self._folder = folder
@@ -54,7 +55,7 @@ class Scheduler:
         self._node_states = NodeStates(self._queue, self._leases, self._request_pass)
         self._node_monitor = NodeMonitor(self._queue, self._node_states, accounts)
         check_mode(self._queue.jobs.values(), accounts)
-        self._accounts = Accounts(folder, self._queue, self._node_monitor) if accounts else None
+        self._accounts = Accounts(self._queue, self._node_monitor) if accounts else None
         self._pass: asyncio.TimerHandle | None = None
         self._next_pass_at = 0.0
         self._cleaned = -float("inf")
@@ -86,7 +87,7 @@ class Scheduler:
         log.info("stopped")
 
     async def _serve_remote(self, stream: Stream) -> None:
-        await self.handlers.serve(stream.reader, stream.writer, Caller())
+        await self.handlers.serve(stream.reader, stream.writer, key_holder(bool(self._accounts)))
 
     async def _serve_local(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         sock = writer.get_extra_info("socket")

@@ -28,6 +28,7 @@ _EXPIRED = """ended < ?1 AND (array IS NULL
 OR array NOT IN (SELECT array FROM jobs WHERE array IS NOT NULL AND (ended IS NULL OR ended >= ?1)))"""
 # The write-ahead log is kept short, so that the database needs little room on a disk that logs have filled.
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON", "wal_autocheckpoint = 100")
+_BUSY_MILLISECONDS = 5000
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last is for a missing table
 
 
@@ -36,7 +37,7 @@ class Store:
         self._path = path
         _keep_orphaned_log(path)
         with self._as_user_error("open"):
-            self._db = sqlite3.connect(path)
+            self._db = sqlite3.connect(path, timeout=_BUSY_MILLISECONDS / 1000)
             if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise UserError(f"{path} has format {found}, and this mpjrun knows only {FORMAT}; upgrade it", BROKEN)
             if (fault := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -44,6 +45,8 @@ class Store:
             self._db.executescript("".join(f"PRAGMA {pragma};" for pragma in _PRAGMAS))
         with self._as_user_error("convert" if found else "open"):
             migrate(self._db, found)
+        self._log_has_secrets = True  # as the last scheduler may have left it
+        self._empty_log()
 
     def add(self, jobs: Sequence[tuple[QueuedJob, str | None]], payloads: Iterable[str]) -> None:
         """Insert and number the jobs, each given with its packed StoredJob, if any, in one transaction.
@@ -69,7 +72,26 @@ class Store:
                 if job.state in FINAL:
                     ended.add(job.group)
             for group in ended:
-                self._db.execute(_DROP_LAUNCH, {"group": group})
+                if self._db.execute(_DROP_LAUNCH, {"group": group}).rowcount:
+                    self._log_has_secrets = True
+        self._empty_log()
+
+    def _empty_log(self) -> None:
+        """Leave no copy of a deleted launch, which has its job's variables.
+
+        `secure_delete` zeroes it only in new versions of its pages. The old ones stay in the database until a
+        checkpoint, and in the write-ahead log until that is cut. If a reader or a full disk is in the way, the next
+        `save` tries again; the scheduler calls that twice a second.
+        """
+        if not self._log_has_secrets:
+            return
+        with contextlib.suppress(sqlite3.Error):
+            self._db.execute("PRAGMA busy_timeout = 0")  # the status page's searches must delay no job
+            try:
+                was_blocked, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            finally:
+                self._db.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+            self._log_has_secrets = bool(was_blocked)
 
     def restore(self, jobs: Iterable[QueuedJob], last_number: int) -> None:
         """Insert jobs under the numbers that they have, and give out no number up to `last_number`."""
