@@ -18,12 +18,13 @@ from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.version import VERSION
 from mpj.daemon import service
+from mpj.daemon.staging.cache import Cache
 from mpj.launcher.options import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
 from mpj.launcher.stdio.progress import Progress
 from mpj.launcher.transport.daemon_admin import Admin, Outcome
-from mpj.net import key
+from mpj.net import key, root_files
 from mpj.net.tls import Listener
 
 _ON_HOSTS = {
@@ -96,6 +97,8 @@ def serve(listen: tuple[str, int | None], port: int, accounts: bool) -> None:
         from mpj.net.authority import Authority
 
         authority = Authority()
+        root_files.check_installation()
+        root_files.check_root(Cache().folder)  # which the daemon trims
     tls = authority.daemon_context() if authority else key.context(server=True)
     service.serve(Listener(listen[0], port if listen[1] is None else listen[1], tls), authority)
 

@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from mpj.net import key
-from mpj.net.credentials import Permit, check_root
+from mpj.net.credentials import Permit
+from mpj.net.root_files import check_root
 
 _SCHEME = "mpj-permit-1:"  # of the URI that holds the Permit, as the certificate's alternative name
 _ALWAYS = datetime(1970, 1, 1), datetime(9999, 12, 31)

@@ -24,6 +24,8 @@ from pathlib import Path
 
 import platformdirs
 
+USERS_OWN = r"/jobs/\d+/own"  # under --accounts, the only folders in it that are not root's
+
 
 class Folder:
     def __init__(self, path: str | Path | None = None) -> None:

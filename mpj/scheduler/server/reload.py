@@ -7,11 +7,13 @@ import os
 import signal
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_FILE
 from mpj.launcher.staging.sources import read_text
+from mpj.net import root_files
 from mpj.scheduler import settings as files
 from mpj.scheduler.settings import Settings
 
@@ -20,7 +22,9 @@ _GENERATOR_SECONDS = 60
 
 
 class Config:
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, roots_own: Sequence[Path] = ()) -> None:
+        """Under --accounts, `roots_own` has the scheduler's other files. They and ours must then be root's alone."""
+        self._roots_own = roots_own
         self.settings = Settings()
         self._path = path and os.path.abspath(path)
         self._errors: dict[str, str] = {}
@@ -30,14 +34,16 @@ class Config:
 
     @property
     def error(self) -> str | None:
-        return "; ".join(self._errors.values()) or None
+        return "; ".join(dict.fromkeys(self._errors.values())) or None
 
     async def load(self) -> None:
         """Read the files. On an error it raises UserError, and the old settings stay."""
         if not self._path:
             return
         self._loaded = self._stamps()
+        self._check_files(self._path)
         old, fresh = self.settings, files.load_main(self._path)
+        self._check_pools(fresh)
         if fresh.generator and (fresh.generator != old.generator or fresh.pools_file != old.pools_file):
             await self._generate(fresh)
         if fresh.pools_file:
@@ -55,12 +61,29 @@ class Config:
         before, self._noticed = self._noticed, self._stamps()
         if self._noticed == before != self._loaded:
             with self._recording_errors("file"):
-                await self.load()
+                await self._reload()
                 log.info("reloaded %s", self._path)
                 if not self.settings.generator:
                     self._errors.clear()
                 return True
         return False
+
+    async def _reload(self) -> None:
+        try:
+            await self.load()
+        except root_files.Untrusted:
+            self._loaded = []  # try again, since the cure changes no file that is watched
+            raise
+
+    def _check_files(self, *paths: str) -> None:
+        if self._roots_own:
+            root_files.check_root(*paths, *self._roots_own)
+
+    def _check_pools(self, settings: Settings) -> None:
+        if settings.pools_file:
+            self._check_files(settings.pools_file)
+        if self._roots_own and self._path and settings.generator:
+            root_files.check_command(settings.generator.command, os.path.dirname(self._path))
 
     @contextlib.contextmanager
     def _recording_errors(self, source: str) -> Iterator[None]:
@@ -77,7 +100,8 @@ class Config:
         for path in filter(None, self._watched):
             try:
                 status = os.stat(path)
-                stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+                distrust = root_files.why_untrusted(path) if self._roots_own else ""
+                stamps.append((status.st_ino, status.st_size, status.st_mtime_ns, distrust))
             except OSError:
                 stamps.append(None)
         return stamps
@@ -86,21 +110,34 @@ class Config:
         assert settings.generator and settings.pools_file and self._path
         self._generated = time.monotonic()
         name = f"the generator {settings.generator.command[0]}"
+        self._check_pools(settings)
+        environ = root_files.safe_environment() if self._roots_own else None
         try:
-            text = await _output_of(settings.generator.command, os.path.dirname(self._path), name)
+            text = await _output_of(settings.generator.command, os.path.dirname(self._path), environ, name)
             files.with_pools(settings, text, f"the output of {name}")
             if not os.path.exists(settings.pools_file) or read_text(settings.pools_file) != text:
-                with open(draft := f"{settings.pools_file}.new", "w", encoding="utf-8", newline="") as file:
-                    file.write(text)
-                os.replace(draft, settings.pools_file)
+                self._write_pools(settings.pools_file, text)
         except (OSError, ValueError) as error:
             raise UserError(f"{name}: {reason(error)}") from None
 
+    def _write_pools(self, path: str, text: str) -> None:
+        draft = Path(f"{path}.new")
+        draft.unlink(missing_ok=True)  # it may be a link, or somebody else's
+        draft.touch(0o644 if self._roots_own else 0o666, exist_ok=False)
+        draft.write_text(text, encoding="utf-8", newline="")
+        draft.replace(path)
 
-async def _output_of(command: list[str], folder: str, name: str) -> str:
+
+async def _output_of(command: list[str], folder: str, environ: dict[str, str] | None, name: str) -> str:
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         child = await asyncio.create_subprocess_exec(
-            *command, cwd=folder, stdin=asyncio.subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+            *command,
+            cwd=folder,
+            env=environ,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
         )
         try:
             status = await asyncio.wait_for(child.wait(), _GENERATOR_SECONDS)
