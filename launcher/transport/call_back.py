@@ -1,6 +1,6 @@
 """Accept the connections of shepherds that a resource manager starts, as Slurm and YARN do.
 
-They authenticate with a TLS key that is made for this job, and that the subclass hands to them in private.
+Each attempt has a TLS key of its own. The subclass hands the shepherds that key in private, or else tickets.
 """
 
 import asyncio
@@ -32,9 +32,12 @@ class CallBack(connect.Connector, ABC):
         """What may explain why a shepherd is late."""
         return ""
 
+    def _listen(self, secret: bytes) -> tuple[tls.Listener, dict[str, object]]:
+        """Listen with the job's key. Also returns the settings that shepherds need for TLS."""
+        return tls.Listener("::", 0, key.ephemeral_context(secret, server=True)), {"key": secret.decode()}
+
     async def _find_owners(self, hosts: list[str]) -> None:
-        secret = key.generate()
-        listener = tls.Listener("::", 0, key.ephemeral_context(secret, server=True))
+        listener, settings = self._listen(key.generate())
         missing: dict[str, str] = {}
 
         async def on_peer(stream: Stream) -> None:
@@ -46,7 +49,7 @@ class CallBack(connect.Connector, ABC):
 
         serving = asyncio.create_task(listener.serve(on_peer, lambda _: None))
         try:
-            settings = {"key": secret.decode(), "host": os.uname().nodename, "port": listener.port}
+            settings |= {"host": os.uname().nodename, "port": listener.port}
             missing |= {name.lower(): host for name, host in (await self._start(hosts, settings)).items()}
             deadline = time.monotonic() + (seconds := max(self._route.lease, _START_SECONDS))
             while missing:

@@ -3,9 +3,10 @@
 import functools
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -71,14 +72,29 @@ def credential_context(credential: str, cluster: str) -> ssl.SSLContext:
         return _trusting(name, False, cluster)
 
 
-def _trusting(file: str | Path, server: bool, trusted: str | None = None) -> ssl.SSLContext:
+def ticket_context(content: bytes) -> tuple[ssl.SSLContext, str]:
+    """TLS for a listener whose peers show tickets in place of the key, and the certificate by which they know it."""
+    tls = ephemeral_context(content, server=True)
+    tls.verify_mode = ssl.CERT_NONE
+    return tls, content[content.index(b"-----BEGIN CERTIFICATE-----") :].decode()
+
+
+def call_back_context(settings: Mapping[str, Any]) -> ssl.SSLContext:
+    """TLS for a shepherd that has been sent the job's key, or else only its certificate."""
+    if "key" in settings:
+        return ephemeral_context(settings["key"].encode(), server=False)
+    return _trusting(None, False, settings["certificate"])
+
+
+def _trusting(file: str | Path | None, server: bool, trusted: str | None = None) -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     tls.minimum_version = ssl.TLSVersion.TLSv1_3
     tls.check_hostname = False
     tls.verify_mode = ssl.CERT_REQUIRED
     if server:
         tls.num_tickets = 0
-    tls.load_cert_chain(file, password="")
+    if file:
+        tls.load_cert_chain(file, password="")
     tls.load_verify_locations(None if trusted else file, cadata=trusted)
     return tls
 

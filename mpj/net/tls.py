@@ -17,6 +17,7 @@ HANDSHAKE_SECONDS = 10
 # idle connections cannot push out a handshake.
 _MAX_SILENT = 128
 _MAX_HANDSHAKING = 32
+_TICKET_LENGTH = 64
 _WILDCARDS = ("0.0.0.0", "::")
 _Handler = Callable[[Stream], Coroutine[None, None, None]]
 
@@ -27,10 +28,31 @@ class NoAnswer(UserError):
     refused = False  # the machine is there, and says that nothing listens
 
 
-async def dial(host: str, addresses: list[str], port: int, tls: ssl.SSLContext, seconds: float) -> Stream:
+class Tickets:
+    """Secrets that each admit one connection, for peers that can be sent nothing without a copy being kept."""
+
+    def __init__(self) -> None:
+        self._unused: set[bytes] = set()
+
+    def issue(self) -> str:
+        ticket = os.urandom(_TICKET_LENGTH // 2).hex()
+        self._unused.add(ticket.encode())
+        return ticket
+
+    async def take(self, reader: asyncio.StreamReader) -> None:
+        """Raises PermissionError unless the peer begins with an unused ticket."""
+        try:
+            self._unused.remove(await reader.readexactly(_TICKET_LENGTH))
+        except (KeyError, EOFError):
+            raise PermissionError("no ticket") from None
+
+
+async def dial(
+    host: str, addresses: list[str], port: int, tls: ssl.SSLContext, seconds: float, ticket: str = ""
+) -> Stream:
     sock = await _connect(host, addresses, port, seconds)
     try:
-        connection = await asyncio.open_connection(
+        reader, writer = await asyncio.open_connection(
             sock=sock, ssl=tls, server_hostname="", limit=READ_SIZE, ssl_handshake_timeout=HANDSHAKE_SECONDS
         )
     except ssl.SSLCertVerificationError:
@@ -40,7 +62,8 @@ async def dial(host: str, addresses: list[str], port: int, tls: ssl.SSLContext, 
     except OSError as error:
         why = getattr(error, "reason", None) or reason(error)
         raise UserError(f"what answers at {shown(host, port)} is not a working mpjdaemon ({why})", BROKEN) from None
-    return Stream(*connection)
+    writer.write(ticket.encode())
+    return Stream(reader, writer)
 
 
 async def _connect(host: str, addresses: list[str], port: int, seconds: float) -> socket.socket:
@@ -67,8 +90,16 @@ async def _connect(host: str, addresses: list[str], port: int, seconds: float) -
 
 
 class Listener:
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext, inherited: socket.socket | None = None) -> None:
-        """Listen at the host and port, or on a socket that does so already."""
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext,
+        inherited: socket.socket | None = None,
+        tickets: Tickets | None = None,
+    ) -> None:
+        """Listen at the host and port, or on a socket that does so already. With `tickets`, a peer must have one."""
+        self._tickets = tickets
         self._socket = inherited or listen(host, port)
         self._socket.setblocking(False)
         self._tls = tls
@@ -79,7 +110,7 @@ class Listener:
         self.only_address: str | None = None if self.host in _WILDCARDS else self.host
 
     async def serve(self, on_peer: _Handler, rejected: Callable[[str], None]) -> None:
-        """Runs until cancelled. `on_peer` gets each peer that has proved it holds the key."""
+        """Runs until cancelled. `on_peer` gets each peer that has proved it holds the key, or a ticket."""
         loop = asyncio.get_running_loop()
         with self._socket:
             while True:
@@ -96,7 +127,7 @@ class Listener:
     async def _admit(self, sock: socket.socket, peer: str, on_peer: _Handler, rejected: Callable[[str], None]) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
-        reader = asyncio.StreamReader(READ_SIZE)
+        reader, transport = asyncio.StreamReader(READ_SIZE), None
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 _queue(task, self._silent, _MAX_SILENT)
@@ -106,7 +137,11 @@ class Listener:
                 transport, protocol = await loop.connect_accepted_socket(
                     lambda: asyncio.StreamReaderProtocol(reader), tuned(sock), ssl=self._tls
                 )
+                if self._tickets:
+                    await self._tickets.take(reader)
         except (OSError, asyncio.CancelledError) as error:
+            if transport:
+                transport.abort()
             loop.call_soon(sock.close)  # after a transport that was being made has let go of it
             rejected(f"{peer}: {getattr(error, 'reason', None) or type(error).__name__}")
             return
