@@ -179,7 +179,7 @@ class Shepherd:
             await free_ports.wait(plan, lambda text: self._stream.send(m.Notice(text)))
         env = self._batch.ready if self._batch else devices.torch_master(plan)
         how += f"\n{plan.confinement}" if plan.confinement else ""
-        self._stream.send(m.Ready(how, env, bool(plan.spec.fetch), knows_limits=True, relays_calls=True))
+        self._stream.send(m.Ready(how, env, relays_calls=True))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""

@@ -247,25 +247,11 @@ class Coordinator:
                 self._progress.update(node, digest, offset + count, size)
             case m.Notice(text):
                 self._output.say(self._locate(node, text))
-            case m.Ready() if self._installer and node not in self._installer.heard:
-                old = self._locate(node, "its mpjrun is too old for --install; upgrade it with `mpjboot --install`")
-                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
-            case m.Ready(will_send_files=False) if self._request.spec.fetch:
-                old = self._locate(node, "its mpjrun is too old for --fetch; upgrade it with `mpjboot --install`")
-                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
-            case m.Ready(knows_limits=False) if self._request.spec.pty:
-                old = self._locate(node, "its mpjrun is too old for --pty; upgrade it with `mpjboot --install`")
-                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
-            case m.Ready(_, env) if self._request.spec.batch and not env:
-                old = self._locate(node, "its mpjrun is too old for --batch; upgrade it with `mpjboot --install`")
-                self.end(Failure(BROKEN, old, host=self._nodes.names[node]))
             case m.Ready() if self._spawner and node not in self._unready:
                 self._spawner.replied(node, 0, None)
             case m.Prepared(world, problem) if self._spawner:
                 self._spawner.replied(node, world, problem)
             case m.Ready(how, env):
-                if self._request.spec.memory and not message.knows_limits:
-                    self._output.say(self._locate(node, "its mpjrun is too old to enforce --mem; the job has no limit"))
                 self._env |= env
                 self._on_ready(node, how)
             case m.Refused(text, status) if job.started or not job.failures:

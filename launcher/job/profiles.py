@@ -49,7 +49,7 @@ class Profiles:
             where = "" if self.problem else f" in {self._folder}/rank-N.prof"
             lines += [f"mpjrun: profiles of {counted(len(self._seconds), 'rank')}{where}", *summary(self._seconds)]
         if missing:
-            causes = "not Python, killed or aborted, stuck while holding the GIL, or on a node with an older mpjrun"
+            causes = "not Python, killed or aborted, or stuck while holding the GIL"
             lines.append(f"mpjrun: no profile from {named('rank', missing)} ({causes})")
         return "".join(f"{printable(line)}\n" for line in lines)
 

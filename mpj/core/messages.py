@@ -87,7 +87,7 @@ class App(msgspec.Struct, frozen=True):
     env: list[bytes] = []
 
 
-class SpawnedWorld(_Message, frozen=True, tag="Offspring"):
+class SpawnedWorld(_Message, frozen=True):
     """Prepare this node's part of a spawned world, then say Prepared. Its ranks are numbered on from the job's."""
 
     world: int
@@ -125,13 +125,13 @@ class Signal(_Message, frozen=True):
     name: str
 
 
-class SampleRequest(_Message, frozen=True, tag="Look"):
+class SampleRequest(_Message, frozen=True):
     """Ask for the state of the running ranks. The answer is one or more Samples."""
 
     ticket: int
     with_stacks: bool
     native: bool = False  # native frames for Python ranks too
-    seconds: float = 2.5  # how long debuggers may take. A coordinator that does not say waits 3 s.
+    seconds: float = UNWIND_SECONDS  # how long debuggers may take
 
 
 class Finish(_Message, frozen=True):
@@ -252,7 +252,7 @@ class Notice(_Message, frozen=True):
     text: str
 
 
-class ChunkRequest(_Message, frozen=True, tag="Want"):
+class ChunkRequest(_Message, frozen=True):
     """Send these bytes of a payload."""
 
     digest: str
@@ -271,8 +271,6 @@ class Describe(_Message, frozen=True):
 class Ready(_Message, frozen=True):
     how: str  # for --verbose
     env: dict[str, str] = {}  # for the ranks of every node
-    will_send_files: bool = False  # it has understood --fetch
-    knows_limits: bool = False  # and --mem and --pty
     relays_calls: bool = False  # it takes Calls, if the job's `call` is an empty payload
 
 
@@ -392,7 +390,7 @@ class Exited(_Message, frozen=True):
     excused: bool = False  # no barrier waits for it
 
 
-class Sample(_Message, frozen=True, tag="Seen"):
+class Sample(_Message, frozen=True):
     ticket: int
     ranks: list[RankView]
     last: bool

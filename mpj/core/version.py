@@ -1,9 +1,8 @@
 """The number of the release, and that of the protocol between a coordinator and its nodes.
 
-Releases with one protocol work together. A field with a default, added at the end of a message, keeps the protocol,
-since a peer ignores the fields that it does not know. Raise it for any other change to `messages.py`, and for a new
-field that an older peer must not ignore.
+A job needs one protocol on all of its nodes, since a node would ignore the settings that it does not know. Raise the
+number in each release that changes `messages.py` or `spec.py`. `net/frames.py` lists the messages that never change.
 """
 
 VERSION = "0.1.0"
-PROTOCOL = 1
+PROTOCOL = 2

@@ -92,14 +92,6 @@ def test_it_works_under_xdist_and_costs_unmarked_suites_one_module(here):
     assert "2 passed" in result.out
 
 
-def test_the_plugins_first_name_still_loads_it(here):
-    """pytest refuses any plugin that comes both by -p and by its entry point, so the latter is turned off."""
-    source = "import mpj, pytest\n@pytest.mark.mpj(n=2)\ndef test_marked(): assert mpj.context().size == 2"
-    words = ["-p", "mpj._pytest", "--strict-markers", here.write("test_it.py", source)]
-    result = here.command("pytest", *words, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
-    assert (result.status, "1 passed" in result.out) == (0, True), result.out + result.err
-
-
 LIBRARY = """
     import warnings
     class Odd(UserWarning): pass

@@ -75,8 +75,10 @@ def examples(union):
 
 
 def write_messages():
-    with (SAMPLES / "job_messages.jsonl").open("w") as file:
+    with (SAMPLES / "admin_messages.jsonl").open("w") as file:
         for message in examples(messages.Message):
+            if type(message).__name__ not in ("Ask", "Watch", "DaemonReport", "Refused", "Beat"):
+                continue
             fields = [field.encode_name for field in msgspec.structs.fields(message)]
             sample = {"tag": type(message).__name__, "fields": fields, "frame": frames.encode(message).hex()}
             print(json.dumps(sample), file=file)

@@ -1,4 +1,7 @@
-"""Every message as commit 9d6c4f0 encoded it. msgspec takes tags and fields from names, so a rename can break them."""
+"""The messages that pass between releases, as commit 9d6c4f0 encoded them: to any daemon, and to the scheduler.
+
+msgspec takes tags and fields from names, so a rename can break them.
+"""
 
 import io
 import json
@@ -7,7 +10,6 @@ import msgspec
 import pytest
 from support.samples import SAMPLES, extends
 
-from mpj.core.messages import Start
 from mpj.net import frames, records
 from mpj.scheduler import protocol
 
@@ -22,7 +24,7 @@ def decoded(sample):
     return decoder.next()
 
 
-JOB_MESSAGES = list(map(json.loads, lines_of("job_messages")))
+ADMIN_MESSAGES = list(map(json.loads, lines_of("admin_messages")))
 SCHEDULER_MESSAGES = [
     pytest.param(line, union, id=json.loads(line)["type"])
     for name, union in [("questions", protocol.Question), ("answers", protocol.Answer)]
@@ -30,17 +32,12 @@ SCHEDULER_MESSAGES = [
 ]
 
 
-@pytest.mark.parametrize("sample", JOB_MESSAGES, ids=lambda sample: sample["tag"])
-def test_a_jobs_message_keeps_its_tag_and_its_fields_in_order(sample):
+@pytest.mark.parametrize("sample", ADMIN_MESSAGES, ids=lambda sample: sample["tag"])
+def test_a_daemons_message_keeps_its_tag_and_its_fields_in_order(sample):
     message = decoded(sample)
     new, old = (msgspec.msgpack.decode(frame[4:]) for frame in (frames.encode(message), bytes.fromhex(sample["frame"])))
     assert extends(new, old), (new, old)
     assert extends([field.encode_name for field in msgspec.structs.fields(message)], sample["fields"])
-
-
-def test_the_spec_inside_a_start_keeps_its_fields():
-    (start,) = (decoded(sample) for sample in JOB_MESSAGES if sample["tag"] == "Start")
-    assert extends(json.loads(Start.pack(start.unpack())), json.loads(start.spec_json))
 
 
 @pytest.mark.parametrize(("line", "union"), SCHEDULER_MESSAGES)

@@ -13,6 +13,7 @@ from support.wheels import make_wheel
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(300)]
 A, B = HOSTS
+NAMES = {"released": "0.1.0 (protocol 1)", "current": "0.1.0 (protocol 2)", "incompatible": "100.0 (protocol 99)"}
 CURRENT = {"PYTHONPATH": ""}
 SUM = "from mpi4py import MPI\ndef main(): print(MPI.COMM_WORLD.allreduce(1))"
 
@@ -21,7 +22,7 @@ SUM = "from mpi4py import MPI\ndef main(): print(MPI.COMM_WORLD.allreduce(1))"
 def release(tmp_path_factory):
     """The variables that choose each release."""
     return {
-        "first": releases.install_first(tmp_path_factory.mktemp("first")),
+        "released": releases.install_released(tmp_path_factory.mktemp("released")),
         "current": CURRENT,
         "newer": releases.install(tmp_path_factory.mktemp("newer"), VERSION="99.0"),
         "incompatible": releases.install(tmp_path_factory.mktemp("incompatible"), VERSION="100.0", PROTOCOL=99),
@@ -45,7 +46,7 @@ def administer(here, daemons):
     assert [daemon.wait(LIMIT) for daemon in daemons.running.values()] == [0, 0]
 
 
-@pytest.mark.parametrize(("launcher", "nodes"), [("newer", "first"), ("first", "newer"), ("current", "newer")])
+@pytest.mark.parametrize(("launcher", "nodes"), [("newer", "current"), ("current", "newer")])
 def test_releases_with_one_protocol_run_each_others_jobs(here, release, launcher, nodes):
     with daemons_of(release[nodes], here) as daemons:
         here.env |= release[launcher]
@@ -56,19 +57,17 @@ def test_releases_with_one_protocol_run_each_others_jobs(here, release, launcher
         options = f"n=2, hosts={HOSTS}, dport={daemons.port}, launcher='daemon'"
         called = here.command("python", "-c", f"import mpj; print(mpj.run(lambda x: -x, 1, {options}))")
         assert called.lines == ["[-1, -1]"]
-        if nodes == "first":
-            assert "too old for mpj.World" in here.command("python", "-c", f"import mpj; mpj.World({options})").err
         administer(here, daemons)
 
 
-@pytest.mark.parametrize("ours", ["first", "current"])
-@pytest.mark.parametrize("newer_side", ["launcher", "nodes"])
-def test_another_protocol_refuses_jobs_but_is_watched_and_administered(here, release, ours, newer_side):
-    launcher, nodes = ("incompatible", ours) if newer_side == "launcher" else (ours, "incompatible")
+@pytest.mark.parametrize(
+    ("launcher", "nodes"),
+    [("current", "released"), ("released", "current"), ("current", "incompatible"), ("incompatible", "current")],
+)
+def test_another_protocol_refuses_jobs_but_is_watched_and_administered(here, release, launcher, nodes):
     with daemons_of(release[nodes], here) as daemons:
         here.env |= release[launcher]
-        there = "100.0 (protocol 99)" if nodes == "incompatible" else "0.1.0 (protocol 1)"
-        assert f"it runs mpjrun {there} and this is" in here.run("true").refusal(125)
+        assert f"it runs mpjrun {NAMES[nodes]} and this is" in here.run("true").refusal(125)
         with Scheduler(here, daemons) as scheduler:
             wait_until(lambda: [node["state"] for node in scheduler.get("/api/nodes")] == ["up", "up"])
         administer(here, daemons)
@@ -77,25 +76,25 @@ def test_another_protocol_refuses_jobs_but_is_watched_and_administered(here, rel
 def test_over_ssh_too_the_protocol_decides(here, release):
     use_stand_in_ssh(here)  # whose nodes have the current release
     assert here.run("-n", 2, "echo", "hi", env=release["newer"]).lines == ["hi", "hi"]
-    assert "0.1.0 (protocol 1) and this is 100.0" in here.run("true", env=release["incompatible"]).refusal(125)
+    assert f"{NAMES['current']} and this is 100.0" in here.run("true", env=release["incompatible"]).refusal(125)
 
 
 def test_the_manuals_steps_lose_neither_a_running_job_nor_a_waiting_one(here, release):
-    here.env |= release["first"]
-    with daemons_of(release["first"], here) as daemons, Scheduler(here, daemons) as scheduler:
+    here.env |= release["released"]
+    with daemons_of(release["released"], here) as daemons, Scheduler(here, daemons) as scheduler:
         script = "touch started; for _ in $(seq 2000); do test -e go && exit; sleep 0.1; done; exit 1"
         running = scheduler.detach("-n", 4, "sh", "-c", script)
         waiting = scheduler.detach("-n", 4, make_wheel(here.dir, {"app.py": SUM}))
         wait_until((here.dir / "started").exists)
 
+        for daemon in daemons.running.values():
+            daemon.terminate()
         here.env |= release["newer"]
         scheduler.process.terminate()
         scheduler.process.wait(LIMIT)
         scheduler.start()
         assert "scheduler 99.0" in scheduler.log()
 
-        for daemon in daemons.running.values():
-            daemon.terminate()
         wait_until(lambda: [node["state"] for node in scheduler.get("/api/nodes")] == ["draining", "draining"])
         assert [scheduler.job(number)["state"] for number in (running, waiting)] == ["running", "waiting"]
         here.write("go", "")

@@ -9,7 +9,7 @@ import pytest
 import mpj
 from support.sandbox import LIMIT, ROOT
 
-FIRST_COMMIT = "9d6c4f0"
+RELEASED = "a60a8fc"
 
 
 def install(folder, source=mpj.__path__[0], **changes):
@@ -22,11 +22,11 @@ def install(folder, source=mpj.__path__[0], **changes):
     return {"PYTHONPATH": str(folder)}
 
 
-def install_first(folder):
-    """The same for the first release, from git's history."""
+def install_released(folder):
+    """The same for the last release, from git's history."""
     (source := folder / "source").mkdir()
-    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_COMMIT], capture_output=True, timeout=LIMIT)
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True, timeout=LIMIT)
     if archive.returncode:
-        pytest.fail(f"this checkout lacks commit {FIRST_COMMIT}; in a shallow clone, run `git fetch --unshallow`")
+        pytest.fail(f"this checkout lacks commit {RELEASED}; in a shallow clone, run `git fetch --unshallow`")
     subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True, timeout=LIMIT)
     return install(folder / "site", source / "mpj")
