@@ -55,6 +55,7 @@ class Request(Struct, frozen=True, kw_only=True):
     hosts: list[Host] = []  # all that the user named, for spawned ranks
     job_id: str = field(default_factory=new_job_id)
     number: int | None = None  # in a queue
+    task: str = ""  # such as 7_3, for a task of an array
     first_id: str = ""  # if a queue gives each run of the job another `job_id`
     detached: bool = False
     report: str | None = None

@@ -1,6 +1,8 @@
 """The node's side of a fetch: send a kept folder on credit, and remove it once the launcher has it on disk.
 
 Collect ->   <- Offer   <- Files ... (FilesTaken -> for each)   <- FilesEnd   Arrived ->   <- FilesEnd
+
+An order to measure or remove the folder ends at the Offer.
 """
 
 import asyncio
@@ -8,11 +10,12 @@ from pathlib import Path
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, printable, reason
-from mpj.daemon.staging import kept_files
+from mpj.daemon.staging import kept_files, settling
 from mpj.net.inbox import Inbox
 from mpj.net.stream import Stream
 
 _BATCHES_AHEAD = 8
+_ENDING_SECONDS = 5  # how long to wait for a job that is still ending here
 
 
 async def serve(stream: Stream, message: m.Message | None) -> None:
@@ -24,6 +27,8 @@ async def serve(stream: Stream, message: m.Message | None) -> None:
         while isinstance(message, m.Collect):
             if not (path := await asyncio.to_thread(kept_files.find, message.folder)):
                 stream.send(m.Offer(None))
+            elif message.action != "send":
+                stream.send(await asyncio.to_thread(measure, path, message.action == "remove"))
             elif not await _send(path, stream, inbox):
                 return
             message = await inbox.get()
@@ -36,11 +41,25 @@ async def serve(stream: Stream, message: m.Message | None) -> None:
         inbox.close()
 
 
+def measure(path: Path, remove: bool) -> m.Offer:
+    """Tell how much a kept folder holds, and `remove` it if asked. It blocks, and raises OSError."""
+    if not remove:
+        return m.Offer(*settling.measure(path))
+    settling.recover(path, _ENDING_SECONDS)
+    with kept_files.KeptFolder(path) as folder:
+        if not folder.lock():
+            raise OSError("a fetch is reading it")
+        offer = m.Offer(*settling.measure(path))
+        folder.remove()
+    return offer
+
+
 async def _send(path: Path, stream: Stream, inbox: Inbox) -> bool:
+    await asyncio.to_thread(settling.recover, path, _ENDING_SECONDS)
     with kept_files.KeptFolder(path) as folder:
         if not folder.lock():
             raise OSError("another fetch is reading it")
-        stream.send(m.Offer(await asyncio.to_thread(folder.size)))
+        stream.send(m.Offer(*await asyncio.to_thread(settling.measure, path)))
         batches, ahead = folder.batches(), 0
         while batch := await asyncio.to_thread(lambda: next(batches, None)):
             stream.send(m.Files(batch))

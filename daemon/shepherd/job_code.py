@@ -18,6 +18,7 @@ from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.spec import CONTAINER_FOLDER, JobSpec, Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
+from mpj.daemon.staging import originals
 from mpj.daemon.staging.cache import Cache, Manifest
 from mpj.daemon.staging.working_copy import WorkingCopy
 from mpj.net.threads import in_thread
@@ -41,8 +42,7 @@ async def install(plan: Plan, download: Download) -> None:
         plan.code_folders[payload.digest] = str(found[0] / "site")
         manifests[payload.digest] = found[1]
     if plan.spec.shipped:
-        with explained(plan.spec.shipped.name, cache):
-            await in_thread(partial(_make_working_copy, plan, cache, plan.code_folders[plan.spec.shipped.digest]))
+        await in_thread(partial(_make_working_copy, plan, plan.code_folders[plan.spec.shipped.digest]))
     for number in plan.sections:
         section = plan.spec.sections[number]
         if section.wheel:
@@ -55,9 +55,15 @@ async def cached(cache: Cache, payload: Payload, download: Download, is_wheel: b
         return await in_thread(partial(cache.use, payload.digest)) or await _fetch(cache, payload, download, is_wheel)
 
 
-def _make_working_copy(plan: Plan, cache: Cache, source: str, stop: threading.Event) -> None:
-    plan.copy = WorkingCopy(cache, plan.start.job_id, stop)
-    plan.copy.fill(source, stop)
+def _make_working_copy(plan: Plan, source: str, stop: threading.Event) -> None:
+    is_original_here = originals.check(plan.spec)
+    try:
+        plan.copy = WorkingCopy(plan.start, plan.spec.shipped_from)
+        plan.copy.fill(source, plan.spec.unshipped if is_original_here else None, stop)
+    except OSError as error:
+        where = plan.copy.kept.parent if plan.copy else error.filename
+        advice = "make room there, or set XDG_STATE_HOME on this node"
+        raise UserError(f"cannot copy the shipped folder into {where}: {reason(error)}; {advice}", BROKEN) from None
     plan.spec = plan.copy.relocated(plan.spec)
 
 

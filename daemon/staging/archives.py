@@ -67,10 +67,12 @@ def unpack_folder(name: str, file: BinaryIO, folder: Path, stop: threading.Event
                 target = folder / "site" / member.name
                 if not (content := archive.extractfile(member)):
                     target.mkdir(exist_ok=True)
+                    if member.mode & 0o100:  # otherwise the packer has given it no mode
+                        target.chmod(member.mode & 0o777 | 0o700)
                     continue
-                target.touch(member.mode & 0o755 | 0o600)
                 with target.open("wb") as copy:
                     shutil.copyfileobj(content, copy)
+                target.chmod(member.mode & 0o777 | 0o400)
     except (tarfile.TarError, ValueError) as error:
         raise UserError(f"{name} cannot be unpacked: {error}") from None
     return Manifest(size)

@@ -11,35 +11,61 @@ import platformdirs
 
 from mpj.core.messages import FilePiece
 from mpj.daemon.staging import trees
+from mpj.host import cleanup
+
+# Until a job's end, these two stand beside the place of its kept folder.
+WORKING = ".working"  # the folder that holds the working copy
+INDEX = ".index"  # the list of what we put there
 
 _BATCH = 1 << 20
 _PER_PIECE = 1024  # what a piece counts for in a batch, beside its data
 
 
-def folder_name(job_id: str, attempt: int, node: int, fetching: bool) -> str:
-    """With --fetch each node and attempt has a folder of its own. Otherwise those that share a home share one."""
-    return f"{job_id}.{attempt}.{node}" if fetching else job_id
+def folder_name(job_id: str, attempt: int, node: int) -> str:
+    return f"{job_id}.{attempt}.{node}"
 
 
 def has_one_owner(name: str) -> bool:
-    """Whether only one node can have a folder of this name."""
+    """Whether only one node can have a folder of this name. Earlier releases also named folders by the job alone."""
     return "." in name
 
 
 def places(name: str) -> tuple[Path, Path]:
     """Where a folder is kept, and where it goes if it cannot be there. No trim of the cache looks at the second."""
-    return platformdirs.user_state_path("mpj") / "outputs" / name, platformdirs.user_cache_path(
-        "mpj"
-    ) / f"outputs-{name}"
+    usual = platformdirs.user_state_path("mpj") / "outputs" / name
+    return usual, platformdirs.user_cache_path("mpj") / f"outputs-{name}"
+
+
+def beside(kept: Path, suffix: str) -> Path:
+    return kept.with_name(kept.name + suffix)
 
 
 def find(name: str) -> Path | None:
-    is_name = name not in ("", ".", "..") and "/" not in name
-    return (
-        next((path for path in places(name) if os.path.isdir(path) and not path.is_symlink()), None)
-        if is_name
-        else None
-    )
+    """The place of a kept folder, or of one whose files are still in their working copy."""
+    if name in ("", ".", "..") or "/" in name or name.endswith(WORKING):
+        return None
+    for kept in places(name):
+        if trees.is_folder(kept) or trees.is_folder(beside(kept, WORKING)):
+            return kept
+    return None
+
+
+def names() -> list[str]:
+    """Every name that `find` finds."""
+    found = set()
+    for pattern in places("*"):
+        prefix = pattern.name.removesuffix("*")
+        for path in filter(trees.is_folder, pattern.parent.glob(pattern.name)):
+            found.add(path.name.removeprefix(prefix).removesuffix(WORKING))
+    return sorted(name for name in found if not name.startswith("."))
+
+
+def make_private_parent(kept: Path) -> None:
+    """Make the folder that holds kept folders, and close it to other users if an earlier release left it open."""
+    kept.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if kept.parent.stat().st_mode & 0o077:
+        with contextlib.suppress(PermissionError):  # on a file system without modes
+            kept.parent.chmod(0o700)
 
 
 class KeptFolder(contextlib.ExitStack):
@@ -58,8 +84,10 @@ class KeptFolder(contextlib.ExitStack):
             return not isinstance(error, BlockingIOError)
         return True
 
-    def size(self) -> int:
-        return sum(item.status.st_size for item in trees.walk(self._fd) if stat.S_ISREG(item.status.st_mode))
+    def remove(self) -> None:
+        cleanup.remove_tree(str(self._path))
+        if os.path.lexists(self._path):
+            raise OSError("not all of it can be removed")
 
     def batches(self) -> Iterator[list[FilePiece]]:
         batch, size = [], 0

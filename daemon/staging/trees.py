@@ -25,6 +25,11 @@ class Item(NamedTuple):
         return self.path[-1]
 
 
+def is_folder(path: os.PathLike[str]) -> bool:
+    """Whether this is a folder itself, and no link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def open_folder(name: str, parent: int | None = None) -> int:
     return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
 
@@ -59,36 +64,39 @@ class Merge:
     Folders of one name become one, and so do files with the same name and content.
     """
 
-    def __init__(self, tag: str, outdated: tuple[int, str] | None = None) -> None:
-        """`outdated` is a time and a tag: a file that was there before then gives up its name, and gets that tag."""
+    def __init__(self, tag: str) -> None:
         self._tag = tag
-        self._outdated = outdated
-        self.renamed: list[tuple[str, str]] = []  # the path that was taken, and the name that was used
+        self.renamed: dict[tuple[str, ...], str] = {}  # by its path in the source, the name that was used
 
-    def run(self, source: int, target: int, above: str = "") -> None:
+    def run(self, source: int, target: int, above: tuple[str, ...] = (), closed: int = 0) -> None:
+        """`closed` has the permissions that a folder above denied in the source, and does not in the target."""
         for name in sorted(os.listdir(source)):
-            is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode)
-            if not is_folder:
-                self._set_aside_outdated(target, name)
-            for new in _names(name, self._tag, is_folder):
+            mode = os.lstat(name, dir_fd=source).st_mode
+            is_folder = stat.S_ISDIR(mode)
+            if mode & closed and not stat.S_ISLNK(mode):
+                os.chmod(name, stat.S_IMODE(mode) & ~closed, dir_fd=source)
+            for new in names(name, self._tag, is_folder):
                 if _move(source, name, target, new, is_folder):
                     break
                 if is_folder and _can_enter(target, new):
                     with opened(name, source) as inner, opened(new, target) as there:
-                        self.run(inner, there, f"{above}{new}/")
+                        self.run(inner, there, (*above, name), _closed(inner) & ~_closed(there))
                     break
                 if not is_folder and _same(source, name, target, new):
                     break
             if new != name:
-                self.renamed.append((above + name, new))
+                self.renamed[*above, name] = new
         sync_folder(target)
 
-    def _set_aside_outdated(self, folder: int, name: str) -> None:
-        if self._outdated:
-            with contextlib.suppress(FileNotFoundError):
-                status = os.lstat(name, dir_fd=folder)
-                if status.st_ctime_ns < self._outdated[0] and not stat.S_ISDIR(status.st_mode):
-                    any(_move(folder, name, folder, new, False) for new in _names(name, self._outdated[1], False))
+    def moved(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        """Where a path of the source is in the target."""
+        return tuple(self.renamed.get(path[: depth + 1], name) for depth, name in enumerate(path))
+
+
+def _closed(folder: int) -> int:
+    """All the permission bits of the group, and of others, if they may not enter this folder."""
+    mode = os.fstat(folder).st_mode
+    return (0 if mode & stat.S_IXGRP else stat.S_IRWXG) | (0 if mode & stat.S_IXOTH else stat.S_IRWXO)
 
 
 def sync_folder(fd: int) -> None:
@@ -99,7 +107,7 @@ def sync_folder(fd: int) -> None:
             raise
 
 
-def _names(name: str, tag: str, is_folder: bool) -> Iterator[str]:
+def names(name: str, tag: str, is_folder: bool) -> Iterator[str]:
     """`a.txt`, `a.TAG.txt`, `a.TAG-2.txt` and so on, with the stem cut if the name would be too long."""
     yield name
     stem, suffix = os.path.splitext(name)
@@ -150,6 +158,8 @@ def _same(folder: int, name: str, other_folder: int, other_name: str) -> bool:
     ours, theirs = (os.lstat(name, dir_fd=fd) for fd, name in places)
     if (stat.S_IFMT(ours.st_mode), ours.st_size) != (stat.S_IFMT(theirs.st_mode), theirs.st_size):
         return False
+    if theirs.st_mode & ~ours.st_mode & (stat.S_IRGRP | stat.S_IROTH):
+        return False  # the one that would be left is open to more users
     if stat.S_ISLNK(ours.st_mode):
         return len({os.readlink(name, dir_fd=fd) for fd, name in places}) == 1
     with contextlib.suppress(PermissionError), contextlib.ExitStack() as stack:

@@ -9,40 +9,25 @@ import contextlib
 import os
 import shlex
 import signal
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
-
-from msgspec.structs import replace
+from typing import TypeVar
 
 from mpj.core import messages as m
 from mpj.core import units
-from mpj.core.errors import HostError, UserError, printable, reason
-from mpj.core.placement import Placement
+from mpj.core.errors import UserError, printable, reason
 from mpj.core.ranges import counted
-from mpj.core.spec import JobSpec
-from mpj.daemon.staging import kept_files
-from mpj.launcher.request import Request
+from mpj.launcher.job import kept_parts
+from mpj.launcher.job.kept_parts import Link
 from mpj.launcher.staging import kept_records
 from mpj.launcher.staging.arrival import Arrival
 from mpj.launcher.staging.kept_records import Part, Record
 from mpj.launcher.stdio.progress import Progress
-from mpj.launcher.transport.connect import Connector
-from mpj.launcher.transport.nodes import NodeConnection
-from mpj.net import addresses
-from mpj.net.inbox import Inbox
 from mpj.net.threads import in_thread
 
 _T = TypeVar("_T")
-_EXIT_SECONDS = 2
 _EXAMPLES = 3
-
-
-class Link(NamedTuple):
-    conn: NodeConnection
-    inbox: Inbox
 
 
 class Fetcher:
@@ -64,12 +49,12 @@ class Fetcher:
                 self._progress.step(f"fetching from {part.host}")
                 try:
                     if part.host not in links:
-                        found = await self._connect_and_receive(part)
+                        found = await kept_parts.visit(self._record, part, partial(self._receive, part))
                     elif link := links[part.host]:
                         found = await self._receive(part, link)
                     else:
                         raise UserError("it was lost")
-                    if not (found or part.confirmed or part.host in links):
+                    if not (found or part.confirmed or part.from_start or part.host in links):
                         raise UserError("it keeps nothing of the job, though it may not have ended it yet")
                     self._record.parts.remove(part)
                 except UserError as error:
@@ -98,57 +83,22 @@ class Fetcher:
             return None
         causes = [f"cannot fetch from {host}: {why}" for host, why in self.problems.items()]
         causes += ["the fetch was interrupted"] * interrupted
-        command = f"mpjctl fetch {self._record.label} {shlex.quote(_shown(self._target))}"
+        command = f"mpjctl fetch {self._record.name} {shlex.quote(_shown(self._target))}"
         return "; ".join([*causes, f"the nodes keep what has not arrived, for `{command}`"])
 
-    async def _connect_and_receive(self, part: Part) -> bool:
-        """Reach the part's node as the job did. If that fails, another way counts only if it finds the files."""
-        record, host, launcher = self._record, part.host, part.launcher
-        is_shared = bool(kept_files.find(part.folder))  # with this machine, as a home on a file server is
-        if is_shared and kept_files.has_one_owner(part.folder):
-            launcher = "here"
-        elif launcher == "here" and record.machine != os.uname().nodename:
-            host, launcher = record.machine, "auto"
-        try:
-            return await self._receive_by(part, host, launcher)
-        except HostError:
-            if launcher == "daemon" and record.route.launcher == "auto" and not addresses.is_loopback(host):
-                with contextlib.suppress(HostError):  # the daemons may have been halted since
-                    if await self._receive_by(part, host, "ssh"):
-                        return True
-            if is_shared:
-                await self._receive_by(part, host, "here")
-            raise
-
-    async def _receive_by(self, part: Part, host: str, launcher: str) -> bool:
-        spec = JobSpec(sections=[], environ=dict(os.environ), cwd="/", python=sys.executable, umask=0o077)
-        route = replace(self._record.route, launcher=launcher)
-        connector = Connector(Request(spec=spec, placement=Placement.of([(host, 0)]), route=route))
-        grace = 0
-        try:
-            conn = await connector.add(host)
-            grace = _EXIT_SECONDS
-            with contextlib.closing(Inbox(conn.stream)) as inbox:
-                return await self._receive(part, Link(conn, inbox))
-        finally:
-            await connector.close(grace)
-
-    async def _receive(self, part: Part, link: Link) -> bool:
-        """Fetch one part. False if the node does not have it."""
-        stream, lease = link.conn.stream, self._record.route.lease if link.conn.remote else None
-        stream.send(m.Collect(part.folder, lease))
-        if lease and not stream.lease:
-            stream.keep_lease(lease)
-        if (size := (await _expect(link, m.Offer)).size) is None:
-            return False
+    async def _receive(self, part: Part, link: Link) -> m.Offer | None:
+        """Fetch one part. None if the node does not have it."""
+        stream, offer = link.conn.stream, await link.ask(self._record, part, "send")
+        if not offer:
+            return None
         arrival = Arrival(self._target, part.folder)
         tag = part.host if part.attempt == self._record.last_attempt else f"{part.host}.attempt{part.attempt}"
         try:
             await _blocking(arrival.begin)
-            while isinstance(message := await _expect(link, m.Files, m.FilesEnd), m.Files):
+            while isinstance(message := await link.expect(m.Files, m.FilesEnd), m.Files):
                 await _blocking(partial(arrival.write, message.pieces))
                 stream.send(m.FilesTaken())
-                self._progress.measure(arrival.size, size)
+                self._progress.measure(arrival.size, offer.size or 0)
             self._renamed += await _blocking(partial(arrival.commit, tag))
         except OSError as error:
             stream.abort()
@@ -162,8 +112,8 @@ class Fetcher:
         self._size += arrival.size
         self._links_left_out += arrival.links_left_out
         stream.send(m.Arrived())
-        await _expect(link, m.FilesEnd)
-        return True
+        await link.expect(m.FilesEnd)
+        return offer
 
 
 def fetch_later(record: Record, target: str, program: str, quiet: bool = False) -> str | None:
@@ -189,15 +139,6 @@ def fetch_later(record: Record, target: str, program: str, quiet: bool = False) 
         return fetcher.failure()
 
     return asyncio.run(main())
-
-
-async def _expect(link: Link, *kinds: type[_T]) -> _T:
-    message = await link.inbox.get()
-    if isinstance(message, kinds):
-        return message
-    why = message.message if isinstance(message, m.Refused) else link.inbox.problem or link.conn.explain_loss()
-    link.conn.stream.abort()
-    raise UserError(why)
 
 
 async def _blocking(work: Callable[[], _T]) -> _T:

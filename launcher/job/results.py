@@ -57,10 +57,11 @@ class Results:
             route=_for_later(request.route),
             last_attempt=request.attempt,
             parts=list(self._earlier),
+            task=request.task,
         )
 
     def ranks_start(self) -> None:
-        """Record that each node may come to keep files."""
+        """Record that each node may come to keep files. It is called again when ranks are spawned."""
         self._ran = True
         self._parts |= {node: self._part(node) for node in range(len(self._nodes.connections))}
         if (problem := self._save()) and self._request.spec.fetch:
@@ -79,6 +80,9 @@ class Results:
             target = self._request.spec.fetch
             if target and is_last_attempt and (self._record.parts or self._ran):
                 return await self._fetch(target, progress)
+            if lost := [part.host for part in self._parts.values() if not (part.confirmed or target)]:
+                command = f"mpjctl fetch {self._record.name}"
+                self.summary = [f"any files that the ranks wrote stay on {', '.join(lost)}, for `{command}`"]
             return None
         finally:
             for inbox in self._inboxes.values():
@@ -89,10 +93,11 @@ class Results:
         return bool(self._fetching and self._fetching.cancel(signum))
 
     async def _fetch(self, target: str, progress: Progress) -> Failure | None:
-        from mpj.launcher.job.fetcher import Fetcher, Link
+        from mpj.launcher.job.fetcher import Fetcher
+        from mpj.launcher.job.kept_parts import Link
 
         if self._request.detached and not os.path.isdir(target):  # it was made on the machine that submitted the job
-            command = f"mpjctl fetch {self._request.label} DIR"
+            command = f"mpjctl fetch {self._record.name} DIR"
             self.summary = [f"{os.uname().nodename} has no {target}, so the nodes keep the files, for `{command}`"]
             return None
         nodes, fetcher = self._nodes, Fetcher(self._record, target, progress)
@@ -115,13 +120,14 @@ class Results:
             launcher = "auto"
         else:
             launcher = "ssh" if conn.child else "daemon"
-        folder = kept_files.folder_name(request.job_id, request.attempt, node, bool(request.spec.fetch))
+        folder = kept_files.folder_name(request.job_id, request.attempt, node)
         return Part(
             host=self._nodes.names[node],
             folder=folder,
             launcher=launcher,
             attempt=request.attempt,
             confirmed=in_container,
+            from_start=True,
         )
 
     def _save(self) -> str | None:

@@ -75,6 +75,8 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         from mpj.launcher.options import to_shipping
 
         spec = replace(spec, scripts=None, **to_shipping.fields(line, spec.sections, cwd, files))
+    elif flags.ship_ignored or flags.leave_ignored:
+        raise UserError("--ship-ignored and --leave-ignored need --ship or --fetch")
     if flags.display_map or flags.display_allocation or flags.report_pid:
         from mpj.launcher.options import summary
 

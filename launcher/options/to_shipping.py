@@ -1,12 +1,13 @@
 """Turn --ship and --fetch into the fields of a JobSpec."""
 
+import glob
 import os
 import re
 from typing import Any, BinaryIO
 
-from mpj.core.spec import Section
+from mpj.core.spec import Section, Unshipped
 from mpj.launcher.options.command_line import CommandLine
-from mpj.launcher.staging import arrival, folders
+from mpj.launcher.staging import arrival, folders, ignored
 
 
 def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str, BinaryIO]) -> dict[str, Any]:
@@ -17,11 +18,26 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
         from mpj.launcher.options import to_install
 
         payload, root = to_install.pack_scripts(sections, cwd, files)
+        unshipped = _rest_of_home(root, fetch) if root != "/" else []
     else:
         root = os.path.abspath(flags.ship or cwd)
-        payload, file = folders.pack(root, emptied=[*filter(None, [fetch]), *flags.find_links])
+        choices = ignored.Choices(flags.ship_ignored, flags.leave_ignored)
+        payload, file, unshipped = folders.pack(root, [*_fetched_into(fetch), *flags.find_links], choices)
         files[payload.digest] = file
-    return {"fetch": fetch, "shipped": payload, "shipped_from": root}
+    found = {"fetch": fetch, "shipped": payload, "unshipped": unshipped}
+    return found | {"shipped_from": root, "shipped_inode": os.stat(root).st_ino}
+
+
+def _fetched_into(fetch: str | None) -> list[str]:
+    """The folder of --fetch, and for one that is named after a queued job, those of earlier jobs."""
+    return [fetch, *glob.glob(re.sub("%[ja]", "[0-9]*", glob.escape(fetch)))] if fetch else []
+
+
+def _rest_of_home(home: str, fetch: str | None) -> list[Unshipped]:
+    """What ranks may read of a home folder, on a node that shares it."""
+    fetched = _fetched_into(fetch)
+    names = sorted(glob.glob("*", root_dir=home))
+    return [Unshipped(path=name, required=False) for name in names if os.path.join(home, name) not in fetched]
 
 
 def _prepared(folder: str, queued: bool) -> str:

@@ -4,10 +4,13 @@ They gather in a hidden folder there, and are moved to their names only when all
 No name from a node is trusted, and no link is followed.
 """
 
+import contextlib
 import ctypes
 import errno
+import graphlib
 import os
 import stat
+from pathlib import PurePath
 
 from mpj.core.errors import UserError, reason
 from mpj.core.messages import FilePiece
@@ -16,6 +19,7 @@ from mpj.host import cleanup
 
 PARTIAL = ".mpj-partial-"
 _SYNCED_SINGLY = 32  # files and folders. For more, it is quicker to sync the whole file system once.
+_Path = tuple[str, ...]  # within the fetched folder
 
 
 def prepare(folder: str) -> str:
@@ -40,6 +44,7 @@ class Arrival:
         self._holder = os.path.join(target, PARTIAL + name)
         self._folders: list[tuple[int, FilePiece | None]] = []  # from the top down to the one being filled
         self._file: int | None = None
+        self._links: dict[_Path, str] = {}  # each one's target. They are made last, when all else has its name.
         self._finished = 0
         self.files = self.size = 0
         self.links_left_out: list[tuple[str, str]] = []  # each one's name, and where it led
@@ -64,7 +69,8 @@ class Arrival:
                 os.mkdir(name, dir_fd=parent)
                 self._folders.append((trees.open_folder(name, parent), piece))
             elif _stays_inside(target := os.fsdecode(piece.data), piece.depth):
-                os.symlink(target, name, dir_fd=parent)
+                above = (os.fsdecode(folder.name) for _, folder in self._folders if folder)
+                self._links[*above, name] = target
                 self.files += 1
             else:
                 self.links_left_out.append((name, target))
@@ -78,8 +84,11 @@ class Arrival:
         if self._finished > _SYNCED_SINGLY and ctypes.CDLL(None, use_errno=True).syncfs(top):
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
         with trees.opened(os.path.join(self._target, ".")) as target:
-            (merge := trees.Merge(tag)).run(top, target)
-        return merge.renamed
+            merge = trees.Merge(tag)
+            merge.run(top, target)
+            for link in _targets_first(self._links):
+                _make_link(link, self._links[link], target, merge, tag)
+        return [("/".join(path), name) for path, name in merge.renamed.items()]
 
     def close(self) -> None:
         for fd in [*(fd for fd, _ in self._folders), *filter(None, [self._file])]:
@@ -127,6 +136,49 @@ class Arrival:
                 (trees.sync_folder if is_folder else os.fsync)(fd)
         finally:
             os.close(fd)
+
+
+def _destination(link: _Path, target: str) -> _Path:
+    """The path that a link leads to, given that it stays inside."""
+    return PurePath(os.path.normpath(os.path.join(*link[:-1], target))).parts
+
+
+def _targets_first(links: dict[_Path, str]) -> list[_Path]:
+    """Order links so that each comes after those through which it leads."""
+    through = {}
+    for link, target in links.items():
+        path = _destination(link, target)
+        through[link] = [path[:depth] for depth in range(1, len(path) + 1) if path[:depth] in links]
+    try:
+        return list(graphlib.TopologicalSorter(through).static_order())
+    except graphlib.CycleError:
+        return list(links)
+
+
+def _make_link(link: _Path, target: str, top: int, merge: trees.Merge, tag: str) -> None:
+    """Make a link that leads to its own node's file, under whatever name that has been given."""
+    above, destination = merge.moved(link[:-1]), _destination(link, target)
+    if (moved := merge.moved(destination)) != destination or above != link[:-1]:
+        target = os.path.relpath(os.path.join("/", *moved), os.path.join("/", *above))
+    with contextlib.ExitStack() as stack:
+        folder = top
+        for step in above:
+            folder = stack.enter_context(trees.opened(step, folder))
+        for name in trees.names(link[-1], tag, is_folder=False):
+            if _link_as(name, target, folder):
+                break
+        trees.sync_folder(folder)
+    if name != link[-1]:
+        merge.renamed[link] = name
+
+
+def _link_as(name: str, target: str, folder: int) -> bool:
+    """Make the link, unless something else has its name."""
+    try:
+        os.symlink(target, name, dir_fd=folder)
+    except FileExistsError:
+        return stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode) and os.readlink(name, dir_fd=folder) == target
+    return True
 
 
 def _stays_inside(target: str, depth: int) -> bool:

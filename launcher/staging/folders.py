@@ -14,31 +14,35 @@ from pathspec import GitIgnoreSpec
 from mpj.core import disk
 from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_CODE
-from mpj.core.spec import Payload
+from mpj.core.spec import Payload, Unshipped
+from mpj.launcher.staging import ignored
 from mpj.launcher.staging.arrival import PARTIAL
 from mpj.launcher.staging.sources import read_text
 
-_NEVER_SHIPPED = {".git", ".hg", ".svn", "__pycache__"}
-_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_MOST_UNSHIPPED = 50_000  # their names go to each node in one message
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]  # each with the folder that it speaks for, outermost first
 
 
-def pack(folder: str, emptied: Sequence[str] = ()) -> tuple[Payload, BinaryIO]:
-    """The `emptied` folders go without their content, as ignored ones do, so that ranks can write in them."""
+def pack(folder: str, emptied: Sequence[str], choices: ignored.Choices) -> tuple[Payload, BinaryIO, list[Unshipped]]:
+    """The `emptied` folders go without their content, so that ranks can write in them.
+
+    Also returns the ignored files and folders of which the user has not said whether to ship or leave them.
+    """
     root = Path(folder)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         members, size = [], 0
-        for path, status in _walk(root, _inherited_rules(root), {root.resolve()}, set(map(os.path.realpath, emptied))):
-            members.append((path, status))
+        selection = _Selection(root, emptied, choices)
+        for path in selection.walk(root, _inherited_rules(root), {root.resolve()}):
+            members.append((path, status := path.stat()))
             if (size := size + status.st_size * stat.S_ISREG(status.st_mode)) > MAX_CODE:
                 advice = "list what the job does not need in .gitignore"
                 raise UserError(f"{folder} is past the limit of {MAX_CODE >> 30} GiB for shipped code; {advice}")
         with disk.writing_temporary(tempfile.gettempdir()), tarfile.open(fileobj=file, mode="w") as archive:
             for path, status in members:
                 member = tarfile.TarInfo(str(path.relative_to(root)))
-                member.mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+                member.mode = status.st_mode & 0o777
                 if stat.S_ISDIR(status.st_mode):
                     member.type = tarfile.DIRTYPE
                     archive.addfile(member)
@@ -51,30 +55,56 @@ def pack(folder: str, emptied: Sequence[str] = ()) -> tuple[Payload, BinaryIO]:
     except OSError as error:
         raise UserError(f"cannot ship {error.filename or folder}: {reason(error)}") from None
     file.seek(0)
-    return Payload("the shipped folder", hashlib.file_digest(file, "sha256").hexdigest(), file.tell()), file
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Payload("the shipped folder", digest, file.tell()), file, selection.unshipped
 
 
-def _walk(folder: Path, rules: _Rules, above: set[Path], emptied: set[str]) -> Iterator[tuple[Path, os.stat_result]]:
-    """Yield the files and folders to ship. Symbolic links are followed, unless they are broken or form a loop."""
-    rules = rules + _read_rules(folder, folder / ".gitignore")
-    for path in sorted(folder.iterdir()):
-        if path.name in _NEVER_SHIPPED or path.name.startswith(PARTIAL):
-            continue
-        if _is_ignored(path, rules):
-            if os.path.isdir(path) and not _is_environment(path):
-                yield path, path.stat()
-        elif path.is_file():
-            yield path, path.stat()
-        elif path.is_dir() and not _is_environment(path):
-            real = path.resolve()
-            if not any(outer.is_relative_to(real) for outer in above):
-                yield path, path.stat()
-                if str(real) not in emptied:
-                    yield from _walk(path, rules, above | {real}, emptied)
+class _Selection:
+    def __init__(self, root: Path, emptied: Sequence[str], choices: ignored.Choices) -> None:
+        self._root = root
+        self._device = root.stat().st_dev
+        self._emptied = {Path(os.path.realpath(folder)) for folder in emptied}
+        self._choices = choices
+        self.unshipped: list[Unshipped] = []
 
+    def walk(self, folder: Path, rules: _Rules, above: set[Path], in_ignored: bool = False) -> Iterator[Path]:
+        """Yield the files and folders to ship. Symbolic links are followed, unless they are broken or form a loop."""
+        rules = rules if in_ignored else rules + _read_rules(folder, folder / ".gitignore")
+        for path in sorted(folder.iterdir()):
+            if path.name in ignored.NEVER_SHIPPED or path.name.startswith(PARTIAL):
+                continue
+            is_ignored = in_ignored or _is_ignored(path, rules)
+            if os.path.isfile(path) if is_ignored else path.is_file():
+                if not is_ignored or self._ships_ignored(path, is_folder=False):
+                    yield path
+            elif os.path.isdir(path) and not ignored.is_environment(path):
+                real = path.resolve()
+                if any(outer.is_relative_to(real) for outer in above):
+                    continue
+                yield path
+                if real not in self._emptied and (not is_ignored or self._ships_ignored(path, is_folder=True)):
+                    yield from self.walk(path, rules, above | {real}, is_ignored)
 
-def _is_environment(folder: Path) -> bool:
-    return any(os.path.exists(folder / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
+    def _ships_ignored(self, path: Path, is_folder: bool) -> bool:
+        """Whether to ship an ignored file, or look into an ignored folder. If nobody has said, it is noted."""
+        name = str(path.relative_to(self._root))
+        if is_folder and self._choices.reach_into(name, path):
+            return True
+        choice = self._choices.of(name, is_folder)
+        if choice is not None:
+            return choice == "ship"
+        if ignored.is_cache(path):
+            return False
+        if is_folder and any(folder.is_relative_to(path.resolve()) for folder in self._emptied):
+            return True
+        if len(self.unshipped) == _MOST_UNSHIPPED:
+            advice = "ignore their whole folders, or name them with --ship-ignored or --leave-ignored"
+            raise UserError(f"{self._root} has over {_MOST_UNSHIPPED:,} git-ignored files, such as {name}; {advice}")
+        status = path.stat()
+        inode = 0 if status.st_dev == self._device else status.st_ino
+        required = not is_folder or ignored.holds_input(path)
+        self.unshipped.append(Unshipped(path=name, is_folder=is_folder, required=required, inode=inode))
+        return False
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:

@@ -16,7 +16,6 @@ from mpj.core.errors import UserError
 from mpj.launcher.request import Route
 
 _VERSION = 1
-_MOST = 1000
 
 
 class Part(Struct, frozen=True, kw_only=True):
@@ -27,6 +26,7 @@ class Part(Struct, frozen=True, kw_only=True):
     launcher: str  # how the node was reached
     attempt: int = 0
     confirmed: bool = False  # the node has said that it keeps files. If not, it may yet.
+    from_start: bool = False  # the node had the folder before its ranks began, so without it there are no files
 
 
 class Record(Struct, kw_only=True):
@@ -37,6 +37,12 @@ class Record(Struct, kw_only=True):
     route: Route = Route()
     last_attempt: int = 0
     parts: list[Part] = []
+    task: str = ""  # such as 7_3, if the job is a task of an array
+
+    @property
+    def name(self) -> str:
+        """What to call the job, in a way that does not stand for its whole array."""
+        return self.task or self.label
 
     # Python's JSON can carry the surrogates that stand for non-UTF-8 bytes.
     def pack(self) -> str:
@@ -54,26 +60,30 @@ class Record(Struct, kw_only=True):
 
 
 def save(record: Record) -> None:
-    """Store the record, or remove it if it has no parts. Past the limit, the oldest records go."""
-    path = _folder() / f"{record.label}.{record.key}.json"
+    """Store the record, or remove it if it has no parts."""
+    path = path_of(record)
     if not record.parts:
         path.unlink(missing_ok=True)
         return
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")
     try:
-        partial.write_text(record.pack())
+        with partial.open("w") as file:
+            file.write(record.pack())
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    if len(os.listdir(path.parent)) > _MOST:
-        for old in _newest_first("*")[_MOST:]:
-            old.unlink(missing_ok=True)
 
 
-def labels() -> list[str]:
-    """The jobs that have a record, newest first."""
-    return list(dict.fromkeys(path.name.partition(".")[0] for path in _newest_first("*.json")))
+def path_of(record: Record) -> Path:
+    return _folder() / f"{record.label}.{record.key}.json"
+
+
+def ids() -> list[tuple[str, str]]:
+    """The label and key of each record, newest first."""
+    return [(label, key) for label, _, key in (path.stem.partition(".") for path in _newest_first("*.json"))]
 
 
 def load(label: str, key: str = "*") -> Record | None:

@@ -25,6 +25,15 @@ class Payload(Struct, frozen=True):
     size: int
 
 
+class Unshipped(Struct, frozen=True, kw_only=True):
+    """A file or folder of the shipped one that was not sent, and that ranks read where a node has the original."""
+
+    path: str  # within the shipped folder
+    is_folder: bool = False
+    required: bool = True  # a node without the original refuses the job
+    inode: int = 0  # if it is on another file system than the shipped folder
+
+
 class Share(Struct, frozen=True):
     """What a resource manager has granted on one node."""
 
@@ -92,6 +101,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     wheels: list[Payload] = []
     shipped: Payload | None = None
     shipped_from: str = ""  # the folder's path on the launcher's side
+    shipped_inode: int = 0  # by which a node tells that folder from another with the same path
+    unshipped: list[Unshipped] = []
     install: Requirements | None = None
     scripts: Payload | None = None  # with `install` and nothing shipped: what a node without `cwd` uses as shipped
     preload: list[str] = []

@@ -30,7 +30,7 @@ def test_what_a_failed_job_made_or_changed_comes_back(anywhere):
     for name in ("same", "changed", "results/old", "out/earlier", "out/mine"):
         anywhere.write(name, "before")
     anywhere.write(".gitignore", "results/")
-    script = "find . -name old -o -name earlier; echo new | tee changed > mine; echo r > results/$PMI_RANK; exit 3"
+    script = "find . -name earlier; echo new | tee changed > mine; echo r > results/$PMI_RANK; exit 3"
     result = anywhere.run("--fetch", "out", "--keep-going", "-n", 2, "sh", "-c", script)
     assert (result.status, result.out, "exited with status 3" in result.verdict) == (3, "", True)
     found = contents(anywhere.dir / "out")
@@ -133,11 +133,12 @@ def test_mpj_run_fetches(here):
 
 @pytest.mark.slow
 def test_of_a_home_folder_only_the_script_is_shipped(here):
-    here.write("private", "")
+    here.write("private", "input")
     result = here.python(
-        1, "import os; print(os.listdir()); open('made', 'w')", "--fetch", "out", env={"HOME": here.dir}
+        1, "print(open('private').read()); open('made', 'w')", "--fetch", "out", env={"HOME": here.dir}
     )
-    assert (result.lines, contents(here.dir / "out")) == (["['app.py']"], {"made": ""})
+    assert (result.lines, contents(here.dir / "out")) == (["input"], {"made": ""})
+    assert [path.name for path in here.dir.glob(".cache/mpj/code-1/*/site/*")] == ["app.py"]
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ def test_a_folder_goes_without_environments_and_ignored_files(anywhere):
     anywhere.write("project/app.py", LIST)
     (anywhere.dir / "project/sub/loop").symlink_to("..")
     (anywhere.dir / "project/linked").symlink_to("keep.dat")
-    result = anywhere.run("--ship", "project", "-n", 2, "project/app.py")
+    result = anywhere.run("--ship", "project", "--leave-ignored", "*", "-n", 2, "project/app.py")
     assert set(result.lines) == {".gitignore app.py b.log keep.dat linked sub/.gitignore sub/é b"}
 
 
@@ -56,7 +56,7 @@ def test_files_that_cannot_go_to_the_state_folder_are_kept_beside_the_cache(here
         "-n", 1, "--ship", "app.py", cwd=here.dir / "project", env={"XDG_STATE_HOME": f"{here.dir}/blocker"}
     )
     (kept,) = here.home.glob(".cache/mpj/outputs-*/result")
-    assert (result.status, kept.read_text(), f"the rest is in {kept.parent}" in result.err) == (
+    assert (result.status, kept.read_text(), f"in {kept.parent}" in result.err) == (
         0,
         "hours of work",
         True,

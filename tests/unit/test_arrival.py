@@ -68,6 +68,26 @@ def test_modes_and_times_are_kept(tmp_path):
     assert (stat.S_IMODE(tool.st_mode), tool.st_mtime_ns, folder.st_mtime_ns) == (0o750, 10**18, 10**18)
 
 
+def test_a_link_leads_to_its_own_nodes_file(tmp_path):
+    node, out = (
+        make(tmp_path / "node", {"run/x": "ours", "a/y": "ours"}),
+        make(tmp_path / "out", {"run/x": "", "a": ""}),
+    )
+    for link, target in {"latest": "run/x", "best": "latest", "a/z": "../run/x", "into": "a/y"}.items():
+        (node / link).symlink_to(target)
+    (out / "latest").symlink_to("run/x")
+    found = fetch(node, out)
+    assert [found[name] for name in ("latest", "latest.b", "best", "a.b/z", "into")] == ["", *["ours"] * 4]
+
+
+def test_a_private_file_stays_private_beside_open_ones(tmp_path):
+    node, out = make(tmp_path / "node", {"sub/x": "1", "same": "2"}), make(tmp_path / "out", {"sub/y": "", "same": "2"})
+    for path, mode in {node / "sub": 0o700, node / "same": 0o600, out / "sub": 0o755, out / "same": 0o644}.items():
+        path.chmod(mode)
+    fetch(node, out)
+    assert [stat.S_IMODE((out / name).stat().st_mode) for name in ("sub/x", "same.b")] == [0o600, 0o600]
+
+
 def test_links_in_the_folder_are_not_followed(tmp_path):
     outside, out = make(tmp_path / "outside", {}), make(tmp_path / "out", {})
     (out / "sub").symlink_to(outside)
@@ -99,13 +119,13 @@ def test_pieces_that_make_no_sense_leave_nothing(tmp_path, pieces):
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"]
 
 
-def test_records_do_not_pile_up_and_name_a_later_format(tmp_path, monkeypatch):
+def test_no_record_is_dropped_and_a_later_format_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     (folder := tmp_path / "mpj/fetch").mkdir(parents=True)
     for number in range(1000):
         (folder / f"{number}.k.json").write_text('{"version": 2}')
         os.utime(folder / f"{number}.k.json", (number, number))
     kept_records.save(new := Record(key="k", label="a", machine="", parts=[Part(host="h", folder="f", launcher="ssh")]))
-    assert (len(os.listdir(folder)), kept_records.load("a"), kept_records.load("0")) == (1000, new, None)
+    assert (len(os.listdir(folder)), kept_records.load("a")) == (1001, new)
     with pytest.raises(UserError, match="format version 2"):
         kept_records.load("1")

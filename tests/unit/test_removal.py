@@ -68,13 +68,18 @@ def test_emptying_the_cache_spares_what_others_put_there(cache, users):
     assert sorted(os.listdir(cache.folder)) == [DIGEST, "notes"]
 
 
-def test_a_link_in_place_of_the_shipped_folder_moves_no_file(cache, users, tmp_path):
+@pytest.mark.parametrize("replaced", ["", "/above", "/above/project"])
+def test_a_link_in_place_of_the_shipped_folder_moves_no_file(users, tmp_path, monkeypatch, replaced):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     (source := tmp_path / "source").mkdir()
-    copy = WorkingCopy(cache, "job", stop := threading.Event())
-    copy.fill(str(source), stop)
-    shutil.rmtree(root := copy.inside("/(shipped)"))
-    os.symlink(users, root)
-    assert (copy.remove(SimpleNamespace(attempt=0, node=0), fetching=False), os.listdir(cache.folder)) == (None, [])
+    start = SimpleNamespace(job_id="job", label="", attempt=0, node=0)
+    copy = WorkingCopy(start, "/above/project")
+    copy.fill(str(source), None, threading.Event())
+    shutil.rmtree(folder := copy.inside(f"/(shipped){replaced}"))
+    os.symlink(users, folder)
+    copy.remove(start, fetching=False)
+    left = [path for path in (tmp_path / "state").rglob("*") if path.is_symlink() or not path.is_dir()]
+    assert [os.readlink(path) for path in left] == [str(users)] * bool(replaced)
 
 
 def test_code_in_use_is_kept_where_flock_on_a_folder_is_local_to_a_node(cache, monkeypatch):

@@ -1,4 +1,7 @@
-"""Put a queued job's number and a task's index into its variables and the names of its files."""
+"""Put a queued job's number and a task's index into its variables and the names of its files.
+
+Where the user has not said how, a task's folders and files get its id, such as 7_3, so that no two tasks share one.
+"""
 
 import contextlib
 import os
@@ -6,6 +9,7 @@ import re
 
 from msgspec.structs import replace
 
+from mpj.core import job_ids
 from mpj.launcher.request import Request
 from mpj.scheduler.allocation import Grant
 
@@ -17,24 +21,55 @@ def filled_in(request: Request, grant: Grant) -> Request:
         values = {"%j": str(number or "%j"), "%a": str(grant.task or 0)}
         return re.sub("%.", lambda found: values.get(found[0], found[0]), text)
 
+    def is_shared(path: str) -> bool:
+        return bool(task_id) and {"%a", "%j"}.isdisjoint(re.findall("%.", path))
+
+    def own_folder(path: str) -> str:
+        return os.path.join(path, task_id) if is_shared(path) else fill(path)
+
+    def own_file(path: str) -> str:
+        if not is_shared(path) or _is_device(path):
+            return fill(path)
+        stem, suffix = os.path.splitext(path)
+        return f"{stem}.{task_id}{suffix}"
+
+    task_id = "" if grant.task is None else job_ids.label(request.number, grant.array, grant.task)
     spec, display = request.spec, request.display
     task = {} if grant.task is None else {"MPJ_TASK_ID": str(grant.task)}
     if task and spec.batch and spec.batch.slurm_name is not None:
         task |= {"SLURM_ARRAY_JOB_ID": str(grant.array), "SLURM_ARRAY_TASK_ID": str(grant.task)}
     sections = [replace(section, env=section.env | task) for section in spec.sections]
-    if (fetch := spec.fetch) and not os.path.isdir(fetch):  # the submission has made it only as far as its pattern
-        known, fetch = os.path.dirname(re.split("%[ja]", fetch)[0]), fill(fetch)
-        if fetch != spec.fetch and os.path.isdir(known):
-            with contextlib.suppress(OSError):  # then the nodes keep the files
-                os.makedirs(fetch, exist_ok=True)
+    fetch = spec.fetch
+    if fetch and os.path.isdir(fetch):
+        fetch = _made(os.path.join(fetch, task_id), fetch) if task_id else fetch
+    elif fetch and fill(fetch) != fetch:  # the submission has made it only as far as its pattern
+        fetch = _made(fill(fetch), os.path.dirname(re.split("%[ja]", fetch)[0]))
+    elif fetch:
+        fetch = own_folder(fetch)
     return replace(
         request,
-        spec=replace(spec, sections=sections, fetch=fetch, profile=spec.profile and fill(spec.profile)),
-        report=request.report and fill(request.report),
+        spec=replace(spec, sections=sections, fetch=fetch, profile=spec.profile and own_folder(spec.profile)),
+        task=task_id,
+        report=request.report and own_file(request.report),
         display=replace(
             display,
             prefix=fill(display.prefix),
-            patterns={stream: fill(pattern) for stream, pattern in display.patterns.items()},
-            folder=display.folder and fill(display.folder),
+            patterns={stream: own_file(pattern) for stream, pattern in display.patterns.items()},
+            copies={stream: own_file(pattern) for stream, pattern in display.copies.items()},
+            folder=display.folder and own_folder(display.folder),
         ),
     )
+
+
+def _made(folder: str, known: str) -> str:
+    """Make the folder to fetch into, if this machine has the one that the submission made."""
+    if os.path.isdir(known):
+        with contextlib.suppress(OSError):  # then the nodes keep the files
+            os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def _is_device(path: str) -> bool:
+    """Whether this is such as /dev/null, /dev/stdout or a named pipe, where one task cannot overwrite another."""
+    is_stream = path in ("/dev/stdout", "/dev/stderr") or path.startswith(("/dev/fd/", "/proc/"))
+    return is_stream or (os.path.exists(path) and not os.path.isfile(path))
