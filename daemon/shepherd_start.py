@@ -206,7 +206,7 @@ def _take_from_tokens() -> bytes:
 
 
 def _serve_call_back(settings_json: bytes, identity: str, first_addresses: list[str]) -> None:
-    """Connect to the launcher, with the address and the one-job key that are in the settings."""
+    """Connect to the launcher, with the address and the one-job key or ticket that are in the settings."""
     import asyncio
     import json
 
@@ -217,9 +217,9 @@ def _serve_call_back(settings_json: bytes, identity: str, first_addresses: list[
 
     async def main() -> None:
         found = [*first_addresses, *settings.get("addresses", []), *await addresses.resolve(settings["host"])]
-        context = key.ephemeral_context(settings["key"].encode(), server=False)
+        context, ticket = key.call_back_context(settings), settings.get("ticket", "")
         try:
-            stream = await tls.dial(settings["host"], list(dict.fromkeys(found)), settings["port"], context, 10)
+            stream = await tls.dial(settings["host"], list(dict.fromkeys(found)), settings["port"], context, 10, ticket)
         except UserError as error:
             print(f"{os.uname().nodename} cannot call mpjrun back: {error.message}", file=sys.stderr, flush=True)
             os._exit(BROKEN)

@@ -177,7 +177,8 @@ class Coordinator:
             self._output.say(f"the ranks go on after Ctrl-C; twice within {TWICE:g} s ends them")
 
     def forward(self, signum: signal.Signals) -> None:
-        self._broadcast(m.Signal(signum.name))
+        if not (signum is signal.SIGCONT and self._job.suspended):  # `fg` ends only what Ctrl-Z began
+            self._broadcast(m.Signal(signum.name))
         if self.terminal and signum in (signal.SIGSTOP, signal.SIGCONT):
             (self.terminal.leave if signum is signal.SIGSTOP else self.terminal.enter)()
         for conn in self._nodes.connections if signum is signal.SIGCONT else ():

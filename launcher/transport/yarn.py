@@ -1,4 +1,8 @@
-"""Start shepherds in the containers that YARN has granted, and find out from YARN why one has ended."""
+"""Start shepherds in the containers that YARN has granted, and find out from YARN why one has ended.
+
+A NodeManager keeps its own copy of all that a container is sent. So the job's key stays here, and each container gets
+a ticket, which is spent when its shepherd calls.
+"""
 
 import asyncio
 import contextlib
@@ -15,7 +19,7 @@ from mpj.launcher.request import Request
 from mpj.launcher.transport import connect, subprocesses
 from mpj.launcher.transport.call_back import CallBack
 from mpj.launcher.transport.connect import Loss
-from mpj.net import addresses
+from mpj.net import addresses, key, tls
 
 _DIAGNOSTICS_SECONDS = 6  # a node reports to the ResourceManager every second, and that to us
 
@@ -42,6 +46,7 @@ class Containers(CallBack):
         super().__init__(request)
         self._application = application
         self._news = asyncio.Event()
+        self._tickets = tls.Tickets()
         application.on_loss = self._on_loss
 
     async def close(self, grace: float) -> None:
@@ -65,13 +70,18 @@ class Containers(CallBack):
             if self._application.losses.get(self._application.places[name].container):
                 owner.conn.stream.abort()
 
+    def _listen(self, secret: bytes) -> tuple[tls.Listener, dict[str, object]]:
+        context, certificate = key.ticket_context(secret)
+        return tls.Listener("::", 0, context, tickets=self._tickets), {"certificate": certificate}
+
     async def _start(self, hosts: list[str], settings: dict[str, object]) -> dict[str, str]:
         places = {name: self._application.places[name] for name in hosts}
         found = await addresses.resolve_all(list({place.host for place in places.values()}))
         for container, host in places.values():
             # The cluster may not know this machine's name.
-            ours = {"addresses": list(filter(None, map(addresses.source_for, found[host])))}
-            self._application.start(container, _command(), f"{SETTINGS_MARK}{json.dumps(settings | ours)}\n")
+            ours = list(filter(None, map(addresses.source_for, found[host])))
+            own = settings | {"addresses": ours, "ticket": self._tickets.issue()}
+            self._application.start(container, _command(), f"{SETTINGS_MARK}{json.dumps(own)}\n")
         return {place.container: name for name, place in places.items()}
 
     def _check(self) -> None:

@@ -117,9 +117,12 @@ def test_the_key_is_in_no_command_line_variable_or_file(here, yarn):
     processes = [*rank.parents()[:3], *here.processes()]
     assert any("shepherd_start" in " ".join(process.cmdline()) for process in processes)
     assert not [one for one in processes if re.search("PRIVATE.KEY", repr((one.cmdline(), one.environ())))]
+    kept = [path.read_bytes() for path in yarn.folder.rglob("*") if "localDir" in str(path) and path.is_file()]
+    assert [content for content in kept if b"mpjrun call-back" in content], "the NodeManager keeps a copy of the tokens"
+    assert not [content for content in kept if re.search(b"PRIVATE.KEY", content)]
     here.write("stop", "")
     result = job.finish()
-    files = [path for path in yarn.folder.rglob("*") if path.suffix != ".tokens" and path.is_file()]
+    files = [path for path in yarn.folder.rglob("*") if path.is_file()]
     logs = {path.name: path.read_bytes() for path in files if re.search("logDir|cluster.log", str(path))}
     assert (result.status, "launch_container.sh" in logs) == (0, True)
     assert not [name for name, content in logs.items() if re.search(b"PRIVATE.KEY", content)]

@@ -25,7 +25,7 @@ from mpj.scheduler.page.listing import Row, Table
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import QueuedJobView
 from mpj.scheduler.server import views
-from mpj.scheduler.server.callers import Caller
+from mpj.scheduler.server.callers import page_reader
 from mpj.scheduler.server.handlers import Handlers
 from mpj.scheduler.server.history import History, Search
 from mpj.scheduler.server.queue import UnknownJob
@@ -47,7 +47,7 @@ class Page:
     def __init__(self, handlers: Handlers, folder: Folder) -> None:
         self._handlers = handlers
         self._queue = handlers.queue
-        self._reader = Caller(is_administrator=not handlers.accounts)  # there is no login
+        self._reader = page_reader(bool(handlers.accounts))
         self._folder = folder
         self._history = History(folder.database)
         self._templates = jinja2.Environment(
