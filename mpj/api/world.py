@@ -55,7 +55,7 @@ class World:
     def run(self, func: Callable[..., _T], /, *args: Any) -> list[_T]:
         """Call `func(*args)` on every rank, and return their values in rank order.
 
-        Raises JobError if any rank raises. The world can still be used, unless other ranks are left stuck in MPI.
+        Raises JobError if any rank raises. The world can still be used, unless it leaves ranks stuck or out of step.
         """
         if not callable(func):
             raise TypeError(f"the first argument must be a function, not {type(func).__name__}")
@@ -195,7 +195,9 @@ class Ranks:
         if not self.ending and (self._job.report or self._job.is_over or self._job.failed_attempt):
             self._lost()
 
-    def _await_replies(self, serial: int, progress: CallProgress, interrupts: Interrupts, shown: list[Any]) -> None:
+    def _await_replies(
+        self, serial: int, progress: CallProgress, interrupts: Interrupts, shown: list[Any], quiet: bool = False
+    ) -> None:
         """Return when every rank has replied, or there is no point in waiting for the rest."""
         job, may_interrupt = self._job, time.monotonic() + _SHORT_CALL_SECONDS
         while progress.pending and not (progress.is_stuck or interrupts.count > 1 or self._is_lost()):
@@ -217,7 +219,8 @@ class Ranks:
                     progress.replied(rank, reply, now)
             job.replies[:] = [(rank, reply) for rank, reply in job.replies if not reply]
             while job.answers:
-                if (answer := job.answers.pop())[:2] == ("waiting", serial) and progress.checked(answer[2], now):
+                answer = job.answers.pop()
+                if answer[:2] == ("waiting", serial) and progress.checked(answer[2], now) and not quiet:
                     how = "; another interrupt ends the world" if progress.interrupted else ""
                     _say(f"{progress.cause(job.hosts)}; waiting for {_ranks(progress.pending)} to finish{how}")
 
@@ -235,15 +238,34 @@ class Ranks:
             progress.interrupted = bool(interrupts.count) or progress.interrupted
             ranks = _ranks(progress.left_behind)
             what = f", with {ranks} stuck in MPI" if progress.is_stuck else f" twice, with {ranks} still running"
-            text = f"{progress.cause(self._job.hosts)}{what}, so the world has ended{self._stacks(progress)}"
-            ending = JobError(text, *error.args[1:]) if error and not progress.interrupted else JobError(text, 130)
-            ending.__cause__ = error and error.__cause__
-            self._end(ending)
-            return ending
-        if not self._ask("flush", interrupts):
+            return self._give_up(progress, error, f"{what}, so the world has ended{self._stacks(progress)}")
+        if not self._ask("flush", interrupts):  # after this, no signal for the call is still to be sent
             return self._lost()
+        if progress.failed:
+            is_in_step = self._clear_leftovers(interrupts)
+            if self._is_lost() or not self._ask("flush", interrupts):
+                return self._lost()
+            if not is_in_step:
+                what = ", with a collective that only some ranks had made, so the world has ended"
+                return self._give_up(progress, error, what)
         self._job.poll(0)
         return error
+
+    def _clear_leftovers(self, interrupts: Interrupts) -> bool:
+        """Have the ranks drop the messages that a failed call has left. False if they cannot be used any more."""
+        progress, serial = CallProgress(self.size), next(self._serials)
+        progress.interrupt(time.monotonic())  # so that ranks which get stuck are noticed, and none is signalled
+        self._job.send(wire.encode(("clear", serial, import_path(self._installs), {})))
+        self._await_replies(serial, progress, interrupts, [], quiet=True)
+        return not (progress.pending or progress.failed)
+
+    def _give_up(self, progress: CallProgress, error: JobError | None, consequence: str) -> JobError:
+        """End the world because of what a failed or interrupted call has left."""
+        text = progress.cause(self._job.hosts) + consequence
+        ending = JobError(text, *error.args[1:]) if error and not progress.interrupted else JobError(text, 130)
+        ending.__cause__ = error and error.__cause__
+        self._end(ending)
+        return ending
 
     def _is_lost(self) -> bool:
         """Whether a rank has gone, or the whole job."""

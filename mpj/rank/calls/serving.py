@@ -112,6 +112,11 @@ class _Loop:
     def _execute(self, message: wire.Message, details: list[Any]) -> object:
         if message.kind == "call":
             return _call(message)
+        if message.kind == "clear":
+            from . import leftovers
+
+            leftovers.clear()
+            return None
         from . import cells
 
         return cells.run(details[0], self._show)

@@ -8,6 +8,7 @@ object's own memory, and received into the memory that the new object keeps.
                   start path                     join MPI, and serve calls until the stream ends
                   call number path sources       with (function, args)
                   cell number path sources name
+                  clear number path sources      after a failure: see `leftovers.py`
     from a rank   returned                       with the value
                   raised name status traceback mpi_stack   with the exception, or None if it cannot be pickled
                   shown bundle                   something that a cell displays, by MIME type
