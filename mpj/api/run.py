@@ -105,7 +105,7 @@ def error_of(report: dict[str, Any] | None) -> Exception:
         return JobError("the job's coordinator was killed", BROKEN)
     if report["status"] == USAGE and not report["ranks"]:
         return ValueError(report["cause"])
-    message = "\n".join([report["cause"].replace(" (traceback above)", ""), report["details"]]).rstrip()
+    message = "\n".join([report["cause"], report["details"]]).rstrip()
     rank = {} if report["failed_rank"] is None else report["ranks"][report["failed_rank"]]
     error = JobError(message, report["status"], rank.get("rank"), rank.get("host"), rank.get("traceback"))
     error._ranks = report["ranks"]

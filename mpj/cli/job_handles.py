@@ -1,6 +1,6 @@
-"""The jobs that `mpjctl` inspects and controls. Both kinds of handle have `view`.
+"""The jobs that `mpjctl` inspects and controls. Each kind of handle has `views`, of what is running.
 
-A local job is reached at its coordinator's Unix socket, and a queued job through the scheduler.
+A local job is reached at its coordinator's Unix socket, and a queued job or array through the scheduler.
 """
 
 import sys
@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
+from mpj.core import job_ids
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import ControlRequest, JobView, Reply
 from mpj.net import local, records
@@ -54,6 +55,9 @@ class LocalJobHandle:
         assert view
         return view
 
+    def views(self, verb: Look = "show") -> list[JobView]:
+        return [self.view(verb)]
+
     def control(self, verb: str) -> None:
         self.ask(verb)
 
@@ -77,12 +81,13 @@ class QueuedJobHandle:
     def view(self, verb: Look = "show") -> JobView:
         asked = time.monotonic()
         job = self.record(verb)
+        label = job_ids.label(job.id, job.array, job.task)
         if job.state not in ("running", "suspended"):
-            raise JobEnded(f"job {job.id} is not running: it is {job.state}", BROKEN)
+            raise JobEnded(f"job {label} is not running: it is {job.state}", BROKEN)
         if not job.ranks and time.monotonic() > asked + _RELAY_SECONDS:
-            raise UserError(f"job {job.id} does not answer", BROKEN)
+            raise UserError(f"job {label} does not answer", BROKEN)
         return JobView(
-            id=job.id,
+            id=label,
             state=job.state,
             command=job.command,
             size=job.size,
@@ -91,6 +96,9 @@ class QueuedJobHandle:
             pid=None,
             ranks=job.ranks,
         )
+
+    def views(self, verb: Look = "show") -> list[JobView]:
+        return [self.view(verb)]
 
     def print_log(self, follow: bool) -> None:
         offset = 0
@@ -107,6 +115,35 @@ class QueuedJobHandle:
         else:
             with Client(self._address, SCHEDULER_SECONDS) as client:
                 copy(client)
+
+
+class ArrayHandle:
+    def __init__(self, address: Address, summary: p.QueuedJobView) -> None:
+        self._address = address
+        self._summary = summary
+
+    def record(self) -> p.QueuedJobView:
+        return self._summary
+
+    def views(self, verb: Look = "show") -> list[JobView]:
+        """One for each task that is running now."""
+        array = self._summary.id
+        with Client(self._address, SCHEDULER_SECONDS) as client:
+            summary = client.ask(p.Find([array], summarize=True), p.Found).array or self._summary
+            running = sorted(summary.tasks.get("running", []) + summary.tasks.get("suspended", []))
+            numbers = client.ask(p.Find([f"{array}_{index}" for index in running]), p.Found).jobs
+
+        def view(number: int) -> JobView | None:
+            try:
+                return QueuedJobHandle(self._address, number).view(verb)
+            except JobEnded:
+                return None
+
+        with threads() as pool:
+            views = list(filter(None, pool.map(view, numbers)))
+        if not views and summary.state in p.FINAL:
+            raise JobEnded(f"array {array} is not running: it is {summary.state}", BROKEN)
+        return views
 
 
 def local_jobs() -> dict[str, JobView]:

@@ -9,11 +9,12 @@ from typing import Any
 import click
 
 from mpj.cli import click_support, job_handles, queued_jobs
-from mpj.cli.job_handles import LocalJobHandle, QueuedJobHandle
+from mpj.cli.job_handles import ArrayHandle, JobEnded, LocalJobHandle, QueuedJobHandle
 from mpj.core import hosts as host_lists
-from mpj.core.errors import UserError, printable
+from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import counted, named
 from mpj.core.version import VERSION
+from mpj.core.views import JobView
 from mpj.launcher.job import stack_table
 from mpj.launcher.options import values
 from mpj.net import local
@@ -34,16 +35,23 @@ def _scheduler() -> Address:
     return submission.address(click.get_current_context().meta.get("scheduler"))
 
 
-def _queued(ended: int = 0) -> list[p.QueuedJobView]:
-    """The queue's jobs. If no scheduler was named, a failure is only mentioned, and only if there is a queue."""
-    named = click.get_current_context().meta.get("scheduler") or os.environ.get("MPJ_SCHEDULER")
+def _queued(ended: int = 0, has_local: bool = False) -> list[p.QueuedJobView]:
+    """The queue's jobs.
+
+    A failure is an error under --scheduler, and under MPJ_SCHEDULER unless the user has local jobs to go on with.
+    Otherwise it is only mentioned, and only if there is a queue.
+    """
+    given = click.get_current_context().meta.get("scheduler")
+    named = given or os.environ.get("MPJ_SCHEDULER")
+    if named and submission.external_manager(named):
+        return []
     try:
         with Client(_scheduler(), _HISTORY_SECONDS if ended else _LIST_SECONDS) as client:
             return client.ask(p.List(ended), p.Jobs).jobs
     except UserError as error:
-        if named and not submission.external_manager(named):
+        if given or (named and not has_local):
             raise
-        if not named and (type(error) is not Unreachable or _scheduler().may_return()):
+        if named or type(error) is not Unreachable or _scheduler().may_return():
             click.echo(f"mpjctl: the queue's jobs are left out: {error.message}", err=True)
         return []
 
@@ -54,7 +62,7 @@ def _full_id(wanted: str | None) -> str:
         return wanted
     names = [name for name in local.names() if name.startswith(wanted or "")]
     if wanted is None:
-        own = [job for job in _queued() if job.user == submission.user()]
+        own = [job for job in _queued(has_local=bool(names)) if job.user == submission.user()]
         names += dict.fromkeys(
             job.array or job.id for job in [job for job in own if job.nodes] or ([] if names else own)
         )
@@ -68,10 +76,17 @@ def _full_id(wanted: str | None) -> str:
     return names[0]
 
 
-def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle:
+def _find(wanted: str | None) -> LocalJobHandle | QueuedJobHandle | ArrayHandle:
     if queued_jobs.is_queued(name := _full_id(wanted or None)):
-        return QueuedJobHandle(_scheduler(), queued_jobs.one(_scheduler(), name))
+        return queued_jobs.handle(_scheduler(), name)
     return LocalJobHandle(name)
+
+
+def _running(found: LocalJobHandle | QueuedJobHandle | ArrayHandle, verb: job_handles.Look = "show") -> list[JobView]:
+    views = found.views(verb)
+    if not views:
+        raise JobEnded("no task of the array is running; `mpjctl show` says why", BROKEN)
+    return views
 
 
 def _targets(
@@ -143,7 +158,8 @@ def _command(name: str | None = None, **settings: Any) -> Callable[[Callable[...
 @click.option("--user", "-u", "users", metavar="A,B", multiple=True, help="Only these users' jobs.")
 def jobs(as_json: bool, everything: bool, users: tuple[str, ...]) -> None:
     """List your jobs on this machine, and the queue's."""
-    own, queued = list(job_handles.local_jobs().values()), _queued(_WHOLE_HISTORY * everything)
+    own = list(job_handles.local_jobs().values())
+    queued = _queued(_WHOLE_HISTORY * everything, has_local=bool(own))
     if users:
         wanted = values.names(",".join(users))
         own, queued = own if submission.user() in wanted else [], [job for job in queued if job.user in wanted]
@@ -159,17 +175,17 @@ def jobs(as_json: bool, everything: bool, users: tuple[str, ...]) -> None:
 @_job
 @_json
 def show(job: str | None, as_json: bool) -> None:
-    """Describe a job and its ranks."""
+    """Describe a job and its ranks, or an array and its tasks."""
     found = _find(job)
     if as_json:
-        click_support.print_json(found.record() if isinstance(found, QueuedJobHandle) else found.view())
+        click_support.print_json(found.view() if isinstance(found, LocalJobHandle) else found.record())
         return
     from mpj.cli import tables, top
 
-    if isinstance(found, QueuedJobHandle):
-        tables.queued_job(found.record())
+    if isinstance(found, LocalJobHandle):
+        top.watch(found.views, 1, once=True)
     else:
-        top.watch(found.view, 1, once=True)
+        tables.queued_job(found.record())
 
 
 @_command()
@@ -178,10 +194,12 @@ def show(job: str | None, as_json: bool) -> None:
 @click.option("--native", is_flag=True, help="Add the C frames of Python ranks, through eu-stack or gdb.")
 def stacks(job: str | None, as_json: bool, native: bool) -> None:
     """Show where every rank is. The job goes on."""
-    view = _find(job).view("unwind" if native else "stacks")
+    found = _find(job)
+    views = _running(found, "unwind" if native else "stacks")
     if as_json:
-        click_support.print_json(view)
-    else:
+        click_support.print_json(views if isinstance(found, ArrayHandle) else views[0])
+        return
+    for view in views:
         print(printable(f"job {view.id}: {view.command}"))
         print(stack_table.table(stack_table.rows(view.ranks)), end="")
 
@@ -197,10 +215,10 @@ def top_(job: str | None, as_json: bool, once: bool, interval: float) -> None:
 
     found = _find(job)
     if as_json:
-        click_support.print_json(found.view())
-    else:
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the cursor is shown again
-        top.watch(found.view, max(interval, 0.1), once)
+        click_support.print_json(_running(found) if isinstance(found, ArrayHandle) else found.view())
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the cursor is shown again
+    top.watch(found.views, max(interval, 0.1), once, found.record().id if isinstance(found, ArrayHandle) else None)
 
 
 @_command()

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from mpj.cli.job_handles import SCHEDULER_SECONDS
+from mpj.cli.job_handles import SCHEDULER_SECONDS, ArrayHandle, QueuedJobHandle
 from mpj.core import job_ids
 from mpj.core.errors import UserError
 from mpj.core.ranges import counted
@@ -61,6 +61,17 @@ def one(address: Address, word: str) -> int:
     return found[0]
 
 
+def handle(address: Address, word: str) -> QueuedJobHandle | ArrayHandle:
+    """The one job, task or array that a word names."""
+    with Client(address, SCHEDULER_SECONDS) as client:
+        found = client.ask(p.Find(by_id(word).ids, summarize=True), p.Found)
+    if found.array:
+        return ArrayHandle(address, found.array)
+    if len(set(found.jobs)) > 1:
+        raise UserError(f"{word} stands for {counted(len(set(found.jobs)), 'job')}, and this command takes one")
+    return QueuedJobHandle(address, found.jobs[0])
+
+
 def control(address: Address, targets: list[p.Find], verb: Any) -> list[UserError]:
     """Apply the verb to each target, and return the failures."""
     errors: list[UserError] = []
@@ -93,10 +104,21 @@ def wait(address: Address, jobs: list[int]) -> list[UserError]:
     """Wait for all, and return the failures of the first few that did not succeed."""
     ended = with_retries(address, lambda client: client.ask(p.Wait(jobs), p.Jobs)).jobs
     failed = [job for job in ended if job.status]
-    errors = [
-        UserError(f"job {job_ids.label(job.id, job.array, job.task)}: {job.reason}", job.status or 0)
-        for job in failed[:_MAX_SHOWN]
-    ]
+    errors = [_failure(address, job) for job in failed[:_MAX_SHOWN]]
     if len(failed) > _MAX_SHOWN:
         errors.append(UserError(f"in all, {len(failed):,} of {len(ended):,} jobs did not succeed", errors[0].status))
     return errors
+
+
+def _failure(address: Address, job: p.QueuedJobView) -> UserError:
+    """Why a job did not succeed, and where to read more."""
+    label = job_ids.label(job.id, job.array, job.task)
+    report, text = job.report, f"job {label}: {job.reason}"
+    if job.state == "failed" and not report:  # a wait for several jobs brings none
+        with contextlib.suppress(UserError):
+            report = QueuedJobHandle(address, int(job.id)).record("glance").report
+    if report and any(rank.traceback for rank in report.ranks):
+        text += f"; `mpjctl show {label}` has the traceback"
+    elif report and job.state == "failed" and job.detached:
+        text += f"; `mpjctl logs {label}` has its log"
+    return UserError(text, job.status or 0)

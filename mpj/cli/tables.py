@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mpj.core import job_ids, units
+from mpj.core import job_ids, tracebacks, units
 from mpj.core.errors import printable
 from mpj.core.ranges import counted, fold
-from mpj.core.views import JobView
+from mpj.core.views import JobView, Report
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import resources
 
@@ -95,12 +95,13 @@ def usage(found: p.Usage) -> None:
 
 def queued_job(job: p.QueuedJobView) -> None:
     each = resources(job.cpus_per_rank, job.gpus_per_rank, job.memory_per_rank)
+    label = job_ids.label(job.id, job.array, job.task)
     fields = {
-        "job": f"{job.id}, {job.name}",
-        "task": job.array and f"{job.array}_{job.task}",
+        "array" if job.tasks else "job": f"{label}, {job.name}",
+        "task": job.task is not None and f"{job.task} of array {job.array}, with the number {job.id}",
         "command": job.command,
         "user": f"{job.user}, in {job.pool}, with priority {job.priority}",
-        "size": f"{counted(job.size, 'rank')} of {each}",
+        "size": f"{counted(job.size, 'rank')} of {each}" + " for each task" * bool(job.tasks),
         "requires": ",".join(job.require),
         "excludes": ",".join(job.exclude),
         "after": ",".join(job.after),
@@ -111,9 +112,12 @@ def queued_job(job: p.QueuedJobView) -> None:
         "state": f"{job.state} since {_clock(job.since)}",
         "why": job.reason,
         "status": None if job.status is None else str(job.status),
+        "output": job.detached and job.started and f"`mpjctl logs {label}` prints it",
     }
     print(*(f"{name:11}{printable(str(value))}" for name, value in fields.items() if value), sep="\n")
-    if job.ranks:
+    if job.tasks:
+        _tasks(job)
+    elif job.ranks:
         rows = [
             [rank.rank, rank.host, rank.state, units.duration(rank.cpu_seconds), units.size(rank.memory), rank.comment]
             for rank in job.ranks
@@ -126,6 +130,22 @@ def queued_job(job: p.QueuedJobView) -> None:
             for rank in job.report.ranks
         ]  # fmt: skip
         show("RANK HOST STATUS WALL CPU PEAK COMMENT", rows)
+    if job.report:
+        _explanation(job.report)
+
+
+def _tasks(array: p.QueuedJobView) -> None:
+    rows = [[state, len(indices), units.shortened(fold(indices), 200)] for state, indices in array.tasks.items()]
+    show("STATE TASKS INDICES", rows)
+    if failed := array.tasks.get("failed"):
+        print(f"`mpjctl show {array.id}_{failed[0]}` describes a task that failed, with any traceback")
+
+
+def _explanation(report: Report) -> None:
+    """What mpjrun printed with the verdict: the tracebacks, and where the ranks were."""
+    parts = [f"{ranks}:\n{text}" for ranks, text in tracebacks.of(report)]
+    for part in filter(None, [*parts, report.details]):
+        print("", *(printable(line.expandtabs()) for line in part.rstrip().split("\n")), sep="\n")
 
 
 def nodes(cluster: p.Cluster) -> None:

@@ -48,6 +48,8 @@ class Entries:
             raise UserError("it takes only flags; the program goes in remoteCommand")
         if stray := [name for name in _NOT_NATIVE if getattr(line.flags, name)]:
             raise UserError(f"--{stray[0]} has no meaning in a template")
+        if line.flags.array:
+            raise UserError("--array has no meaning in a template; use runBulkJobs")
         line.parts[0].argv[:] = [command, *self._job.args]
         line.flags.quiet = True  # the error file is the program's
         return line.flags, to_request.build(line, to_placement.build(line))

@@ -1,11 +1,13 @@
 """DRMAA sessions. As in the C binding, a process has one, which every Session object and thread shares."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from mpj.core.job_ids import Selection
 from mpj.core.version import VERSION
 from mpj.drmaa import const, errors
 from mpj.drmaa._contact import Contact
@@ -115,18 +117,19 @@ class Session:
 
     @staticmethod
     def control(jobId: str | bytes, operation: str) -> None:
-        """With JOB_IDS_SESSION_ALL, jobs whose state does not allow the operation are skipped."""
+        """With JOB_IDS_SESSION_ALL or an array's id, jobs whose state does not allow the operation are skipped."""
         contact = _active()
         if operation not in (*_WRONG_STATE_ERRORS, "terminate"):
             raise errors.InvalidArgumentException(f"{operation!r} is not a JobControlAction")
         verb: Any = "cancel" if operation == "terminate" else operation
-        # Newest first, so that no waiting job starts in the place of one that has just been ended.
-        for number in sorted(_numbers([jobId]), reverse=verb != "release"):
-            try:
-                contact.ask(p.Control(number, verb, submission.user()))
-            except Declined as error:
-                if operation in _WRONG_STATE_ERRORS and os.fsencode(jobId) != const.JOB_IDS_SESSION_ALL:
-                    raise _WRONG_STATE_ERRORS[operation](error.message) from None
+        numbers = _numbers([jobId])
+        if not numbers:
+            return
+        try:
+            contact.ask(p.Control(numbers[0], verb, submission.user(), numbers[1:]))
+        except Declined as error:
+            if operation in _WRONG_STATE_ERRORS and not _means_all(jobId):
+                raise _WRONG_STATE_ERRORS[operation](error.message) from None
 
     @staticmethod
     def synchronize(jobIds: Iterable[str | bytes], timeout: float = -1, dispose: bool = False) -> None:
@@ -136,11 +139,13 @@ class Session:
     @staticmethod
     def wait(jobId: str | bytes, timeout: float = -1) -> JobInfo:
         any_job = os.fsencode(str(jobId) if isinstance(jobId, int) else jobId) == const.JOB_IDS_SESSION_ANY
-        return _info(_wait([] if any_job else [_number(jobId)], timeout, reap=True, once=True)[0])
+        return _info(_wait([] if any_job else _find([jobId]).jobs, timeout, reap=True, once=True)[0])
 
     @staticmethod
     def jobStatus(jobId: str | bytes) -> str:
-        return _STATES.get(_active().ask(p.Show(_number(jobId)))[0].state, const.JobState.FAILED)
+        found = _find([jobId], summarize=True)
+        job = found.array or _active().ask(p.Show(found.jobs[0]))[0]
+        return _STATES.get(job.state, const.JobState.FAILED)
 
 
 def _active() -> Contact:
@@ -149,20 +154,30 @@ def _active() -> Contact:
     return contact
 
 
-def _number(job: str | bytes) -> int:
+def _id(job: str | bytes) -> str:
+    """The id of a job, an array or a task."""
     text = os.fsdecode(job) if isinstance(job, bytes) else str(job)
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise errors.InvalidJobException(f"{text!r} is not a job's id")
-    return int(text)
+    with contextlib.suppress(ValueError):
+        if not Selection.parse(text).is_range:
+            return text
+    raise errors.InvalidJobException(f"{text!r} is not a job's id")
+
+
+def _find(jobs: Iterable[str | bytes], summarize: bool = False) -> p.Found:
+    contact = _active()
+    question = p.Find(list(map(_id, jobs)), summarize=summarize)
+    return contact.call(lambda client: client.ask(question, p.Found))
+
+
+def _means_all(job: str | bytes) -> bool:
+    return job in (const.JOB_IDS_SESSION_ALL, const.JOB_IDS_SESSION_ALL.decode())
 
 
 def _numbers(jobs: Iterable[str | bytes]) -> list[int]:
-    contact, numbers = _active(), []
-    for job in jobs:
-        if job in (const.JOB_IDS_SESSION_ALL, const.JOB_IDS_SESSION_ALL.decode()):
-            numbers += [int(each.id) for each in contact.ask(p.List(session=contact.session))]
-        else:
-            numbers.append(_number(job))
+    contact, given = _active(), list(jobs)
+    numbers = _find(job for job in given if not _means_all(job)).jobs
+    if any(map(_means_all, given)):
+        numbers += [int(each.id) for each in contact.ask(p.List(session=contact.session))]
     return numbers
 
 

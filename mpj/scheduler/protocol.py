@@ -17,7 +17,7 @@ FINAL = ("done", "failed", "cancelled")
 
 
 class QueuedJobView(Struct, frozen=True, kw_only=True):
-    """A job as users see it. Its JSON is a public format, and never has the job's variables."""
+    """A job, a task or a whole array as users see it. Its JSON is a public format, and never has a job's variables."""
 
     id: str
     name: str
@@ -43,8 +43,9 @@ class QueuedJobView(Struct, frozen=True, kw_only=True):
     memory_per_rank: int = 0  # bytes; 0 if it has asked for none
     require: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    array: str | None = None  # for a task, the id that stands for its whole array
-    task: int | None = None  # its index
+    array: str | None = None  # for a task or an array, the id that stands for the whole array
+    task: int | None = None  # a task's index
+    tasks: dict[State, list[int]] = {}  # only for a whole array: its indices, by state
     after: tuple[str, ...] = ()
     after_any: tuple[str, ...] = ()
     ranks: list[RankView] = []  # only for one running job
@@ -176,6 +177,7 @@ class Find(_Message, frozen=True):
     ids: list[str]  # each as `Selection.parse` reads it
     name: str | None = None
     user: str = ""
+    summarize: bool = False  # if the only id is an array's, describe that array instead of listing its tasks
 
 
 class Tally(_Message, frozen=True):
@@ -252,6 +254,7 @@ class Jobs(_Message, frozen=True):
 
 class Found(_Message, frozen=True):
     jobs: list[int]
+    array: QueuedJobView | None = None
 
 
 class Usage(_Message, frozen=True):

@@ -53,3 +53,18 @@ def test_submissions_wait_for_a_restart_and_the_history_is_listed_whole(here):
         queue.start()
         assert [submission.finish().status for submission in waiting] == [0, 0]
         assert len(queue.ctl("jobs", "--all").lines) == 1 + 10_003
+
+
+@pytest.mark.slow
+def test_a_local_job_can_be_watched_while_the_scheduler_is_down(here):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        here.env["MPJ_SCHEDULER"] = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert "no scheduler answers" in here.command("mpjctl", "jobs").refusal(125)
+        job = here.start("-n", 1, here.write("app.py", "import time\nprint('up', flush=True)\ntime.sleep(600)\n"))
+        job.read_until("up\n")
+        for verb in ("jobs", "show", "top", "stacks", "suspend", "resume", "cancel"):
+            result = here.command("mpjctl", verb)
+            assert (result.status, "left out" in result.err) == (0, True), result
+            assert "app.py" in result.out or verb in ("suspend", "resume", "cancel")
+        assert job.finish().status == 143

@@ -189,3 +189,20 @@ def test_a_bad_array_is_refused(text):
 def test_a_bad_dependency_is_refused(text):
     with pytest.raises(ValueError, match=r"expected|backwards|limit"):
         queue_values.jobs(text)
+
+
+def test_an_array_is_summed_up_from_all_of_its_tasks_and_expires_as_a_whole(lab):
+    def summary(*caller):
+        view = selection.find(lab.queue, p.Find([array], summarize=True), Caller(*caller)).array
+        return view.state, view.status, view.reason
+
+    array = lab.submit([1, 2, 3], uid=1)
+    lab.finish(f"{array}_1")
+    lab.finish(f"{array}_2", 3)
+    lab.store.forget(lab.now + 1)
+    assert summary() == ("running", None, "3 tasks: 1 running, 1 failed, 1 done")
+    lab.finish(f"{array}_3")
+    assert summary() == ("failed", 3, f"3 tasks: 1 failed, 2 done; task {array}_2: boom")
+    assert summary("bob", 2, False) == ("failed", 3, "it ended with status 3")
+    lab.store.forget(lab.now + 1)
+    assert not lab.store.numbers()

@@ -14,9 +14,9 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
+from mpj.core import tracebacks
 from mpj.core.errors import BROKEN, UserError, printable, reason
 from mpj.core.job_ids import Selection
-from mpj.core.ranges import named
 from mpj.net import addresses
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.page import listing, privacy
@@ -34,7 +34,6 @@ log = logging.getLogger("mpjdaemon")
 _ROWS, _MOST_ROWS = 50, 1000  # of each table; the second when more are asked for
 _ENDED = 200  # in the API
 _TAIL_BYTES, _TAIL_LINES = 16 << 10, 40
-_TRACEBACKS, _TRACEBACK_CHARACTERS = 5, 20_000
 _ASSETS = {"page.css": "text/css", "page.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:",
@@ -156,9 +155,14 @@ class Page:
         tables = [*listing.active_tables(jobs, self._view, most, fold), Table("Ended", rows, more=len(ended) > most)]
         if len(search.words) == 1 and any(table.more for table in tables):  # a job must not be lost among names
             with contextlib.suppress(UnknownJob):
-                job = self._find(search.words[0])
-                tables.insert(0, Table("Found", [Row(self._view(job), Counter([job.state]))]))
+                job = self._array(search.words[0]) or self._view(self._find(search.words[0]))
+                states = Counter[str]({state: len(tasks) for state, tasks in job.tasks.items()} or [job.state])
+                tables.insert(0, Table("Found", [Row(job, states, folded=bool(job.tasks))]))
         return tables
+
+    def _array(self, text: str) -> QueuedJobView | None:
+        array = views.of_array(self._queue, int(text)) if re.fullmatch("[0-9]{1,18}", text) else None
+        return array and self._reader.visible(array)
 
     def _find(self, text: str) -> QueuedJob:
         """By its number, or a task as `7_3`."""
@@ -170,6 +174,8 @@ class Page:
         raise UnknownJob(f"the queue has no job {text[:40]}; `mpjctl jobs --all` lists them")
 
     async def _job(self, request: web.Request) -> web.Response:
+        if array := self._array(request.match_info["job"]):
+            return _json(array) if request.path.startswith("/api/") else self._html(request, "array.html", job=array)
         stored = self._find(request.match_info["job"])
         withheld = privacy.why_output_is_withheld(request, self._on_loopback, bool(self._handlers.accounts))
         job = await self._handlers.show(stored.number, "show") if self._reader.is_administrator else self._view(stored)
@@ -183,7 +189,7 @@ class Page:
             "job.html",
             job=job,
             ranks=job.ranks or (job.report.ranks if job.report else []),
-            tracebacks=_tracebacks(job),
+            tracebacks=tracebacks.of(job.report) if job.report else [],
             output=None if withheld else self._end_of_log(stored.number),
             withheld=withheld,
         )
@@ -215,18 +221,6 @@ def _wanted(request: web.Request) -> str:
 
 def _rows(request: web.Request) -> int:
     return _MOST_ROWS if "all" in request.query else _ROWS
-
-
-def _tracebacks(job: QueuedJobView) -> list[tuple[str, str]]:
-    """Each different one, with the ranks that had it. That of the first failure comes first."""
-    groups: dict[str, list[int]] = {}
-    if report := job.report:
-        for rank in sorted(report.ranks, key=lambda rank: rank.rank != report.failed_rank):
-            if rank.traceback:
-                groups.setdefault(rank.traceback, []).append(rank.rank)
-    return [(named("rank", sorted(ranks)), text[-_TRACEBACK_CHARACTERS:]) for text, ranks in groups.items()][
-        :_TRACEBACKS
-    ]
 
 
 def _json(value: object) -> web.Response:

@@ -41,8 +41,8 @@ def _hosts(names: Iterable[str]) -> str:
 
 
 def _prose(text: str) -> Markup:
-    """One of mpjrun's messages, whose commands are in backquotes. Unlike a terminal, the page has nothing above it."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text.replace(" (traceback above)", "")))))
+    """One of mpjrun's messages, whose commands are in backquotes."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _terminal(text: str) -> str:

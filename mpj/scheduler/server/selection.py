@@ -3,6 +3,7 @@
 from mpj.core.errors import UserError, printable
 from mpj.core.job_ids import Selection
 from mpj.scheduler import protocol as p
+from mpj.scheduler.server import views
 from mpj.scheduler.server.callers import Caller
 from mpj.scheduler.server.queue import Queue, UnknownJob
 
@@ -19,6 +20,10 @@ def find(queue: Queue, question: p.Find, caller: Caller) -> p.Found:
             wanted = Selection.parse(text)
         except ValueError as error:
             raise UserError(str(error)) from None
+        if question.summarize and len(question.ids) == 1 and wanted.array is None and not wanted.is_range:
+            array = views.of_array(queue, wanted.first)
+            if array:
+                return p.Found([], caller.visible(array))
         if not (jobs := queue.store.selected(wanted)):
             which = f"from {wanted.first} to {wanted.last}" if wanted.is_range and wanted.array is None else wanted
             raise UnknownJob(f"the queue has no job {which}; `mpjctl jobs --all` lists them")

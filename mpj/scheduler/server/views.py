@@ -1,14 +1,21 @@
-"""Build the public views of jobs, nodes and pools, which `mpjctl` and the status page show."""
+"""Build the public views of jobs, arrays, nodes and pools, which `mpjctl` and the status page show."""
 
 import math
 from collections import defaultdict
 
+from msgspec.structs import replace
+
+from mpj.core.ranges import counted
+from mpj.core.verdict_text import standalone
 from mpj.scheduler.policy import fair_share
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import Node, QueuedJob
-from mpj.scheduler.protocol import FINAL, NodeView, PoolView, QueuedJobView
+from mpj.scheduler.protocol import FINAL, NodeView, PoolView, QueuedJobView, State
 from mpj.scheduler.server.drains import Drain
 from mpj.scheduler.server.queue import Queue
+
+# An array is in the first of these states that any of its tasks is in.
+_ARRAY_STATES: tuple[State, ...] = ("running", "suspended", "waiting", "held", "failed", "cancelled", "done")
 
 
 def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
@@ -20,7 +27,7 @@ def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
         pool=job.pool,
         state=job.state,
         since=job.since,
-        reason=queue.reason(job),
+        reason=standalone(queue.reason(job)),  # an earlier release stored the verdict as it was printed
         command=need.command,
         size=need.ranks,
         cpus_per_rank=need.cpus,
@@ -42,6 +49,47 @@ def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
         memory_per_rank=need.memory,
         require=need.require,
         exclude=need.avoid,
+    )
+
+
+def of_array(queue: Queue, array: int) -> QueuedJobView | None:
+    """All tasks of an array as one job, or None if that is no array's id.
+
+    It has ended when all have. Its status is then that of the first that did not succeed, as for `mpjctl wait`.
+    """
+    rows = queue.store.tasks(array)
+    if not rows:
+        return None
+    indices: dict[State, list[int]] = defaultdict(list)
+    firsts: dict[State, int] = {}  # the lowest number in each state
+    for number, index, state, _ in rows:
+        indices[state].append(index)
+        firsts.setdefault(state, number)
+    tasks = {state: indices[state] for state in _ARRAY_STATES if state in indices}
+    samples = {state: queue.find(number) for state, number in firsts.items()}  # in order of number
+    state = next(iter(tasks))
+    ended = max(end or 0 for *_, end in rows) if state in FINAL else None
+    unsuccessful = [job for each, job in samples.items() if each in ("failed", "cancelled")]
+    telling = unsuccessful[0] if ended and unsuccessful else samples[state]  # the task that explains the state
+    view = of_job(queue, telling)
+    counts = ", ".join(f"{len(found):,} {each}" for each, found in tasks.items())
+    reason = f"{counted(len(rows), 'task')}: {counts}"
+    if view.reason:
+        reason += f"; task {telling.label}: {view.reason}"
+    started = min((job.started for job in samples.values() if job.started), default=None)
+    return replace(
+        view,
+        id=str(array),
+        task=None,
+        tasks=tasks,
+        state=state,
+        reason=reason,
+        since=ended or view.since,
+        started=started,
+        ended=ended,
+        status=view.status if ended else None,
+        preemptions=0,
+        nodes=[share for job in queue.holders.values() if job.array == array for share in job.shares],
     )
 
 
