@@ -24,7 +24,7 @@ async def serve(path: str | None, listen: Place, page: Place | None, accounts: b
         root_files.check_installation()
         root_files.check_folder(folder.path, users_own=USERS_OWN)
         os.umask(linux.umask() | 0o022)  # so that what it makes passes too
-    config = Config(path, roots_own=[key.path(), folder.database, folder.code, folder.jobs] if accounts else [])
+    config = Config(path, as_root=folder if accounts else None)
     await config.load()
     if not key.exists() and key.install(key.generate(), replace=False):
         log.info("made the cluster key %s", key.path())

@@ -47,8 +47,9 @@ def check_installation() -> None:
     libraries = os.environ["LD_LIBRARY_PATH"].split(":") if os.environ.get("LD_LIBRARY_PATH") else []
     check_root(sys.executable, Path(sys.prefix, "pyvenv.cfg"), *libraries, *sys.path)
     for folder in filter(os.path.isdir, sys.path):  # for .pth files, and what is imported late
-        for name in os.listdir(folder):
-            _check_entry(os.path.join(folder, name))
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir() or entry.name.endswith((".pth", ".py", ".pyc", ".so")):
+                _check_entry(entry.path)
     check_folder(_PACKAGE)
     modules = [vars(module) for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
     files = {file for module in modules for file in map(module.get, ("__file__", "__cached__")) if file}

@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import json
+import random
+import re
 import sqlite3
 
 import msgspec
@@ -110,3 +112,17 @@ def test_an_ended_jobs_variables_are_in_no_file_once_no_search_is_in_the_way(tmp
     queue.flush()
     assert not holders(b"second-secret")
     assert queue.store.launch(3) == "third-secret " * 1000
+
+
+@pytest.mark.slow
+def test_nor_are_they_left_behind_when_sqlite_moves_rows_between_pages(tmp_path):
+    queue, chance = opened(Store(tmp_path / "queue.db")), random.Random(1)
+    need = Need(ranks=1, user="bob", hold=True)
+    for first in range(1, 4000, 40):
+        launches = {
+            number: f"<S{number}>" * chance.choice([5, 20, 60, 150, 400]) for number in range(first, first + 40)
+        }
+        queue.submit([(queue.draft(str(number), need, True), launch) for number, launch in launches.items()])
+        if len(queue.jobs) > 400:
+            queue.control_all(chance.sample(list(queue.jobs.values()), 40), "cancel")
+            assert set(map(int, re.findall(rb"<S(\d+)>", (tmp_path / "queue.db").read_bytes()))) == set(queue.jobs)

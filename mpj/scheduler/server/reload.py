@@ -7,14 +7,15 @@ import os
 import signal
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from mpj.core.errors import UserError, reason
 from mpj.core.limits import MAX_FILE
 from mpj.launcher.staging.sources import read_text
-from mpj.net import root_files
+from mpj.net import key, root_files
 from mpj.scheduler import settings as files
+from mpj.scheduler.folder import Folder
 from mpj.scheduler.settings import Settings
 
 log = logging.getLogger("mpjdaemon")
@@ -22,9 +23,9 @@ _GENERATOR_SECONDS = 60
 
 
 class Config:
-    def __init__(self, path: str | None, roots_own: Sequence[Path] = ()) -> None:
-        """Under --accounts, `roots_own` has the scheduler's other files. They and ours must then be root's alone."""
-        self._roots_own = roots_own
+    def __init__(self, path: str | None, as_root: Folder | None = None) -> None:
+        """Under --accounts, `as_root` is the scheduler's folder. All that we read or run must then be root's alone."""
+        self._as_root = as_root
         self.settings = Settings()
         self._path = path and os.path.abspath(path)
         self._errors: dict[str, str] = {}
@@ -41,7 +42,9 @@ class Config:
         if not self._path:
             return
         self._loaded = self._stamps()
-        self._check_files(self._path)
+        if self._as_root:
+            folder = self._as_root
+            root_files.check_root(self._path, key.path(), folder.database, folder.code, folder.jobs)
         old, fresh = self.settings, files.load_main(self._path)
         self._check_pools(fresh)
         if fresh.generator and (fresh.generator != old.generator or fresh.pools_file != old.pools_file):
@@ -70,19 +73,17 @@ class Config:
 
     async def _reload(self) -> None:
         try:
+            if self._as_root:
+                root_files.check_installation()
             await self.load()
         except root_files.Untrusted:
-            self._loaded = []  # try again, since the cure changes no file that is watched
+            self._loaded = []  # try again, since the cure may change no file that is watched
             raise
 
-    def _check_files(self, *paths: str) -> None:
-        if self._roots_own:
-            root_files.check_root(*paths, *self._roots_own)
-
     def _check_pools(self, settings: Settings) -> None:
-        if settings.pools_file:
-            self._check_files(settings.pools_file)
-        if self._roots_own and self._path and settings.generator:
+        if self._as_root and settings.pools_file:
+            root_files.check_root(settings.pools_file)
+        if self._as_root and self._path and settings.generator:
             root_files.check_command(settings.generator.command, os.path.dirname(self._path))
 
     @contextlib.contextmanager
@@ -100,7 +101,7 @@ class Config:
         for path in filter(None, self._watched):
             try:
                 status = os.stat(path)
-                distrust = root_files.why_untrusted(path) if self._roots_own else ""
+                distrust = root_files.why_untrusted(path) if self._as_root else ""
                 stamps.append((status.st_ino, status.st_size, status.st_mtime_ns, distrust))
             except OSError:
                 stamps.append(None)
@@ -111,7 +112,7 @@ class Config:
         self._generated = time.monotonic()
         name = f"the generator {settings.generator.command[0]}"
         self._check_pools(settings)
-        environ = root_files.safe_environment() if self._roots_own else None
+        environ = root_files.safe_environment() if self._as_root else None
         try:
             text = await _output_of(settings.generator.command, os.path.dirname(self._path), environ, name)
             files.with_pools(settings, text, f"the output of {name}")
@@ -123,7 +124,7 @@ class Config:
     def _write_pools(self, path: str, text: str) -> None:
         draft = Path(f"{path}.new")
         draft.unlink(missing_ok=True)  # it may be a link, or somebody else's
-        draft.touch(0o644 if self._roots_own else 0o666, exist_ok=False)
+        draft.touch(0o644 if self._as_root else 0o666, exist_ok=False)
         draft.write_text(text, encoding="utf-8", newline="")
         draft.replace(path)
 

@@ -59,7 +59,10 @@ class Store:
             job.number, job.array = number, array
         with self._as_user_error("store the job in"), self._db:
             self._db.executemany(f"INSERT {_INSERT}", (_row(job) for job, _ in jobs))
-            launches = [(job.number, stored_job, digests) for job, stored_job in jobs if stored_job]
+            # A page of leading spaces keeps the variables in overflow pages, which are zeroed when they are freed.
+            # SQLite moves the start of a row between other pages, and may leave a copy behind.
+            padding = " " * self._db.execute("PRAGMA page_size").fetchone()[0]
+            launches = [(job.number, padding + stored_job, digests) for job, stored_job in jobs if stored_job]
             self._db.executemany("INSERT INTO launches VALUES (?, ?, ?)", launches)
 
     def save(self, jobs: Iterable[QueuedJob], reports: dict[int, Report]) -> None:
@@ -159,7 +162,7 @@ class Store:
         """The job's packed StoredJob. One that was restored without its database has none."""
         group = "SELECT coalesce(array, number) FROM jobs WHERE number = ?"
         rows = self._rows(f"SELECT launch FROM launches WHERE number = ({group})", number)
-        return rows[0][0] if rows else None
+        return rows[0][0].lstrip() if rows else None
 
     def payloads(self) -> set[str]:
         return {digest for (row,) in self._rows("SELECT DISTINCT parcels FROM launches") for digest in row.split()}
