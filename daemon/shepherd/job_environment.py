@@ -21,6 +21,7 @@ from mpj.daemon.plan.plan import Plan
 from mpj.daemon.shepherd import job_code
 from mpj.daemon.staging import environments
 from mpj.daemon.staging.cache import Cache
+from mpj.daemon.staging.private_copies import Loan
 from mpj.host import linux, python_probe
 from mpj.net.pipes import raise_descriptor_limit
 from mpj.net.threads import in_thread
@@ -34,7 +35,9 @@ async def activate(plan: Plan, ask: Callable[[m.Describe], Awaitable[m.Packages]
     answer = await ask(m.Describe(base.platform, os.fsencode(base.path), linux.machine_identity()))
     cache = Cache()
     with job_code.explained("the job's environment", cache):
-        prefix = await _cached_or_new(cache, base, answer.packages, download, plan.spec)
+        prefix = await _cached_or_new(cache, base, answer.packages, download, plan)
+    prefix = prefix.resolve()
+    environments.check(prefix, base, answer.packages)
     python = str(prefix / "bin/python")
 
     def inside(section: Section) -> Section:
@@ -71,19 +74,18 @@ def _describe(spec: JobSpec) -> Interpreter:
 
 
 async def _cached_or_new(
-    cache: Cache, base: Interpreter, packages: list[Payload], download: job_code.Download, spec: JobSpec
+    cache: Cache, base: Interpreter, packages: list[Payload], download: job_code.Download, plan: Plan
 ) -> Path:
-    digest = environments.digest_of(cache, base, packages)
-    if found := await in_thread(partial(cache.use, digest)):
-        return found[0]
+    loan = Loan(cache, environments.digest_of(cache, base, packages), plan.start.job_id)
     with contextlib.ExitStack() as stack:
-        await in_thread(lambda stop: stack.enter_context(cache.only_builder(digest, stop)))
-        if found := await in_thread(partial(cache.use, digest)):
-            return found[0]
+        await in_thread(lambda stop: stack.enter_context(loan.turn(stop)))
+        if found := await in_thread(loan.find):
+            return found
         raise_descriptor_limit()  # each package is locked in the cache
         entries = [(await job_code.cached(cache, package, download, is_wheel=False))[0] for package in packages]
         folder = await in_thread(lambda stop: stack.enter_context(cache.building(stop)))
-        manifest = await in_thread(partial(environments.build, folder, cache.folder / digest, base, entries))
-        if spec.environ.get("PYTHONDONTWRITEBYTECODE"):
+        final = cache.folder.resolve() / loan.digest
+        manifest = await in_thread(partial(environments.build, folder, final, base, entries))
+        if plan.spec.environ.get("PYTHONDONTWRITEBYTECODE"):
             await in_thread(partial(environments.compile_bytecode, folder, base))
-        return (await in_thread(partial(cache.publish, folder, digest, manifest)))[0]
+        return await in_thread(partial(loan.publish, folder, manifest))

@@ -1,4 +1,4 @@
-"""Make a job's environment on a node: a venv whose files are hard links to cached packages.
+"""Make a job's environment on a node: a venv with a copy of some cached packages.
 
 It is a layer over the node's interpreter, whose own packages come after its own on sys.path. So the node's mpi4py is
 used where it is, and nothing of the node's is changed.
@@ -7,24 +7,25 @@ used where it is, and nothing of the node's is changed.
 import hashlib
 import os
 import shlex
-import shutil
 import subprocess
 import threading
 from pathlib import Path
 
 from mpj.core.environment import Interpreter
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.spec import Payload
+from mpj.daemon.staging import private_copies
 from mpj.daemon.staging.cache import Cache, Manifest
 
 PLAIN_SHEBANG = b"#!python\n"  # a command in a cached package has this, as in a wheel
-_FORMAT = 1
+_FORMAT = 2
 _MAX_SHEBANG = 127
 
 
 def digest_of(cache: Cache, base: Interpreter, packages: list[Payload]) -> str:
-    """The entry's name. Commands hold their own path, so a cache that has been moved makes new environments."""
+    """Names an environment's content. Commands hold their own path, so a cache that has been moved makes new ones."""
     digests = sorted(package.digest for package in packages)
-    content = _FORMAT, str(cache.folder), base.base, base.platform.python, base.sites, digests
+    content = _FORMAT, str(cache.folder.resolve()), base.base, base.platform.python, base.sites, digests
     return hashlib.sha256(ascii(content).encode()).hexdigest()
 
 
@@ -33,12 +34,7 @@ def build(folder: Path, final: Path, base: Interpreter, packages: list[Path], st
     size = 0
     for package in packages:
         for part, target in [("packages", folder / base.packages), ("prefix", folder)]:
-            for parent, _, names in os.walk(source := package / "site" / part):
-                if stop.is_set():
-                    raise InterruptedError
-                there = target / os.path.relpath(parent, source)
-                for name in names:
-                    size += link(Path(parent, name), there / name)
+            size += private_copies.copy_tree(package, f"site/{part}", target, stop)
     for part in ("bin", base.packages):
         (folder / part).mkdir(parents=True, exist_ok=True)
     for command in (folder / "bin").iterdir():
@@ -52,6 +48,17 @@ def build(folder: Path, final: Path, base: Interpreter, packages: list[Path], st
     layers = "".join(f"import site; site.addsitedir({site!a})\n" for site in base.sites)
     (folder / base.packages / "~mpjrun-base.pth").write_text(layers)
     return Manifest(size)
+
+
+def check(prefix: Path, base: Interpreter, packages: list[Payload]) -> None:
+    """Refuse an environment that lacks a package that was resolved, since the node's own would be imported."""
+    for package in packages:
+        if not (prefix / base.packages / f"{package.name.replace('==', '-', 1)}.dist-info/METADATA").is_file():
+            raise UserError(f"the job's environment lacks {package.name}; remove {prefix.parent} and try again", BROKEN)
+    if ":" in str(prefix):
+        raise UserError(
+            f"{prefix.parent} cannot be on PATH, since it has a colon; set XDG_CACHE_HOME to another folder"
+        )
 
 
 def compile_bytecode(folder: Path, base: Interpreter, stop: threading.Event) -> None:
@@ -70,17 +77,6 @@ def variables(prefix: Path, base: Interpreter, path: str) -> dict[str, str]:
     if base.library and not any(prefix.glob("lib/libmpi.so*")):  # mpi4py would not look in the base's prefix
         env["MPI4PY_LIBMPI"] = base.library
     return env
-
-
-def link(source: Path, target: Path) -> int:
-    """Hard-link a file, or copy it where that cannot be done. Returns its size."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)  # packages of one namespace may each bring its __init__.py
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
-    return target.stat().st_size
 
 
 def _point_at(python: Path, command: Path) -> None:

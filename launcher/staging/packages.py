@@ -8,6 +8,7 @@ import csv
 import hashlib
 import os
 import re
+import shutil
 import tarfile
 import tempfile
 import threading
@@ -16,13 +17,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mpj.core import disk
-from mpj.core.errors import UserError
+from mpj.core.errors import BROKEN, UserError
 from mpj.core.limits import MAX_CODE
 from mpj.core.spec import Payload
 from mpj.daemon.staging.cache import Cache, Manifest
-from mpj.daemon.staging.environments import PLAIN_SHEBANG, link
+from mpj.daemon.staging.environments import PLAIN_SHEBANG
 
 _OF_ONE_INSTALL = {"REQUESTED", "uv_cache.json", "uv_build.json"}  # which would change the digest
+# In every entry, so that none has the digest of one that earlier releases let jobs write to.
+_FORMAT = "2\n"
 _SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*python[\d.]*t?\n")
 
 
@@ -30,13 +33,17 @@ def store(cache: Cache, prefix: Path, info: Path, stop: threading.Event) -> Payl
     """Cache the package whose .dist-info folder is `info`, which uv has installed in `prefix`."""
     with (info / "RECORD").open(encoding="utf-8", newline="") as record:
         paths = {Path(os.path.normpath(info.parent / row[0])) for row in csv.reader(record) if row}
+    if info / "METADATA" not in paths or not info.is_relative_to(prefix):
+        raise UserError(f"uv's record of the files of {info.stem} does not match what is in {prefix}", BROKEN)
     with cache.building(stop) as folder:
+        (folder / "site").mkdir()
+        (folder / "site/format").write_text(_FORMAT)
         for path in paths:
             if path.is_relative_to(prefix) and path.is_file() and not _is_incidental(path, info):
                 part, base = ("packages", info.parent) if path.is_relative_to(info.parent) else ("prefix", prefix)
                 if path.parent == prefix / "bin" and (shebang := _SHEBANG.match(content := path.read_bytes())):
                     path.write_bytes(PLAIN_SHEBANG + content[shebang.end() :])
-                link(path, folder / "site" / part / path.relative_to(base))
+                _link(path, folder / "site" / part / path.relative_to(base))
         digest = _Digest()
         _write_tar(_files(folder / "site"), digest, stop)  # type: ignore[arg-type]
         name = info.name.removesuffix(".dist-info").replace("-", "==", 1)
@@ -58,6 +65,15 @@ def pack_files(files: Mapping[str, Path], folder: str = ".", stop: threading.Eve
         _write_tar(files, file, stop or threading.Event(), folder)
         file.flush()
     return file
+
+
+def _link(source: Path, target: Path) -> None:
+    """Hard-link a file, or copy it where that cannot be done."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def _is_incidental(path: Path, info: Path) -> bool:
