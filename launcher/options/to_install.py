@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import os
+import shutil
+import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,7 +26,10 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
     if len({section.python for section in sections}) > 1:
         raise UserError("--install makes one environment for the whole job, so all sections need the same --python")
     sections = list(map(_under_python, sections))
-    wanted = requirements.collect(flags.requirements, _scripts(sections, cwd), flags.find_links)
+    python = shutil.which(sections[0].python or sys.executable) or sys.executable
+    wanted = requirements.collect(
+        flags.requirements, _scripts(sections, cwd), flags.find_links, os.path.abspath(python)
+    )
     found = {"sections": sections, "install": wanted}
     if not flags.ship:
         found["scripts"], found["shipped_from"] = pack_scripts(sections, cwd, files)

@@ -1,47 +1,177 @@
-"""Read a job's requirements from requirements files and scripts' PEP 723 blocks, as they are when it is given."""
+"""Read a job's requirements as they are when it is given, and put each file in a form that `uv pip install` obeys.
+
+- A requirements file is copied.
+- A script's block becomes a project if it has sources, since `uv pip install` ignores those of a script.
+- A project is read where it is, if it refers to other files.
+- Whatever is locked becomes a pylock.toml, which uv exports.
+"""
 
 import os
 import re
-import shlex
 import sys
 import tomllib
-from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from mpj.core.environment import Requirements
 from mpj.core.errors import UserError
-from mpj.launcher.staging import uv
-from mpj.launcher.staging.sources import is_url, read_text
+from mpj.launcher.staging import index_settings, requirements_txt, uv, uv_settings
+from mpj.launcher.staging.requirements_txt import keep
+from mpj.launcher.staging.sources import absolute, base_name, is_url, read_text
+from mpj.launcher.staging.uv_settings import Table, anchored, entries, table, to_toml
 
-_MAX_FILES = 100
-_OPTION = re.compile(r"(-[rcf]|--requirement|--constraint|--find-links)[\s=]*(.+)")
-_PROJECT = re.compile(r"(?:-e|--editable)?[\s=]*(?:[\w.-]+\s*@\s*)?(?:file://)?(.+?)(\[[\w\s,.-]*\])?")
+_ONLY_DEPENDENCIES = ["--no-emit-project", "--no-default-groups"]
 
 
-def collect(files: list[str], scripts: list[str], find_links: list[str]) -> Requirements:
+def collect(files: list[str], scripts: list[str], find_links: list[str], python: str) -> Requirements:
+    """`python` is an interpreter on this machine, with which uv checks that a lock is up to date."""
     uv.find(os.environ)
     for folder in find_links:
         if not (is_url(folder) or os.path.exists(folder)):
             raise UserError(f"--find-links {folder}: no such folder")
-    found = Requirements(
-        find_links=list(map(_absolute, find_links)),
-        caller="{}.{}".format(*sys.version_info),
-        uses_mpi4py=bool(find_spec("mpi4py")),
-    )
+    collector = _Collector(list(map(absolute, find_links)), python)
     for path in files:
-        if path.endswith(".py") and not _add_script(found, path):
-            raise UserError(f"{path} has no `# /// script` block")
-        if not path.endswith(".py"):
-            found.roots.append(_add_file(found, path, ()))
+        collector.add_file(path)
     for path in scripts:
-        _add_script(found, path)
-    return found
+        collector.add_script(path, read_text(path))
+    return collector.result()
 
 
-def _add_script(found: Requirements, path: str) -> bool:
-    lines = [line.rstrip() for line in read_text(path).splitlines()]
-    if not (starts := [number for number, line in enumerate(lines) if line == "# /// script"]):
-        return False
+class _Collector:
+    def __init__(self, find_links: list[str], python: str) -> None:
+        self._python = python
+        caller = "{}.{}".format(*sys.version_info)
+        self._found = Requirements(find_links=find_links, caller=caller, uses_mpi4py=bool(find_spec("mpi4py")))
+        self._settings: dict[str, Table] = {}  # of each script and project
+        self._folders: list[Path] = []  # of the scripts
+        self._has_only_scripts = True
+
+    def result(self) -> Requirements:
+        if not self._settings:
+            return self._found
+        defaults = [uv_settings.for_scripts(uv_settings.around(folder)) for folder in self._folders]
+        here = uv_settings.around(Path.cwd())
+        defaults.append(uv_settings.for_scripts(here) if self._has_only_scripts else here)
+        return replace(self._found, settings=uv_settings.merged(self._settings, defaults))
+
+    def add_file(self, path: str) -> None:
+        name = base_name(path)
+        text = read_text(path, utf16=True)
+        if name == "pyproject.toml":
+            self._add_project(path, text)
+        elif name in ("setup.py", "setup.cfg") and not is_url(path):
+            self._add_original(path, text)
+        elif re.fullmatch(r"pylock\.(.+\.)?toml", name):
+            self._add_lock(uv_settings.parse(text, path), _folder(path))
+        elif name == "uv.lock" and not is_url(path):
+            self._settings[path] = uv_settings.around(_folder(path))
+            self._export(path, [f"--project={_folder(path)}"])
+        elif name.endswith(".py.lock"):
+            self.add_file(path.removesuffix(".lock"))
+        elif name.endswith(".py") or ("." not in name and _block(path, text) is not None):
+            if not self.add_script(path, text):
+                raise UserError(f"{path} has no `# /// script` block")
+        else:
+            self._found.roots.append(requirements_txt.add(self._found, path, text))
+            self._has_only_scripts = False
+
+    def add_script(self, path: str, text: str) -> bool:
+        """Returns whether it has a block of requirements."""
+        block = _block(path, text)
+        if block is None:
+            return False
+        if "requires-python" in block:
+            self._found.pythons[path] = str(block["requires-python"])
+        folder = _folder(path)
+        settings = anchored(table(block, "tool", "uv"), folder)
+        self._settings[path] = settings
+        self._folders.append(folder)
+        name = re.sub(r"[^A-Za-z0-9]+", "-", base_name(path)).strip("-") or "script"
+        dependencies = {"dependencies": block.get("dependencies", [])}
+        if not is_url(path) and (os.path.isfile(f"{path}.lock") or _only_uv_run_obeys(settings)):
+            self._export(path, [f"--script={os.path.abspath(path)}"])
+        elif "sources" in settings:
+            own = {"sources": _anchored_sources(path, settings["sources"]), "index": settings.get("index", [])}
+            project = {"project": {"name": name, "version": "0", **dependencies}, "tool": {"uv": own}}
+            self._found.roots.append(keep(self._found, "pyproject.toml", to_toml(project)))
+        else:
+            copy = f"# /// script\n# {to_toml(dependencies)}# ///\n"
+            self._found.roots.append(keep(self._found, base_name(path).removesuffix(".py") + ".py", copy))
+        return True
+
+    def _add_project(self, path: str, text: str) -> None:
+        document = uv_settings.parse(text, path)
+        own = table(document, "tool", "uv")
+        folder = _folder(path)
+        if is_url(path):
+            self._settings[path] = own
+            self._found.roots.append(keep(self._found, "pyproject.toml", text))
+            return
+        root = uv_settings.workspace_root(folder)
+        settings = uv_settings.around(folder)
+        self._settings[path] = settings
+        self._has_only_scripts = False
+        is_static = "project" in document and "dynamic" not in table(document, "project")
+        if ((root or folder) / "uv.lock").is_file() or _only_uv_run_obeys(settings | own):
+            self._export(path, [f"--project={folder}", *_ONLY_DEPENDENCIES])
+        elif root or "sources" in own or not is_static:
+            self._add_original(path, text)
+        else:
+            self._found.roots.append(keep(self._found, "pyproject.toml", text))
+
+    def _add_original(self, path: str, text: str) -> None:
+        name = keep(self._found, base_name(path), text)
+        self._found.roots.append(name)
+        self._found.originals[name] = os.path.abspath(path)
+
+    def _export(self, path: str, words: list[str]) -> None:
+        # Another index than the lock's would outdate it, so pip's is not given.
+        environ = {**index_settings.for_connections(os.environ), **os.environ}
+        try:
+            text = uv.export([*words, f"--python={self._python}"], environ, str(_folder(path)))
+        except UserError as error:
+            raise UserError(f"cannot read the locked versions of {path}: {error.message}", error.status) from None
+        self._add_lock(uv_settings.parse(text, f"uv's export of {path}"), _folder(path))
+
+    def _add_lock(self, lock: Table, folder: Path) -> None:
+        self._found.locks.append(keep(self._found, "pylock.toml", to_toml(anchored(lock, folder))))
+
+
+def _folder(path: str) -> Path:
+    """What the relative paths in a file start from."""
+    return Path.cwd() if is_url(path) else Path(os.path.abspath(path)).parent
+
+
+def _anchored_sources(path: str, sources: object) -> Table:
+    if not isinstance(sources, dict):
+        raise UserError(f"{path}: tool.uv.sources must be a table, with an entry for each package")
+    return {
+        name: [anchored(each, _folder(path)) if isinstance(each, dict) else each for each in entries(sources, name)]
+        for name in sources
+    }
+
+
+def _only_uv_run_obeys(settings: Table) -> bool:
+    """Whether a source is for an override, a constraint or a build. `uv pip install` would take that from the index."""
+    builds = table(settings, "extra-build-dependencies")
+    lists = [entries(settings, f"{kind}-dependencies") for kind in ("override", "constraint", "build-constraint")]
+    lists += [entries(builds, name) for name in builds]
+    named = {_canonical(word) for word in re.findall(r"[\w.-]+", str(lists))}
+    return not named.isdisjoint(map(_canonical, table(settings, "sources")))
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _block(path: str, text: str) -> Table | None:
+    """A script's PEP 723 block, if it has one."""
+    lines = [line.rstrip() for line in text.splitlines()]
+    starts = [number for number, line in enumerate(lines) if line == "# /// script"]
+    if not starts:
+        return None
     first = last = starts[0]
     for number in range(first + 1, len(lines)):
         if not lines[number].startswith("#"):
@@ -52,60 +182,6 @@ def _add_script(found: Requirements, path: str) -> bool:
         raise UserError(f"{path}:{first + 1}: cannot read this block of requirements: {problem}")
     body = [line[1:].removeprefix(" ") for line in lines[first + 1 : last]]
     try:
-        block = tomllib.loads("\n" * (first + 1) + "\n".join(body))
+        return tomllib.loads("\n" * (first + 1) + "\n".join(body))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: its block of requirements is not valid TOML: {error}") from None
-    if "requires-python" in block:
-        found.pythons[path] = str(block["requires-python"])
-    text = "".join(f"# {line}".rstrip() + "\n" for line in ["/// script", *body, "///"])
-    found.roots.append(_keep(found, os.path.basename(path).removesuffix(".py") + ".py", text))
-    return True
-
-
-def _add_file(found: Requirements, path: str, including: tuple[str, ...]) -> str:
-    """Keep a copy that means the same in another folder. Its lines keep their numbers, for uv's messages."""
-    if _absolute(path) in including:
-        raise UserError(f"{path} includes itself")
-    text = read_text(path)
-    if os.path.basename(path) == "pyproject.toml":
-        return _keep(found, "pyproject.toml", text)
-    lines = []
-    for line in _joined(text):
-        content = re.sub(r"(^|\s)#.*", "", line).strip()
-        if (option := _OPTION.fullmatch(content)) and not is_url(path) and not re.match(r"\w+://|\$", option[2]):
-            named = os.path.join(os.path.dirname(path), option[2].strip("'\""))
-            if option[1] in ("-f", "--find-links"):
-                line = f"{option[1]} {shlex.quote(os.path.abspath(named if os.path.exists(named) else option[2]))}"
-            else:
-                line = f"{option[1]} ../{_add_file(found, named, (*including, _absolute(path)))}"
-        elif (project := _PROJECT.fullmatch(content)) and _is_project(project[1], content):
-            found.projects.append(os.path.abspath(project[1]) + (project[2] or ""))
-            line = ""
-        lines.append(line + "\n")
-    return _keep(found, re.sub(r"[^\w.-]", "_", os.path.basename(path).removesuffix(".txt")) + ".txt", "".join(lines))
-
-
-def _joined(text: str) -> Iterator[str]:
-    """The lines, with those that end in a backslash joined to the next. uv allows that only before an option."""
-    pieces = []
-    for line in [*text.splitlines(), ""]:
-        pieces.append(line.removesuffix("\\"))
-        if not line.endswith("\\") or line.lstrip().startswith("#"):
-            yield from ["".join(pieces), *[""] * (len(pieces) - 1)]
-            pieces = []
-
-
-def _is_project(path: str, line: str) -> bool:
-    """A bare name is a package on the index, even if there is such a folder."""
-    return ("/" in path or line.startswith((".", "-"))) and os.path.isdir(path)
-
-
-def _keep(found: Requirements, name: str, text: str) -> str:
-    if len(found.files) >= _MAX_FILES:
-        raise UserError(f"the requirements are in more than {_MAX_FILES} files")
-    found.files[name := f"{len(found.files)}/{name}"] = text
-    return name
-
-
-def _absolute(where: str) -> str:
-    return where if is_url(where) else os.path.abspath(where)

@@ -16,6 +16,10 @@ def is_url(where: str) -> bool:
     return where.lower().startswith(("http://", "https://"))
 
 
+def absolute(where: str) -> str:
+    return where if is_url(where) else os.path.abspath(where)
+
+
 def base_name(where: str) -> str:
     if is_url(where):
         from urllib.parse import unquote
@@ -53,12 +57,17 @@ def open_wheel(where: str, is_program: bool, files: dict[str, BinaryIO]) -> Payl
     return Payload(base_name(where), digest, os.fstat(file.fileno()).st_size)
 
 
-def read_text(where: str) -> str:
+def read_text(where: str, utf16: bool = False) -> str:
+    """With `utf16`, a file may also be as PowerShell writes it."""
     try:
         with open_source(where, MAX_FILE) as file:
-            text = file.read().decode("utf-8-sig", "surrogateescape")
+            data = file.read()
     except OSError as error:
         raise UserError(f"cannot read {where}: {reason(error)}") from None
+    if utf16 and data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        text = data.decode("utf-16", "replace")
+    else:
+        text = data.decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise UserError(f"{where} has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text")
     return text

@@ -1,4 +1,4 @@
-"""Run `uv pip install` for a platform that need not be this machine's."""
+"""Run uv: to install for a platform that need not be this machine's, and to export a lock."""
 
 import os
 import re
@@ -7,9 +7,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 
+from mpj.core import disk
 from mpj.core.environment import Platform
 from mpj.core.errors import BROKEN, USAGE, UserError
 from mpj.host import linux
@@ -35,20 +37,35 @@ def platform_flags(platform: Platform) -> list[str]:
     return [f"--python-platform={platform.machine}-{system}"]
 
 
+def export(words: list[str], environ: Mapping[str, str], cwd: str) -> str:
+    """A script's or a project's lock as a pylock.toml. Like `uv run`, this brings a stale lock up to date."""
+    command = [find(environ), "export", "--color=never", "--no-progress", "--format=pylock.toml", *words]
+    with disk.writing_temporary(tempfile.gettempdir()), tempfile.TemporaryDirectory() as folder:
+        env = {**environ, "TMPDIR": folder}  # where uv leaves a lock file
+        result = subprocess.run(command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+    _check(result.returncode, result.stderr)
+    return result.stdout.decode(errors="replace")
+
+
 def install(
     words: list[str],
-    overrides: str,
+    overrides: str | None,
     environ: Mapping[str, str],
     cwd: str,
     show: Callable[[str], None],
     stop: threading.Event,
-) -> None:
-    """Raises UserError with uv's reason, whose status is USAGE if the requirements cannot be met."""
+) -> list[str]:
+    """Returns the names of the packages that uv says it has installed. A lock takes None for `overrides`.
+
+    Raises UserError with uv's reason, whose status is USAGE if the requirements cannot be met.
+    """
     command = [find(environ), "pip", "install", "--color=never", "--no-progress", "--link-mode=copy", *words]
-    # On stdin, since uv splits this flag's value at spaces. The flag hides the variable.
-    command += [f"--override={name}" for name in ["/dev/stdin", *environ.get("UV_OVERRIDE", "").split()]]
+    if overrides is None:
+        environ = {name: value for name, value in environ.items() if name not in ("UV_OVERRIDE", "UV_CONSTRAINT")}
+    else:  # on stdin, since uv splits this flag's value at spaces. The flag hides the variable
+        command += [f"--override={name}" for name in ["/dev/stdin", *environ.get("UV_OVERRIDE", "").split()]]
     with (
-        linux.file_in_memory(overrides.encode())[0] as stdin,
+        linux.file_in_memory((overrides or "").encode())[0] as stdin,
         subprocess.Popen(
             command,
             env=environ,
@@ -72,9 +89,14 @@ def install(
         else:
             os.killpg(process.pid, signal.SIGKILL)  # with any build that it has started
             raise InterruptedError
-    if process.returncode:
-        why = _reason(printed.decode(errors="replace")) or f"uv ended with status {process.returncode}"
-        raise UserError(why, BROKEN if process.returncode < 0 or re.search(_NOT_THE_INPUT, why) else USAGE)
+    _check(process.returncode, printed)
+    return re.findall(r"(?m)^ [+~] ([\w.-]+)(?:==| @ )", printed.decode(errors="replace"))
+
+
+def _check(status: int, printed: bytes) -> None:
+    if status:
+        why = _reason(printed.decode(errors="replace")) or f"uv ended with status {status}"
+        raise UserError(why, BROKEN if status < 0 or re.search(_NOT_THE_INPUT, why) else USAGE)
 
 
 def _reason(printed: str) -> str:

@@ -11,6 +11,9 @@ class Requirements(Struct, frozen=True, kw_only=True):
 
     files: dict[str, str] = {}  # the text of each requirements file, script's block or pyproject.toml, by a new name
     roots: list[str] = []  # the names of those that no other includes
+    locks: list[str] = []  # the names of those that are a pylock.toml
+    originals: dict[str, str] = {}  # by name, the path of each that uv must read where it is
+    settings: str | None = None  # a uv.toml, in place of the settings that uv would find in the job's folder
     projects: list[str] = []  # local folders to build
     pythons: dict[str, str] = {}  # by script, its requires-python
     find_links: list[str] = []

@@ -111,11 +111,15 @@ def test_the_users_index_is_used(here, web, setting):
 
 
 @pytest.mark.slow
-def test_jobs_that_ask_together_resolve_and_build_once(here, daemons):
-    here.write("app.py", script("lib", body="import os, sys; print(os.stat(sys.prefix + '/pyvenv.cfg').st_ino)"))
+def test_jobs_that_ask_together_resolve_once(here, daemons):
+    here.write("app.py", script("lib"))
     jobs = [here.start("-n", 1, "--install", *LINKS, "app.py", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in range(20)]
     results = [job.finish() for job in jobs]
-    assert len({(result.status, result.out) for result in results}) == 1 == len(environments(daemons.box.home))
+    assert {(result.status, result.out) for result in results} == {(0, "2\n")}
+    assert len(list(daemons.box.home.glob("**/site/packages/lib.py"))) == 1
+    made = len(environments(daemons.box.home))
+    assert here.run("-n", 1, "--install", *LINKS, "app.py").lines == ["2"]
+    assert len(environments(daemons.box.home)) == made
     assert sum("staging.installation" in result.err for result in results) == 1
 
 
@@ -132,7 +136,7 @@ def test_environments_count_toward_the_caches_limit(here):
 def test_a_warm_start_shares_the_environments_imports(here):
     add(here, "lib", "3", more={"lib.py": "import time; time.sleep(0.05); VERSION = 3"})
     here.write("app.py", script("lib"))
-    runs = (here.run("-v", "--warm", "-n", 2, "--install", *LINKS, "app.py") for _ in range(30))
+    runs = (here.run("-v", "--warm", "--preload", "lib", "-n", 2, "--install", *LINKS, "app.py") for _ in range(30))
     warm = next(result for result in runs if "warm template" in result.err and "lib" in result.err.split("mpjrun:")[1])
     assert warm.out == "3\n3\n"
 
