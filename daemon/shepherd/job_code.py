@@ -18,7 +18,7 @@ from mpj.core.errors import BROKEN, UserError, reason
 from mpj.core.spec import CONTAINER_FOLDER, JobSpec, Payload, Section
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
-from mpj.daemon.staging import originals
+from mpj.daemon.staging import originals, private_copies
 from mpj.daemon.staging.cache import Cache, Manifest
 from mpj.daemon.staging.working_copy import WorkingCopy
 from mpj.net.threads import in_thread
@@ -39,7 +39,11 @@ async def install(plan: Plan, download: Download) -> None:
     manifests = {}
     for payload in plan.payloads:
         found = await cached(cache, payload, download, is_wheel=payload != plan.spec.shipped)
-        plan.code_folders[payload.digest] = str(found[0] / "site")
+        folder = found[0]
+        if payload != plan.spec.shipped:  # whose copy is made below
+            with explained(payload.name, cache):
+                folder = await in_thread(partial(private_copies.of_wheel, cache, found[0], plan.start.job_id))
+        plan.code_folders[payload.digest] = str(folder / "site")
         manifests[payload.digest] = found[1]
     if plan.spec.shipped:
         await in_thread(partial(_make_working_copy, plan, plan.code_folders[plan.spec.shipped.digest]))

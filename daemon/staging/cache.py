@@ -49,7 +49,7 @@ class Cache:
     """Its methods block. One that waits for the lock raises TimeoutError in the end, or as soon as `stop` is set."""
 
     def __init__(self) -> None:
-        self.folder = platformdirs.user_cache_path("mpj") / f"code-{_FORMAT}"
+        self.folder = platformdirs.user_cache_path("mpj").resolve() / f"code-{_FORMAT}"
         self._lock_file = self.folder.with_suffix(".lock")
 
     def use(self, digest: str, stop: threading.Event | None = None) -> tuple[Path, Manifest] | None:

@@ -26,11 +26,22 @@ def test_the_example_project_runs_from_its_wheel(here):
 def test_a_wheel_is_unpacked_once_by_content_whatever_its_name(here):
     wheel = make_wheel(here.dir, WHERE)
     jobs = [here.start("-n", 1, wheel) for _ in range(3)]
-    (first,) = {job.finish().lines[0] for job in jobs}
-    inode = os.stat(first).st_ino
-    assert here.run("-n", 1, wheel.rename(here.dir / "app (1).whl")).lines == [first]
-    assert (os.stat(first).st_ino, len(cached(here))) == (inode, 1)
+    inodes = {path: os.stat(path).st_ino for job in jobs for path in job.finish().lines}
+    (again,) = here.run("-n", 1, wheel.rename(here.dir / "app (1).whl")).lines
+    assert os.stat(again).st_ino == inodes[again]
+    assert len(cached(here)) == 1 + len(inodes)  # what was unpacked, and a copy for each job that overlapped
     assert here.run("-n", 1, make_wheel(here.dir, {"app.py": "def main(): print('new')"})).lines == ["new"]
+
+
+def test_what_a_job_writes_to_its_wheels_reaches_no_other(here):
+    extra = make_wheel(here.dir, {"lib.py": "WORD = 'own'\n"}, "lib")
+    source = "import sys; print('up'); sys.stdin.read(); import lib; print(lib.WORD)"
+    beside = here.start("-n", 1, "--with", extra, "python", "-uc", source, stdin=subprocess.PIPE)
+    beside.read_until("up")
+    for _ in range(2):
+        edit = "import lib; open(lib.__file__, 'a').write('WORD = 0'); print(lib.WORD)"
+        assert here.python(1, edit, "--with", extra).lines == ["own"]
+    assert beside.finish(b"\n").out == "up\nown\n"
 
 
 def test_compiled_extensions_and_other_wheels_are_importable(anywhere):
@@ -107,5 +118,6 @@ def test_the_cache_drops_its_oldest_entries_but_none_in_use(here):
     running.read_until("up")
     for name in "bc":
         assert here.run("-n", 1, wheel(name, "pass")).lines == []
-    assert sorted(path.name for entry in cached(here) for path in entry.glob("site/*.py")) == ["a.py", "c.py"]
+    kept = sorted(path.name for entry in cached(here) for path in entry.glob("site/*.py"))
+    assert kept == ["a.py", "a.py", "c.py", "c.py"]  # each as it was unpacked, and its job's copy
     assert running.finish(b"\n").status == 0

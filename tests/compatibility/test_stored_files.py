@@ -117,7 +117,8 @@ def test_a_stored_cache_entry_is_used_as_it_is(here):
     (module,) = cache.glob("code-1/*/site/app.py")
     module.write_text(module.read_text() + "print('not unpacked again')\n")
     result = here.run("-x", "WORD=cached", "-n", 1, *SAMPLES.glob("*.whl"))
-    assert result.lines == [f"cached {module}", "not unpacked again"]
+    (copy,) = set(cache.glob("code-1/*/site/app.py")) - {module}
+    assert result.lines == [f"cached {copy}", "not unpacked again"]
 
 
 def test_a_stored_report_is_read_whole_and_the_same_job_reports_the_same_today(here, daemons):
