@@ -8,7 +8,7 @@ import errno
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 _MAX_NAME = 255
@@ -64,8 +64,10 @@ class Merge:
     Folders of one name become one, and so do files with the same name and content.
     """
 
-    def __init__(self, tag: str) -> None:
+    def __init__(self, tag: str, whole: Container[tuple[str, ...]] = ()) -> None:
+        """A folder in `whole` is renamed itself, sooner than have anything in it renamed."""
         self._tag = tag
+        self._whole = whole
         self.renamed: dict[tuple[str, ...], str] = {}  # by its path in the source, the name that was used
 
     def run(self, source: int, target: int, above: tuple[str, ...] = (), closed: int = 0) -> None:
@@ -80,6 +82,8 @@ class Merge:
                     break
                 if is_folder and _can_enter(target, new):
                     with opened(name, source) as inner, opened(new, target) as there:
+                        if (*above, name) in self._whole and _clashes(inner, there):
+                            continue
                         self.run(inner, there, (*above, name), _closed(inner) & ~_closed(there))
                     break
                 if not is_folder and _same(source, name, target, new):
@@ -91,6 +95,18 @@ class Merge:
     def moved(self, path: tuple[str, ...]) -> tuple[str, ...]:
         """Where a path of the source is in the target."""
         return tuple(self.renamed.get(path[: depth + 1], name) for depth, name in enumerate(path))
+
+
+def _clashes(source: int, target: int) -> bool:
+    """Whether a merge of these folders would have to rename anything."""
+    for name in set(os.listdir(source)).intersection(os.listdir(target)):
+        if stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode) and _can_enter(target, name):
+            with opened(name, source) as inner, opened(name, target) as there:
+                if _clashes(inner, there):
+                    return True
+        elif stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode) or not _same(source, name, target, name):
+            return True
+    return False
 
 
 def _closed(folder: int) -> int:

@@ -80,6 +80,8 @@ class Results:
             target = self._request.spec.fetch
             if target and is_last_attempt and (self._record.parts or self._ran):
                 return await self._fetch(target, progress)
+            if target and self._goes_with_containers():
+                return await self._fetch(os.path.join(target, f"attempt{self._request.attempt}"), progress)
             if lost := [part.host for part in self._parts.values() if not (part.confirmed or target)]:
                 command = f"mpjctl fetch {self._record.name}"
                 self.summary = [f"any files that the ranks wrote stay on {', '.join(lost)}, for `{command}`"]
@@ -87,6 +89,11 @@ class Results:
         finally:
             for inbox in self._inboxes.values():
                 inbox.close()
+
+    def _goes_with_containers(self) -> bool:
+        """Whether YARN will have removed some of this attempt's files by the time that the last attempt ends."""
+        is_yarn = self._request.route.launcher == "yarn"
+        return is_yarn and not all(kept_files.find(part.folder) for part in self._parts.values())
 
     def give_up(self, signum: signal.Signals) -> bool:
         """Stop the fetch, if one is under way."""

@@ -83,11 +83,11 @@ class Arrival:
         top = self._folders[0][0]
         if self._finished > _SYNCED_SINGLY and ctypes.CDLL(None, use_errno=True).syncfs(top):
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
-        with trees.opened(os.path.join(self._target, ".")) as target:
-            merge = trees.Merge(tag)
-            merge.run(top, target)
+        with trees.opened(os.path.join(self._target, ".")) as folder:
+            merge = trees.Merge(tag, whole={_destination(link, target) for link, target in self._links.items()})
+            merge.run(top, folder)
             for link in _targets_first(self._links):
-                _make_link(link, self._links[link], target, merge, tag)
+                _make_link(link, self._links[link], folder, merge, tag)
         return [("/".join(path), name) for path, name in merge.renamed.items()]
 
     def close(self) -> None:

@@ -37,6 +37,8 @@ class OutputRouter:
         self._attempt = request.attempt
         self._terminals_rank = request.spec.stdin_rank if request.spec.pty else None
         self._label = request.label
+        # A task's own index has been filled in already, but not that of a step in its script.
+        self._task = request.spec.environ.get("MPJ_TASK_ID", "0") if request.route.launcher == "steps" else "0"
         self._nodes = nodes
         self._fail = fail
         self._window = window_for(len(nodes.of_rank))
@@ -186,7 +188,7 @@ class OutputRouter:
             "p": nodes.of_rank[rank],
             "g": nodes.world_of(rank),
             "j": self._label,
-            "a": 0,  # a task's own index has been filled in already
+            "a": self._task,
             "%": "%",
             "R": str(rank).zfill(self._digits),  # this and the next are for Open MPI's tags and file names
             "s": "stdout" if stream == STDOUT else "stderr",

@@ -4,8 +4,9 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -51,6 +52,15 @@ class Lab:
         if role in self.servers:
             return [psutil.Process(self.servers[role].pid)]
         return [process for process in self._processes() if self._role(process) == role]
+
+    def on_host(self, host):
+        """What a crash ends there. Slurm's own processes stay, and so do the scheduler's."""
+        network = os.readlink(f"/proc/{self.servers['scheduler' if host == 1 else 'daemon'].pid}/ns/net")
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error, OSError):
+                is_spared = process.name() == "slurmstepd" or (host == 1 and not self._role(process))
+                if os.readlink(f"/proc/{process.pid}/ns/net") == network and not is_spared:
+                    yield process
 
     def describe(self):
         lines = []
@@ -180,11 +190,55 @@ def _fill(lab, jobs, chance):
             lab.rig.run(number, "rm", path)
 
 
+def _has(pattern, is_right=lambda path: True):
+    def look(lab, host):
+        # srun gives every node the folders of rig1.
+        folders = [Path(lab.rig.env(number)["XDG_STATE_HOME"], "mpj/outputs") for number in (host, 1)]
+        with contextlib.suppress(OSError):
+            return any(is_right(path) for folder in folders for path in folder.glob(pattern))
+
+    return look
+
+
+# How to tell from outside that a job has come to each step in the life of its files.
+_STEPS = {
+    "copying": _has("*.working"),
+    "starting": _has("*.index", lambda path: path.stat().st_size),
+    "writing": lambda lab, host: any(lab.box.dir.glob("written/*")),
+    "ending": lambda lab, host: any(lab.box.dir.glob("marks-*/*")),
+    "sorting": _has("*[0-9]"),
+    "sending": lambda lab, host: any(lab.box.dir.glob("out/.mpj-partial-*")),
+    "removing": lambda lab, host: any(lab.box.dir.glob("out/[!.]*")),
+}
+
+
+@contextlib.contextmanager
+def _crash(host, step, lab, jobs, chance):
+    """As in a power cut, all of a host's processes end at once, and none cleans up."""
+    while _running(jobs) and not _STEPS[step](lab, host):
+        time.sleep(0.001)
+    time.sleep(chance.choice([0, 0, 0.002, 0.02]))
+    struck, victims = _running(jobs), []
+    while struck and (found := [one for one in lab.on_host(host) if one not in victims]):
+        victims += found
+        for victim in found:
+            _signal(victim, psutil.Process.suspend)
+    for victim in victims:
+        _signal(victim, psutil.Process.kill)
+    if struck and host == 3:
+        lab.servers["daemon"].wait(LIMIT)
+        lab.serve("daemon")
+    yield struck
+    lab.rig.run(host, "sh", "-c", f"rm -rf {lab.rig.env(host)['TMPDIR']}/* {lab.rig.env(1)['TMPDIR']}/mpj-*-1")
+    lab.box.excuse_segments()
+
+
 class Fault(NamedTuple):
     strike: Callable  # a context around the wait for the job, which gives whether the job was there to be struck
     transports: list | None = None
     harmless_on: tuple = ()  # the transports on which the job must succeed all the same
     may_hang: bool = False  # so only the time limit ends the job
+    ships: Sequence = (None, None, None, "--ship", "--fetch")  # the job has one of these flags
 
 
 _ROLES = dict.fromkeys(["rank", "fork server", "shepherd", "launcher"])
@@ -202,5 +256,12 @@ FAULTS = {
     **{f"stop a {role}": Fault(partial(_stop, role, 0), may_hang=True) for role in ("rank", "fork server", "shepherd")},
     "cut a link": Fault(_cut, ["daemon", "ssh", "no launcher", "slurm", *_QUEUED]),
     "close stdout": Fault(_close),
-    "fill the cache": Fault(_fill),
+    "fill the cache": Fault(_fill, ships=["--ship", "--fetch"]),
+    **{
+        f"crash {who} while {step}": Fault(
+            partial(_crash, host, step), on, ships=["--fetch", *["--ship"] * (step not in ("sending", "removing"))]
+        )
+        for who, host, on in [("a node", 3, ["daemon", "ssh", "slurm", *_QUEUED]), ("the only machine", 1, ["local"])]
+        for step in _STEPS
+    },
 }

@@ -5,8 +5,10 @@ Job number N has the seed SEED + N, so `soak.py 1 S` repeats the plan of the job
 
 import contextlib
 import json
+import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +34,13 @@ os.system("setsid sleep 600 > /dev/null 2>&1 &")
 for line in range({LINES}):
     print(world.rank, line)
     if line % 100 == 0:
+        if len(sys.argv) > 2:
+            os.makedirs("../above", exist_ok=True)
+            for folder in [".", "../above"] * 5:
+                name = f"{{world.rank}}-{{os.urandom(4).hex()}}"
+                with open(f"{{folder}}/{{name}}", "w") as file:
+                    file.write(name * 1000)
+                open(f"{{sys.argv[2]}}/{{name}}", "w").close()
         world.allreduce(bytes(100_000))
         time.sleep(0.1)
 world.barrier()
@@ -57,11 +66,17 @@ def run_job(lab, seed):
     fault = chance.choice(list(FAULTS))
     transport = chance.choice(FAULTS[fault].transports or list(TRANSPORTS))
     size, mode = chance.choice([2, 3]), chance.choice(["process", "thread"])
-    ships = fault == "fill the cache" or chance.random() < 0.2
-    lab.box.write("project/app.py", f"{PROGRAM}# {seed * ships}")
-    (marks := lab.box.dir / f"marks-{seed}").mkdir()
+    ships = chance.choice(FAULTS[fault].ships)
+    lab.box.write("project/app.py", f"{PROGRAM}# {seed * bool(ships)}")
+    marks, written, out = (lab.box.dir / name for name in (f"marks-{seed}", "written", "out"))
+    for folder in [*lab.box.dir.glob("marks-*"), written, out]:
+        shutil.rmtree(folder, ignore_errors=True)
+    for folder in (marks, written):
+        folder.mkdir()
     limit = 10 if FAULTS[fault].may_hang else 40
-    flags = f"-n {size} --mode {mode} --timeout {limit} --grace 0.5 --lease 3{' --ship' * ships} app.py {marks}"
+    flags = f"-n {size} --mode {mode} --timeout {limit} --grace 0.5 --lease 3"
+    shipping = f"--fetch {out}" if ships == "--fetch" else "--ship ."
+    flags += f" {shipping} app.py {marks} {written}" if ships else f" app.py {marks}"
     lab.plan = f"seed {seed}: {fault}; {transport}; {flags}"
 
     jobs = [lab.start(host, *f"{command} {flags}".split()) for host, command in TRANSPORTS[transport].items()]
@@ -83,7 +98,41 @@ def run_job(lab, seed):
     lab.box.assert_nothing_left(30)
     if transport in ("queue", "detached"):
         wait_until(lambda: json.loads(lab.start(1, "mpjctl", "jobs", "--json").finish().out) == [])
-    return transport, fault if struck else "none", results[0].status
+    if ships == "--fetch" and results[0].status == 0:
+        assert not missing(written, out), "a success without its files"
+    if ships:
+        fetch_all(lab, [2, 3] if transport == "no launcher" else [1], out, chance)
+        assert not missing(written, out), "lost files"
+    return transport, fault if struck else "none", results[0].status, len(os.listdir(written))
+
+
+def missing(written, out):
+    """The files that a rank has said it wrote, and that are not whole in `out`."""
+    arrived = {path.name: path for folder in (out, out / "_parent/above") for path in folder.glob("*")}
+    return [name for name in os.listdir(written) if name not in arrived or arrived[name].read_text() != name * 1000]
+
+
+def fetch_all(lab, hosts, out, chance):
+    """Fetch all that is listed, after the nodes' caches have been emptied. The first try may be killed."""
+
+    def listed(host):
+        return {row["job"] for row in json.loads(lab.start(host, "mpjctl", "fetch", "--list", "--json").finish().out)}
+
+    assert lab.start(1, "mpjdaemon", "clean", "rig2", "rig3").finish().status == 0, "the caches were not emptied"
+    for host in hosts:
+        for job in listed(host):
+            first = lab.start(host, "mpjctl", "fetch", job, out)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                first.wait(chance.choice([LIMIT, chance.uniform(0.1, 0.8)]))
+            first.kill()
+            first.finish()
+        lab.box.assert_nothing_left(30)
+        for job in listed(host):
+            lab.plan += lab.start(host, "mpjctl", "fetch", job, out).finish().err
+    for host in hosts:
+        for job in listed(host):  # with no launcher, a host's record names others that it cannot reach
+            assert len(hosts) > 1, "files that cannot be fetched"
+            lab.start(host, "mpjctl", "fetch", "--remove", job).finish()
 
 
 def usage(daemon):
@@ -128,6 +177,7 @@ def main(jobs=1000, seed=0):
     for index, heading in enumerate(["transports", "faults that struck", "statuses"]):
         counts = Counter(outcome[index] for outcome in outcomes)
         print(f"{heading}: {', '.join(f'{name} x{count}' for name, count in counts.most_common())}")
+    print(f"files written and fetched: {sum(outcome[3] for outcome in outcomes)}")
     complaints = [complaint for _, found in results for complaint in found]
     print(f"{jobs} jobs in {time.monotonic() - began:.0f} s; complaints: {complaints or 'none'}")
     return bool(complaints)

@@ -141,3 +141,15 @@ def test_each_task_of_an_array_has_places_of_its_own(here, daemons):
         assert json.loads((top / f"r.{first}_{task}.json").read_text())["status"] == 0
     for folder, job in {"out": first, "later": second}.items():
         assert contents(top / folder) == {f"{job}_{task}/verdict": "same\n" for task in (3, 4)}
+
+
+@pytest.mark.slow
+def test_a_record_and_a_folder_of_an_earlier_release_are_fetched(here, daemons):
+    daemons.box.write("../home/.local/state/mpj/outputs/a1b2c3d4e5f6/old", "x")
+    part = {"host": HOSTS[0], "folder": "a1b2c3d4e5f6", "launcher": "daemon", "attempt": 0, "confirmed": True}
+    record = {"version": 1, "key": "a1b2c3d4e5f6", "label": "a1b2c3d4e5f6", "machine": "elsewhere", "last_attempt": 0}
+    record |= {"route": {"launcher": "daemon", "port": daemons.port}, "parts": [part]}
+    here.write("../home/.local/state/mpj/fetch/a1b2c3d4e5f6.a1b2c3d4e5f6.json", json.dumps(record))
+    assert [(row["host"], row["bytes"]) for row in kept(here)] == [(HOSTS[0], 1)]
+    assert here.command("mpjctl", "fetch", "a1b2").status == 0
+    assert (contents(here.dir), kept(here)) == ({"old": "x"}, [])

@@ -80,6 +80,13 @@ def test_a_link_leads_to_its_own_nodes_file(tmp_path):
     assert [found[name] for name in ("latest", "latest.b", "best", "a.b/z", "into")] == ["", *["ours"] * 4]
 
 
+def test_a_link_to_a_folder_leads_to_its_own_nodes_files(tmp_path):
+    node, out = make(tmp_path / "node", {"run/deep/x": "ours"}), make(tmp_path / "out", {"run/deep/x": "theirs"})
+    (node / "best").symlink_to("run")
+    fetch(node, out)
+    assert [(out / name / "deep/x").read_text() for name in ("best", "run")] == ["ours", "theirs"]
+
+
 def test_a_private_file_stays_private_beside_open_ones(tmp_path):
     node, out = make(tmp_path / "node", {"sub/x": "1", "same": "2"}), make(tmp_path / "out", {"sub/y": "", "same": "2"})
     for path, mode in {node / "sub": 0o700, node / "same": 0o600, out / "sub": 0o755, out / "same": 0o644}.items():
