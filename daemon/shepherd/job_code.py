@@ -32,10 +32,6 @@ async def install(plan: Plan, download: Download) -> None:
     cache = Cache()
     if (spec := plan.spec).scripts and not spec.shipped and _lacks_folder(spec):
         plan.spec = replace(spec, shipped=spec.scripts)
-    elif CONTAINER_FOLDER in os.environ and not spec.shipped and _lacks_folder(spec):  # a wheel needs no other
-        moved = partial(replace, wdir=os.environ[CONTAINER_FOLDER])
-        sections = [moved(one) if one.wheel and one.wdir == spec.cwd else one for one in spec.sections]
-        plan.spec = replace(spec, sections=sections)
     manifests = {}
     for payload in plan.payloads:
         found = await cached(cache, payload, download, is_wheel=payload != plan.spec.shipped)
@@ -47,6 +43,8 @@ async def install(plan: Plan, download: Download) -> None:
         manifests[payload.digest] = found[1]
     if plan.spec.shipped:
         await in_thread(partial(_make_working_copy, plan, plan.code_folders[plan.spec.shipped.digest]))
+    elif CONTAINER_FOLDER in os.environ and _only_wheels_work_in(spec) and _lacks_folder(spec):
+        await in_thread(partial(_make_working_copy, plan, os.devnull))  # an empty one, since a wheel needs no other
     for number in plan.sections:
         section = plan.spec.sections[number]
         if section.wheel:
@@ -110,6 +108,11 @@ async def _fetch(cache: Cache, payload: Payload, download: Download, is_wheel: b
             raise UserError(f"{payload.name} changed while it was being read; run the job again", BROKEN)
         manifest = await in_thread(partial(unpack, payload.name, file, folder))
         return await in_thread(partial(cache.publish, folder, payload.digest, manifest))
+
+
+def _only_wheels_work_in(spec: JobSpec) -> bool:
+    """Whether the sections that run in the job's folder, of which there must be one, are all wheels."""
+    return {bool(section.wheel) for section in spec.sections if section.wdir == spec.cwd} == {True}
 
 
 def _lacks_folder(spec: JobSpec) -> bool:

@@ -100,7 +100,7 @@ class WorkingCopy:
         if fetching or not files:
             return None
         if CONTAINER_FOLDER in os.environ and self.kept.is_relative_to(os.path.realpath(os.environ[CONTAINER_FOLDER])):
-            return f"YARN removes the {counted(files, 'file')} that the ranks wrote here; use --fetch DIR"
+            return None  # YARN would remove them, so the coordinator fetches them
         what = f"kept {counted(files, 'file')} that the ranks wrote in the shipped folder"
         return f"{what}, for {command}, in {self.kept}"
 

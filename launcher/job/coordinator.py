@@ -68,7 +68,7 @@ class Coordinator:
         self._tracebacks_shown: set[int | None] = set()  # by rank
         self._progress = self._new_progress()
         self._results: Results | None = None
-        if request.spec.shipped or request.spec.scripts:
+        if request.spec.shipped or request.spec.scripts or request.route.launcher == "yarn":
             from mpj.launcher.job import results
 
             self._results = results.Results(request, nodes, self._output.say)

@@ -71,13 +71,13 @@ class Results:
         self._parts.pop(node, None)
         if keeps_files:
             self._parts[node] = replace(self._part(node), confirmed=True)
-        if self._request.spec.fetch:
+        if self._request.spec.fetch or self._request.route.launcher == "yarn":
             self._inboxes[node] = Inbox(self._nodes.connections[node].stream)
 
     async def finish(self, is_last_attempt: bool, progress: Progress) -> Failure | None:
         self._save()
         try:
-            target = self._request.spec.fetch
+            target = self._request.spec.fetch or self._rescue_folder()
             if target and is_last_attempt and (self._record.parts or self._ran):
                 return await self._fetch(target, progress)
             if target and self._goes_with_containers():
@@ -89,6 +89,17 @@ class Results:
         finally:
             for inbox in self._inboxes.values():
                 inbox.close()
+
+    def _rescue_folder(self) -> str | None:
+        """Without --fetch: where to bring the files that no later fetch could reach, if a container has any."""
+        if self._request.route.launcher != "yarn":
+            return None
+        parts = self._parts.items()
+        self._parts = {node: part for node, part in parts if node in self._inboxes or kept_files.find(part.folder)}
+        self._save()  # without the containers that were lost
+        if not self._goes_with_containers():
+            return None
+        return os.path.join(self._request.spec.cwd, f"mpjrun-{self._request.key}")
 
     def _goes_with_containers(self) -> bool:
         """Whether YARN will have removed some of this attempt's files by the time that the last attempt ends."""
@@ -115,7 +126,8 @@ class Results:
             await self._fetching
         except asyncio.CancelledError as stop:
             status = 128 + (stop.args or [signal.SIGINT])[0]
-        self.summary = fetcher.summary(with_total=os.isatty(2) or self._request.display.verbose)
+        unasked = not self._request.spec.fetch
+        self.summary = fetcher.summary(with_total=unasked or os.isatty(2) or self._request.display.verbose)
         return Failure(status, what) if (what := fetcher.failure(interrupted=status != BROKEN)) else None
 
     def _part(self, node: int) -> Part:

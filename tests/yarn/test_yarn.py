@@ -260,13 +260,26 @@ def test_files_are_fetched_from_containers_that_have_no_home(here, yarn):
     env = {"HOME": "/dev/null/no such $home", "XDG_STATE_HOME": str(here.home)}
     assert here.python(2, source, "-ppn", 1, "--fetch", "out", env=env).status == 0
     assert ["container_" in path.read_text() for path in (here.dir / "out").iterdir()] == [True, True]
-    assert "YARN removes the 1 file" in here.python(1, source, "--ship", ".", env=env).err
+    unasked = here.python(1, source, "--ship", ".", env=env)
+    (rescued,) = here.dir.glob("mpjrun-*/rank0.txt")
+    assert (unasked.status, said(unasked)) == (0, [f"mpjrun: fetched 1 file into {rescued.parent.name}"])
 
 
 def test_a_wheel_needs_no_folder_of_ours_on_the_nodes(here, yarn):
-    wheel = make_wheel(here.dir, {"app.py": "import os\ndef main():\n    print(os.getcwd())"})
-    launcher = "import os; from mpj.cli.start import mpjrun; os.getcwd = lambda: '/only/here'; mpjrun()"
-    assert re.search(r"/container_\w+\n", here.command("python", "-c", launcher, "-yarn", "-n", 1, wheel).out)
+    wheel = make_wheel(here.dir, {"app.py": "def main():\n    open('result', 'w').write('42')"})
+    ours = here.dir / "only-here"
+    launcher = f"import os; from mpj.cli.start import mpjrun; os.getcwd = lambda: '{ours}'; mpjrun()"
+    result = here.command(
+        "python",
+        "-c",
+        launcher,
+        "-yarn",
+        "-n",
+        1,
+        wheel,
+        env={"HOME": "/dev/null/none", "XDG_STATE_HOME": str(here.home)},
+    )
+    assert (result.status, [path.read_text() for path in ours.glob("mpjrun-*/result")]) == (0, ["42"])
 
 
 def test_a_node_without_mpjrun_is_named(here, yarn):
