@@ -265,15 +265,16 @@ def usage(as_json: bool) -> None:
 
 
 @_command("fetch")
-@click.argument("job")
-@click.argument("folder", default=".", metavar="[DIR]", type=click.Path(readable=False))
-def fetch_(job: str, folder: str) -> None:
-    """Bring back what an ended job wrote in its shipped folder. DIR is this folder by default."""
+@_json
+@click.option("--list", "listing", is_flag=True, help="Show what the nodes keep, of JOB or of every job.")
+@click.option("--remove", is_flag=True, help="Delete what the nodes keep of JOB, without fetching it.")
+@click.argument("job", required=False)
+@click.argument("folder", required=False, metavar="[DIR]", type=click.Path(readable=False))
+def fetch_(job: str | None, folder: str | None, listing: bool, remove: bool, as_json: bool) -> None:
+    """Bring back what an ended job or array wrote in its shipped folder. DIR is this folder by default."""
     from mpj.cli import fetch
 
-    if queued_jobs.is_queued(job) and "_" in job:
-        job = str(queued_jobs.one(_scheduler(), job))
-    fetch.run(job, folder, _scheduler)
+    fetch.run(job, folder, _scheduler, listing=listing, remove=remove, as_json=as_json)
 
 
 @_command()
