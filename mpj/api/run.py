@@ -10,6 +10,7 @@ from mpj.api.call_imports import CallImports
 from mpj.api.server_call import CallJob
 from mpj.api.sources import Sources, import_path
 from mpj.core.errors import BROKEN, USAGE
+from mpj.core.verdict_text import standalone
 from mpj.rank.calls import pickling, wire
 
 _T = TypeVar("_T")
@@ -105,7 +106,7 @@ def error_of(report: dict[str, Any] | None) -> Exception:
         return JobError("the job's coordinator was killed", BROKEN)
     if report["status"] == USAGE and not report["ranks"]:
         return ValueError(report["cause"])
-    message = "\n".join([report["cause"], report["details"]]).rstrip()
+    message = "\n".join([standalone(report["cause"]), report["details"]]).rstrip()
     rank = {} if report["failed_rank"] is None else report["ranks"][report["failed_rank"]]
     error = JobError(message, report["status"], rank.get("rank"), rank.get("host"), rank.get("traceback"))
     error._ranks = report["ranks"]

@@ -111,7 +111,7 @@ def wait(address: Address, jobs: list[int]) -> list[UserError]:
 
 
 def _failure(address: Address, job: p.QueuedJobView) -> UserError:
-    """Why a job did not succeed, and where to read more."""
+    """Why a job did not succeed, and where its traceback is."""
     label = job_ids.label(job.id, job.array, job.task)
     report, text = job.report, f"job {label}: {job.reason}"
     if job.state == "failed" and not report:  # a wait for several jobs brings none
@@ -119,6 +119,4 @@ def _failure(address: Address, job: p.QueuedJobView) -> UserError:
             report = QueuedJobHandle(address, int(job.id)).record("glance").report
     if report and any(rank.traceback for rank in report.ranks):
         text += f"; `mpjctl show {label}` has the traceback"
-    elif report and job.state == "failed" and job.detached:
-        text += f"; `mpjctl logs {label}` has its log"
     return UserError(text, job.status or 0)

@@ -27,7 +27,7 @@ def of_job(queue: Queue, job: QueuedJob) -> QueuedJobView:
         pool=job.pool,
         state=job.state,
         since=job.since,
-        reason=standalone(queue.reason(job)),  # an earlier release stored the verdict as it was printed
+        reason=standalone(queue.reason(job)),
         command=need.command,
         size=need.ranks,
         cpus_per_rank=need.cpus,
