@@ -101,7 +101,7 @@ class Snapshots:
             job_id=self._request.label,
             command=self._request.command,
             status=job.status,
-            cause=printable(standalone(verdict.lines(job, self._nodes)[-1])) if cause else None,
+            cause=printable(verdict.lines(job, self._nodes)[-1]) if cause else None,
             failed_rank=cause.rank if cause else None,
             details=stack_table.table(cause.rows) if cause else "",
             attempt=self._request.attempt,

@@ -84,7 +84,8 @@ def test_a_rank_that_raises(here, yarn):
         r"mpjrun: rank 2 on \S+ raised KeyError \(traceback above\); stopped 2 other ranks", result.verdict
     )
     assert yarn.latest().status == "FAILED"
-    assert yarn.latest().diagnostics == json.loads((here.dir / "report.json").read_text())["cause"]
+    cause = json.loads((here.dir / "report.json").read_text())["cause"]
+    assert yarn.latest().diagnostics == cause.replace(" (traceback above)", "")
 
 
 def test_a_time_limit_shows_the_stacks(here, yarn):

@@ -12,6 +12,7 @@ import msgspec
 
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.job_ids import Selection
+from mpj.core.verdict_text import standalone
 from mpj.core.views import Report
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, State
@@ -169,8 +170,11 @@ class Store:
 
     def report(self, number: int) -> Report | None:
         rows = self._rows("SELECT report FROM jobs WHERE number = ?", number)
+        if not (rows and rows[0][0]):
+            return None
         with self._as_user_error("read"):
-            return msgspec.json.decode(rows[0][0], type=Report) if rows and rows[0][0] else None
+            report = msgspec.json.decode(rows[0][0], type=Report)
+        return msgspec.structs.replace(report, cause=report.cause and standalone(report.cause))
 
     def forget(self, ended_before: float) -> None:
         with self._as_user_error("write"), self._db:

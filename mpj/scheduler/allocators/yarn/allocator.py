@@ -17,6 +17,7 @@ from mpj.core import units
 from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import counted
 from mpj.core.spec import Share
+from mpj.core.verdict_text import standalone
 from mpj.core.views import Report
 from mpj.launcher.request import Request
 from mpj.launcher.transport.connect import Connector, Loss
@@ -101,7 +102,8 @@ class YarnAllocator(Allocator):
 
     def release(self, grant: int, report: Report, refused_by: str | None) -> None:
         interrupted = (report.cause or "").startswith("interrupted")
-        self._finish("KILLED" if interrupted else "FAILED" if report.status else "SUCCEEDED", report.cause or "")
+        state = "KILLED" if interrupted else "FAILED" if report.status else "SUCCEEDED"
+        self._finish(state, standalone(report.cause or ""))
 
     def _hear(self, verb: str, words: list[str]) -> None:
         match verb, *words:
