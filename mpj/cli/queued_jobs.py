@@ -52,15 +52,6 @@ def numbers(address: Address, wanted: p.Find, patient: bool = False) -> list[int
         return ask(client)
 
 
-def one(address: Address, word: str) -> int:
-    """The number of one job or task. An array's id gives its first task."""
-    if (wanted := by_id(word)).ids[0].isdigit() and len(wanted.ids) == 1:
-        return int(wanted.ids[0])
-    if len(found := numbers(address, wanted)) > 1:
-        raise UserError(f"{word} stands for {counted(len(found), 'job')}, and this command takes one")
-    return found[0]
-
-
 def handle(address: Address, word: str) -> QueuedJobHandle | ArrayHandle:
     """The one job, task or array that a word names."""
     with Client(address, SCHEDULER_SECONDS) as client:
