@@ -26,6 +26,7 @@ class Display(Struct, frozen=True, kw_only=True):
     timestamps: bool = False
     patterns: dict[int, str] = {}  # file names, by stream
     folder: str | None = None
+    task_mark: str = ""  # such as .7_3, in the names of the files in a `folder` that an array's tasks share
     only_ranks: tuple[tuple[int, int], ...] = ((0, MAX_RANKS),)  # each from and to, inclusive
     exit_codes: bool = False
     verbose: bool = False

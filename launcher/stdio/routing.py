@@ -171,7 +171,8 @@ class OutputRouter:
         patterns = [self._display.patterns.get(stream), self._display.copies.get(stream)]
         paths = [self._expand(pattern, rank, stream) for pattern in patterns if pattern]
         if folder := self._display.folder:
-            paths.append(os.path.join(folder, f"rank-{rank}.{'out' if stream == STDOUT else 'err'}"))
+            kind = "out" if stream == STDOUT else "err"
+            paths.append(os.path.join(folder, f"rank-{rank}{self._display.task_mark}.{kind}"))
         return list(dict.fromkeys(map(os.path.abspath, paths)))
 
     def _tagger(self, rank: int, stream: int) -> Callable[[], bytes] | None:

@@ -136,7 +136,7 @@ def test_each_task_of_an_array_has_places_of_its_own(here, daemons):
         assert scheduler.ctl("fetch", second, "../later").status == 0
     top = here.dir.parent
     for task in (3, 4):
-        assert (top / f"logs/{first}_{task}/rank-0.out").read_text() == f"{task}\n"
+        assert (top / f"logs/rank-0.{first}_{task}.out").read_text() == f"{task}\n"
         assert (top / f"files/o.{first}_{task}.txt").read_text() == f"{task}\n"
         assert json.loads((top / f"r.{first}_{task}.json").read_text())["status"] == 0
     for folder, job in {"out": first, "later": second}.items():

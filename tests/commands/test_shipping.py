@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -64,17 +65,20 @@ def test_files_that_cannot_go_to_the_state_folder_are_kept_beside_the_cache(here
 
 
 @pytest.mark.rig
-def test_a_full_cache_is_named(here):
+@pytest.mark.parametrize(
+    ("folder", "problem"), [(".cache", "unpack the shipped folder in"), (".local", "copy the shipped folder into")]
+)
+def test_a_full_disk_on_the_node_is_named(here, folder, problem):
     here.write("project/data", "x" * 400_000)
     here.write("project/app.py", "")
-    (cache := here.home / ".cache").mkdir()
-    assert here.command("mount", "-t", "tmpfs", "-o", "size=1m", "none", cache).lines == []
+    (disk := here.home / folder).mkdir()
+    assert here.command("mount", "-t", "tmpfs", "-o", "size=1m", "none", disk).lines == []
     try:
         assert here.run("-n", 1, "--ship", "app.py", cwd=here.dir / "project").lines == []
-        (cache / "filler").write_bytes(bytes(300_000))
-        for change in ("", "# so that it is not in the cache"):
-            here.write("project/app.py", change)
-            refusal = here.run("-n", 1, "--ship", "app.py", cwd=here.dir / "project").refusal(125)
-            assert re.search("cannot unpack the shipped folder in .*: No space left", refusal)
+        (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 200_000))
+        here.write("project/app.py", "# so that it is not in the cache")
+        refusal = here.run("-n", 1, "--ship", "app.py", cwd=here.dir / "project").refusal(125)
+        assert re.search(f"cannot {problem} {disk}.*: No space left", refusal)
+        assert list(here.home.glob(".local/state/mpj/outputs/*")) == []
     finally:
-        here.command("umount", "--lazy", cache)
+        here.command("umount", "--lazy", disk)

@@ -56,7 +56,8 @@ def filled_in(request: Request, grant: Grant) -> Request:
             prefix=fill(display.prefix),
             patterns={stream: own_file(pattern) for stream, pattern in display.patterns.items()},
             copies={stream: own_file(pattern) for stream, pattern in display.copies.items()},
-            folder=display.folder and own_folder(display.folder),
+            folder=display.folder and fill(display.folder),
+            task_mark=f".{task_id}" if is_shared(display.folder or "") else "",
         ),
     )
 
