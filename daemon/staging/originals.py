@@ -57,9 +57,7 @@ def lend(original: Path, copy: Path, unshipped: list[Unshipped], stop: threading
         most = _MOST_ENTRIES if entry.required else _MOST_OPTIONAL_ENTRIES
         found = list(islice(_listing(original, entry.path), most + 1))
         if len(found) > most:
-            with contextlib.suppress(OSError):
-                (copy / entry.path).rmdir()
-            found = [(entry.path, None)]
+            found = [(name, None) for name in _linkable(original, copy, entry.path)]
         for name, status in found:
             if status and stat.S_ISDIR(status.st_mode):
                 (copy / name).mkdir(exist_ok=True)
@@ -95,6 +93,17 @@ def link_surroundings(original: Path, copy: Path) -> None:
             continue
         for name in set(names).difference(_REPOSITORIES, os.listdir(ours)):
             (ours / name).symlink_to(real / name)
+
+
+def _linkable(original: Path, copy: Path, name: str) -> Iterator[str]:
+    """The fewest paths whose links give the copy all of a folder, in which a script may have been shipped."""
+    with contextlib.suppress(OSError):
+        (copy / name).rmdir()
+    if not (copy / name).is_dir():
+        yield name
+        return
+    for each in os.listdir(original / name):
+        yield from _linkable(original, copy, f"{name}/{each}")
 
 
 def _listing(top: Path, name: str, follow: bool = True) -> Iterator[tuple[str, os.stat_result | None]]:

@@ -84,6 +84,8 @@ class _Selection:
                 yield path
                 if real not in self._emptied and (not is_ignored or self._ships_ignored(path, is_folder=True)):
                     yield from self.walk(path, rules, above | {real}, is_ignored)
+            elif path.is_symlink() and not os.path.exists(path):  # it may lead to a disk that only the nodes have
+                self.unshipped.append(Unshipped(path=str(path.relative_to(self._root)), required=False))
 
     def _ships_ignored(self, path: Path, is_folder: bool) -> bool:
         """Whether to ship an ignored file, or look into an ignored folder. If nobody has said, it is noted."""

@@ -57,6 +57,14 @@ def test_ranks_read_ignored_files_where_the_original_is_and_their_writes_are_res
     assert ((here.dir / "data/b").read_text(), list(here.home.glob(".cache/**/.env"))) == ("1", [])
 
 
+def test_a_script_from_a_home_folder_finds_what_is_beside_it(here):
+    for number in range(300):
+        here.write(f"project/{number}.csv", "")
+    here.write("project/app.py", "import glob; print(len(glob.glob('project/*.csv')))")
+    assert here.run("--fetch", "out", "-n", 1, "project/app.py", env={"HOME": here.dir}).lines == ["300"]
+    assert contents(here.dir / "out") == {}
+
+
 @pytest.mark.slow
 def test_a_node_without_the_original_refuses_until_the_user_has_chosen(here, daemons):
     def outcome(*flags):
