@@ -80,7 +80,7 @@ class Request(Struct, frozen=True, kw_only=True):
     @property
     def command(self) -> str:
         if self.spec.call:
-            return self.spec.call.name
+            return self.spec.call
         sections = self.spec.sections[: 1 if self.spec.batch else None]  # without the step servers
         words = [word for section in sections for word in (":", *section.argv)][1:]
         return printable(" ".join(word if word and " " not in word else f"'{word}'" for word in words)[:1000])

@@ -33,7 +33,6 @@ from mpj.daemon.shepherd.threads_connection import ThreadsConnection
 from mpj.host import cleanup, linux
 from mpj.net.pipes import raise_descriptor_limit
 from mpj.net.stream import Stream
-from mpj.rank import protocol
 
 if TYPE_CHECKING:
     from mpj.daemon.shepherd.batch_node import BatchNode
@@ -160,13 +159,10 @@ class Shepherd:
             self._stream.send(m.Notice(line))
         with disk.writing_temporary(os.path.dirname(plan.scratch)):
             plan.write_files()
-            if plan.spec.call and not plan.spec.call.size:
+            if plan.spec.call:
                 from mpj.daemon.shepherd import call_relay
 
                 self._calls = call_relay.CallRelay(self._ranks, self._stream.send, self._pipes, plan.scratch)
-            elif plan.spec.call:
-                with open(os.path.join(plan.scratch, protocol.CALL_FILE), "wb") as file:
-                    await self._download(plan.spec.call, file.write)
             if plan.spec.batch:
                 from mpj.daemon.shepherd.batch_node import BatchNode
 
@@ -179,7 +175,7 @@ class Shepherd:
             await free_ports.wait(plan, lambda text: self._stream.send(m.Notice(text)))
         env = self._batch.ready if self._batch else devices.torch_master(plan)
         how += f"\n{plan.confinement}" if plan.confinement else ""
-        self._stream.send(m.Ready(how, env, relays_calls=True))
+        self._stream.send(m.Ready(how, env))
 
     async def _download(self, payload: Payload, *takers: Callable[[bytes], object]) -> None:
         """Get a payload from the coordinator, asking a few chunks ahead, and pass each chunk to the `takers`."""

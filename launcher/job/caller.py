@@ -7,7 +7,6 @@ in `up`: one for each rank that is reached directly, and a first one that we rel
                       up hosts direct_ranks       (with the sockets)
                       value rank data             from a rank that is relayed; no data is the end
                       flush, waiting tag ranks, stacks views      the answers
-                      too_old                     a node can only take the call as a payload
                       repeats report              this attempt has failed, and another may follow
     from the caller   flush, waiting tag ranks, stacks, interrupt call, closing
 
@@ -96,10 +95,6 @@ class Caller:
                 self._calls.allow(min(self._taken.values()) - before)
             case m.Checked(ticket, waiting):
                 self._checks.pop((ticket, node)).set_result(waiting)
-            case m.Ready(relays_calls=False) if self._request.spec.call and not self._request.spec.call.size:
-                self._tell("too_old")
-                old = f"on {self._nodes.names[node]}: its mpjrun is too old for mpj.World"
-                self._job.cancel(Failure(BROKEN, f"{old}; upgrade it with `mpjboot --install`", permanent=True))
             case m.Exited(rank):
                 self._heard_from(rank)
                 return False

@@ -1,7 +1,5 @@
 """`mpj.run`: call a function on each rank of a new job. Keywords become flags, and a warm server runs the job."""
 
-import pickle
-import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -71,8 +69,6 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
     words = [*flags, "--stdin=none", imports.source()]
     job = CallJob(name, words, wire.encode(("once", path, sources.take_new()), attached))
     job.finish()
-    if job.needs_file:
-        job = _call_through_file(name, words, path, (func, args))
     replies = {rank: message for rank, message in job.replies if message}
     if not job.report or job.report["status"]:
         error = error_of(job.report)
@@ -80,25 +76,8 @@ def call(func: Callable[..., _T], args: Sequence[Any], options: dict[str, Any], 
             raise error from cause_in(replies[error.rank])
         raise error
     values = {rank: message.load() for rank, message in replies.items()}
-    values |= {rank: pickle.loads(pickled) for rank, pickled in job.file_values.items() if pickled}
     size = len(job.hosts) or options["n"] or len(job.report["ranks"])
     return [values.get(rank) for rank in range(size)]  # type: ignore[misc]
-
-
-def _call_through_file(name: str, words: list[str], path: list[str], work: object) -> CallJob:
-    """Run the job in the only way that nodes of the first release know."""
-    with tempfile.TemporaryFile() as file:
-        try:
-            pickle.dump(path, file)
-            pickling.NamingPickler(file).dump(work)
-            file.flush()
-        except OSError as error:  # a full disk, whose error names no path
-            error.filename = error.filename or tempfile.gettempdir()
-            file.raw.close()  # or closing would flush again, and raise a second error
-            raise
-        job = CallJob(name, words, [], file)
-    job.finish()
-    return job
 
 
 def error_of(report: dict[str, Any] | None) -> Exception:

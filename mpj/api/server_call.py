@@ -14,7 +14,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 from mpj.host import ipc, linux
 from mpj.rank.calls import wire
@@ -40,16 +40,14 @@ def _reach_server(words: list[str]) -> socket.socket:
 
 
 class CallJob:
-    def __init__(self, name: str, words: list[str], first: Sequence[memoryview], file: BinaryIO | None = None) -> None:
-        """`first` is sent to the ranks of each attempt. Nodes of the first release need the call in a `file`."""
+    def __init__(self, name: str, words: list[str], first: Sequence[memoryview]) -> None:
+        """`first` is sent to the ranks of each attempt."""
         self.hosts: list[str] = []  # by rank, once they are up
         self.replies: list[tuple[int, wire.Message | None]] = []  # with their ranks. None says that one has ended.
-        self.file_values: dict[int, bytearray] = defaultdict(bytearray)  # with a `file`, pickles by rank
         self.answers: list[Any] = []  # to `ask`
         self.report: dict[str, Any] | None = None
         self.failed_attempt: dict[str, Any] | None = None  # the report of the first that was to be repeated
-        self.needs_file = False
-        self._first, self._has_file = first, bool(file)
+        self._first = first
         self._shows_output = True
         self._unread = bytearray()
         self._received: list[int] = []
@@ -61,12 +59,12 @@ class CallJob:
         self._socket = self._closers.enter_context(_reach_server(words))
         _open_jobs.add(self)
         try:
-            self._start([name, *words], file)
+            self._start([name, *words])
         except BaseException:
             self.close()
             raise
 
-    def _start(self, words: list[str], file: BinaryIO | None) -> None:
+    def _start(self, words: list[str]) -> None:
         self._readers[self._socket.fileno()] = self._read_news
         with contextlib.ExitStack() as far_ends:
             far_ends.callback(os.close, folder := os.open(".", os.O_PATH))
@@ -80,7 +78,6 @@ class CallJob:
                 fds.append(far)
             self._own = set(self._readers)
             with contextlib.suppress(ConnectionError):
-                fds += [file.fileno()] if file else []
                 client.send_order(self._socket, "call", words, linux.umask(), fds, [1, 2])
 
     @property
@@ -186,16 +183,11 @@ class CallJob:
             case ("begins",):
                 self._forget_ranks()
                 self.replies.clear()
-                self.file_values.clear()
             case ("up", hosts, direct):
                 self._connect(hosts, direct)
-            case ("value", rank, data) if self._has_file:
-                self.file_values[rank] += data
             case ("value", rank, data):
                 self._decoders[rank].feed(data)
                 self._collect(rank, ended=not data)
-            case ("too_old",):
-                self.needs_file = True
             case ("repeats", report):
                 self.failed_attempt = self.failed_attempt or report
             case ("report", report):

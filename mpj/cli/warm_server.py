@@ -19,7 +19,6 @@ from msgspec.structs import replace
 from mpj.cli import mpjrun
 from mpj.cli.start import exit_status
 from mpj.core.errors import BROKEN, UserError, printable, reason
-from mpj.core.spec import Payload
 from mpj.core.views import Report
 from mpj.daemon.plan import rehearsal
 from mpj.daemon.shepherd import keeper_connection
@@ -99,10 +98,7 @@ def _command(order: Order) -> int:
 
 
 def _run_call(order: Order) -> None:
-    """Run the job of an `mpj.run` or `mpj.World`, and send its report. The order has its name and flags as words.
-
-    It has the pickled call as a descriptor only if a node is too old to relay calls.
-    """
+    """Run the job of an `mpj.run` or `mpj.World`, and send its report. The order has its name and flags as words."""
     try:
         report = _call_report(order)
     except UserError as error:
@@ -117,11 +113,9 @@ def _call_report(order: Order) -> Report:
     caller, (name, *words) = order.socket.fileno(), order.words
     line = command_line.parse(words)
     request = to_request.build(line, to_placement.build(line, allocations.find(os.environ)))
-    payload = Payload(name, "call", sum(os.fstat(fd).st_size for fd in order.fds))
     request = replace(
         request,
-        spec=replace(request.spec, call=payload, python=sys.executable),
-        payloads=request.payloads | ({payload.digest: os.fdopen(order.fds[0], "rb")} if order.fds else {}),
+        spec=replace(request.spec, call=name, python=sys.executable),
         display=replace(request.display, values=caller),
     )
     if line.flags.queue:

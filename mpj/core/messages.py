@@ -271,7 +271,6 @@ class Describe(_Message, frozen=True):
 class Ready(_Message, frozen=True):
     how: str  # for --verbose
     env: dict[str, str] = {}  # for the ranks of every node
-    relays_calls: bool = False  # it takes Calls, if the job's `call` is an empty payload
 
 
 class Prepared(_Message, frozen=True):

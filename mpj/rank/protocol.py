@@ -63,7 +63,6 @@ INTEL_PMI = "I_MPI_PMI_LIBRARY"
 SHEPHERD, STEP_SERVER = "mpj.daemon.shepherd_start", "mpj.daemon.step_server"  # modules that are run with -m
 DEBUG = "_MPJ_DEBUG"  # the rank that has the terminal
 PROFILE = "_MPJ_PROFILE"  # set with --profile
-CALL_FILE = "call"  # in the scratch folder, for the mpj.run of the first release
 VALUE = 3  # the stream on which a rank's replies to its caller are relayed
 CALL_BUFFER = 512 << 10  # the size to ask for, of a socket that carries calls or replies
 PING = _signal.SIGRTMAX - 3  # to a rank of mpj.World, which answers `blocked` if it can

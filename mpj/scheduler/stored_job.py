@@ -3,7 +3,6 @@
 import json
 import zlib
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -15,8 +14,7 @@ from mpj.core.version import VERSION
 from mpj.launcher.request import Display, Request, Route
 from mpj.scheduler.allocation import Grant
 
-_FORMAT = 1
-_SINCE_FORMAT_2 = ("batch", "install", "fetch", "memory", "profile")  # fields of the spec
+_FORMAT = 3  # each has only added fields, which an older scheduler must not ignore
 
 
 class StoredJob(Struct, frozen=True, kw_only=True):
@@ -46,16 +44,16 @@ class StoredJob(Struct, frozen=True, kw_only=True):
 
     # Python's JSON can carry the surrogates that stand for non-UTF-8 bytes.
     def pack(self) -> str:
-        fields = msgspec.to_builtins(self)
-        return json.dumps(fields | {"version": _format(fields)})
+        return json.dumps(msgspec.to_builtins(self) | {"version": _FORMAT})
 
     @classmethod
     def unpack(cls, text: str) -> "StoredJob":
         """Raises UserError for a job that is damaged, or in a format whose fields may mean something else."""
         try:
             fields = json.loads(text)
-            if isinstance(fields, dict) and (version := fields.get("version", _FORMAT)) != (ours := _format(fields)):
-                problem = f"the job is stored in format version {version}, and mpjrun {VERSION} reads version {ours}"
+            version = fields.get("version", 1) if isinstance(fields, dict) else 1
+            if version not in range(1, _FORMAT + 1):
+                problem = f"the job is stored in format version {version}, and mpjrun {VERSION} reads up to {_FORMAT}"
                 raise UserError(f"{problem}; upgrade the scheduler, and submit the job again", BROKEN)
             return msgspec.convert(fields, cls, str_keys=True)
         except (ValueError, msgspec.ValidationError) as error:
@@ -72,12 +70,6 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             report=self.report,
             payloads={digest: (code / digest).open("rb") for digest in self.payloads},
         )
-
-
-def _format(fields: dict[str, Any]) -> int:
-    """Only a job that needs it has format 2, so that an older scheduler refuses what it would run wrongly."""
-    spec = fields.get("spec")
-    return 2 if isinstance(spec, dict) and any(map(spec.get, _SINCE_FORMAT_2)) else _FORMAT
 
 
 def job_key(token: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, TIME_LIMIT
-from mpj.core.spec import JobSpec, Payload, Section
+from mpj.core.spec import JobSpec, Section
 from mpj.launcher.job.state import GIVE_UP, LINGER, SETTLE, Failure, JobState, Phase
 
 GRACE = 5
@@ -250,7 +250,7 @@ def test_a_failure_waits_until_the_user_leaves_the_debugger(leave):
 
 
 def test_a_marked_tests_debugger_lifts_the_time_limit_and_holds_the_job_only_until_a_rank_dies():
-    job = running_job(call=Payload("test", "call", 0), timeout=10)
+    job = running_job(call="test", timeout=10)
     job.debugging(True, 0)
     job.rank_exited(exited(0), 0)
     assert orders_at(job, 1000) == []

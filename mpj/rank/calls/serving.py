@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import linecache
 import os
-import pickle
 import signal
 import sys
 import time
@@ -27,9 +26,6 @@ _THREADS_MPI = os.path.join(protocol.RANK_FOLDER, "threads", "mpi", "")
 
 def run() -> None:
     failure.use_line_cache()
-    if os.path.exists(path := os.path.join(os.path.dirname(os.environ["MPJ_CONF"]), protocol.CALL_FILE)):
-        _call_from_file(path)
-        return
     channel = Channel()
     try:
         if (message := channel.receive()) and message.kind == "start":
@@ -54,16 +50,6 @@ def _call_once(channel: Channel, message: wire.Message) -> None:
         raise
     if os.getpid() == pid:
         channel.send("returned", attached=value)
-
-
-def _call_from_file(path: str) -> None:
-    """Serve a caller of the first release. Its file holds two pickles: its sys.path, and then the call."""
-    with open(path, "rb") as file:
-        _use_path(pickle.load(file))
-        function, args = pickle.load(file)
-    value = function(*args)
-    with open(notes.open_stream(protocol.VALUE), "wb") as pipe:
-        (pickle if value is None else __import__("cloudpickle")).dump(value, pipe)
 
 
 class _Loop:
