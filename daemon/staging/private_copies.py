@@ -131,11 +131,11 @@ def _share(entry: Path, source: Path, target: Path, stop: threading.Event) -> bo
 
 def _copy(source: Path, target: Path) -> None:
     """Copy a file. Where the file system can, the two share their blocks until one is written."""
-    try:
-        with source.open("rb") as old, target.open("wb") as new:
+    with source.open("rb") as old, target.open("xb") as new:
+        try:
             fcntl.ioctl(new, _FICLONE, old.fileno())
-    except OSError:
-        shutil.copyfile(source, target)
+        except OSError:
+            shutil.copyfileobj(old, new, _LARGE)
     shutil.copymode(source, target)
 
 

@@ -1,7 +1,7 @@
 """Read a job's requirements as they are when it is given, and put each file in a form that `uv pip install` obeys.
 
 - A requirements file is copied.
-- A script's block becomes a project if it has sources, since `uv pip install` ignores those of a script.
+- A script's block becomes a project, since `uv pip install` ignores a script's sources.
 - A project is read where it is, if it refers to other files.
 - Whatever is locked becomes a pylock.toml, which uv exports.
 """
@@ -67,7 +67,7 @@ class _Collector:
             self._add_lock(uv_settings.parse(text, path), _folder(path))
         elif name == "uv.lock" and not is_url(path):
             self._settings[path] = uv_settings.around(_folder(path))
-            self._export(path, [f"--project={_folder(path)}"])
+            self._export(path, _folder(path), [f"--project={_folder(path)}"])
         elif name.endswith(".py.lock"):
             self.add_file(path.removesuffix(".lock"))
         elif name.endswith(".py") or ("." not in name and _block(path, text) is not None):
@@ -88,17 +88,17 @@ class _Collector:
         settings = anchored(table(block, "tool", "uv"), folder)
         self._settings[path] = settings
         self._folders.append(folder)
-        name = re.sub(r"[^A-Za-z0-9]+", "-", base_name(path)).strip("-") or "script"
-        dependencies = {"dependencies": block.get("dependencies", [])}
+        name = ".".join(re.findall(r"[A-Za-z0-9]+", base_name(path))) or "script"  # for uv's messages
+        dependencies = block.get("dependencies", [])
+        if not isinstance(dependencies, list):
+            raise UserError(f'{path}: dependencies must be a list, such as ["numpy"]')
         if not is_url(path) and (os.path.isfile(f"{path}.lock") or _only_uv_run_obeys(settings)):
-            self._export(path, [f"--script={os.path.abspath(path)}"])
-        elif "sources" in settings:
-            own = {"sources": _anchored_sources(path, settings["sources"]), "index": settings.get("index", [])}
-            project = {"project": {"name": name, "version": "0", **dependencies}, "tool": {"uv": own}}
-            self._found.roots.append(keep(self._found, "pyproject.toml", to_toml(project)))
+            self._export(path, folder, [f"--script={os.path.abspath(path)}"])
         else:
-            copy = f"# /// script\n# {to_toml(dependencies)}# ///\n"
-            self._found.roots.append(keep(self._found, base_name(path).removesuffix(".py") + ".py", copy))
+            own = {"sources": _anchored_sources(path, settings.get("sources", {})), "index": settings.get("index", [])}
+            project = {"name": name, "version": "0", "dependencies": dependencies}
+            text = to_toml({"project": project, "tool": {"uv": own}})
+            self._found.roots.append(keep(self._found, "pyproject.toml", text))
         return True
 
     def _add_project(self, path: str, text: str) -> None:
@@ -115,7 +115,7 @@ class _Collector:
         self._has_only_scripts = False
         is_static = "project" in document and "dynamic" not in table(document, "project")
         if ((root or folder) / "uv.lock").is_file() or _only_uv_run_obeys(settings | own):
-            self._export(path, [f"--project={folder}", *_ONLY_DEPENDENCIES])
+            self._export(path, root or folder, [f"--project={folder}", *_ONLY_DEPENDENCIES])
         elif root or "sources" in own or not is_static:
             self._add_original(path, text)
         else:
@@ -126,14 +126,15 @@ class _Collector:
         self._found.roots.append(name)
         self._found.originals[name] = os.path.abspath(path)
 
-    def _export(self, path: str, words: list[str]) -> None:
+    def _export(self, path: str, folder: Path, words: list[str]) -> None:
+        """`folder` is where the lock is. Releases of uv differ on whether paths start there or in its own folder."""
         # Another index than the lock's would outdate it, so pip's is not given.
         environ = {**index_settings.for_connections(os.environ), **os.environ}
         try:
-            text = uv.export([*words, f"--python={self._python}"], environ, str(_folder(path)))
+            text = uv.export([*words, f"--python={self._python}"], environ, str(folder))
         except UserError as error:
             raise UserError(f"cannot read the locked versions of {path}: {error.message}", error.status) from None
-        self._add_lock(uv_settings.parse(text, f"uv's export of {path}"), _folder(path))
+        self._add_lock(uv_settings.parse(text, f"uv's export of {path}"), folder)
 
     def _add_lock(self, lock: Table, folder: Path) -> None:
         self._found.locks.append(keep(self._found, "pylock.toml", to_toml(anchored(lock, folder))))

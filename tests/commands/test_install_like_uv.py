@@ -258,3 +258,37 @@ def test_what_a_job_writes_reaches_no_job_beside_it(here):
     inner = ["mpjrun", "-n", "1", *map(str, flags), "edit.py"]
     source = f"import os, subprocess; subprocess.run({inner}, env={here.env}); import lib; print(lib.WORD)"
     assert here.python(1, source, *flags).lines == ["public2", "public2"]
+
+
+@slow
+def test_a_lock_with_accents_is_read_in_an_ascii_locale(here):
+    write_script(here)
+    here.write("pylock.toml", "\n".join([*uv(here, "export", "--script=code/app.py", "--format=pylock.toml"), ""]))
+    with (here.dir / "pylock.toml").open("a", encoding="utf-8") as lock:
+        lock.write("[tool.notes]\nby = 'Zoë'\n")
+    here.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert run_with(here, "pylock.toml").lines == ["public2 public2"]
+
+
+@pytest.mark.rig
+def test_a_users_jobs_share_large_libraries_only_while_they_are_unchanged(here):
+    def run(command):
+        job = [
+            "mpjrun",
+            "-n",
+            "1",
+            "--requirements",
+            "needs.txt",
+            "sh",
+            "-c",
+            f"cd $VIRTUAL_ENV/lib/*/site*; {command}",
+        ]
+        return here.command("unshare", "--map-user=1000", *job)
+
+    here.write("needs.txt", "--find-links .\nbig")
+    make_wheel(here.dir, {"big.so": bytes(1 << 20)}, "big")
+    whole = [f"444 2 {1 << 20}"]
+    assert run("stat -c '%a %h %s' big.so").lines == whole
+    assert run("chmod u+w big.so; echo more >> big.so").lines == []
+    assert "an earlier job has written to" in run("true").refusal(125)
+    assert run("stat -c '%a %h %s' big.so").lines == whole

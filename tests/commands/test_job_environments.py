@@ -188,3 +188,21 @@ def test_a_full_disk_is_named_and_leaves_no_half_environment(here):
     refusal = here.command("unshare", "-rm", "sh", "-c", steps).refusal(125)
     assert "No space left on device" in refusal
     assert "small/mpj/code-1" in refusal
+
+
+@pytest.mark.slow
+def test_a_detached_job_keeps_its_scripts_sources_and_refuses_a_changed_project(here, shared_daemons):
+    sources = "[tool.uv.sources]\nlib = { path = 'wheels/lib-1-py3-none-any.whl' }\n"
+    here.write("app.py", script("lib").replace("# ///\n", "".join(f"# {x}\n" for x in [*sources.splitlines(), "///"])))
+    project = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['lib']\n"
+    shared_daemons.attach(here)
+    with Scheduler(here, shared_daemons) as queue:
+        kept = queue.detach("--hold", "--requirements", "app.py", "lib")
+        refused = queue.detach("--hold", "--requirements", here.write("pyproject.toml", project + sources), "lib")
+        here.write("app.py", "")
+        here.write("pyproject.toml", project)
+        assert [queue.ctl("release", number).status for number in (kept, refused)] == [0, 0]
+        assert [queue.ctl("wait", number).status for number in (kept, refused)] == [0, 2]
+        assert queue.ctl("logs", kept).lines == ["lib says 1"]
+        logs = queue.ctl("logs", refused)
+        assert "pyproject.toml has changed since the job was given" in logs.out + logs.err
