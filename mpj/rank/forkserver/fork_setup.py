@@ -58,7 +58,7 @@ def become_rank(
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
         problem = f"{command.argv[0]}: {error.strerror}"
-        ipc.send(_socket.socket(fileno=notes), "failing", "unstartable", status, problem, b"", False)
+        ipc.send(_socket.socket(fileno=notes), "failing", "unstartable", status, problem, b"", False, False)
         os._exit(status)
     protocol.merged(os.environ, env)
     _renew_stdin()
