@@ -41,7 +41,7 @@ def run(roster: str) -> None:
         for rank in ranks.local.values():
             _start(threading.Thread(target=_run_rank, args=[rank], name=f"rank {rank.number}"))
     except RuntimeError:
-        notes.send("failing", "unstartable", 125, f"no thread for rank {rank.number}; see `ulimit -u -v`", b"", False)
+        failure.report("unstartable", 125, f"no thread for rank {rank.number}; see `ulimit -u -v`")
     signals.serve(len(ranks.local))
     # Python clears the globals of the modules that it knows in good order, which flushes their open files.
     for rank in ranks.local.values():
