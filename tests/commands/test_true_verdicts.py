@@ -48,18 +48,12 @@ def test_a_traceback_is_shown_once_though_the_rank_dies_as_it_reports_it(here, r
     assert (result.err.count("Diverged: at step 9"), result.err.count("line 5, in solve")) == (1, 1)
 
 
-# Rank 1 holds a connection to rank 0. It closes that well before its process has ended, as one with much memory does.
-CONNECTED = """
-    import os, socket, sys, time
-    address = "\\0" + os.environ["MPJ_JOB_ID"]
-    with socket.socket(socket.AF_UNIX) as sock:
-        if os.environ["MPJ_RANK"] == "0":
-            sock.bind(address)
-            sock.listen()
-            sock.accept()[0].recv(1)
-            {complaint}
-        while sock.connect_ex(address):
-            time.sleep(0.01)
+# Rank 1 ends only after rank 0 has reported its complaint, so the news of the cause is sure to come second.
+OUT_OF_ORDER = """
+    import atexit, os, time
+    if os.environ["MPJ_RANK"] == "0":
+        atexit.register(os.mkdir, "ending")
+        raise {complaint}
     while not os.path.exists("ending"):
         time.sleep(0.01)
     {end}
@@ -75,8 +69,7 @@ CONNECTED = """
     ],
 )
 def test_a_complaint_of_a_closed_connection_is_not_the_cause(anywhere, complaint, end, cause):
-    complaining = f"__import__('atexit').register(os.mkdir, 'ending'); raise {complaint}"
-    result = anywhere.python(2, CONNECTED.format(complaint=complaining, end=end), "--grace", 30)
+    result = anywhere.python(2, OUT_OF_ORDER.format(complaint=complaint, end=end))
     assert re.match(f"mpjrun: rank {cause}", result.verdict)
 
 
