@@ -20,14 +20,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import mpj.daemon.features.choose
+import mpj.daemon.features.code.file_sender
+import mpj.daemon.features.code.job_environment
+import mpj.daemon.features.code.staging
+import mpj.daemon.features.free_ports
+import mpj.daemon.features.memory_limit
+import mpj.daemon.features.stacks.sampling
 import mpj.daemon.plan.network
-import mpj.daemon.plan.ports
-import mpj.daemon.shepherd.file_sender
-import mpj.daemon.shepherd.free_ports
-import mpj.daemon.shepherd.job_environment
-import mpj.daemon.shepherd.memory_limit
-import mpj.daemon.shepherd.sampling
-import mpj.daemon.shepherd.shepherd  # noqa: F401  (imported once here, not in each shepherd)
+import mpj.daemon.plan.ports  # noqa: F401  (imported once here, not in each shepherd)
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import fold

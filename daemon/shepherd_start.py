@@ -121,6 +121,7 @@ def _serve(
     with without("ssl"):
         import asyncio
 
+    from mpj.daemon.features.choose import features_of
     from mpj.daemon.shepherd.keeper_startup import KeeperStartup
     from mpj.daemon.shepherd.shepherd import Shepherd
     from mpj.net.stream import Stream
@@ -128,7 +129,8 @@ def _serve(
     async def main() -> None:
         gc.freeze()
         gc.enable()
-        await Shepherd(plan, await connect(Stream), KeeperStartup(plan, lifeline, keeper, templates), pipes).run()
+        stream = await connect(Stream)
+        await Shepherd(plan, stream, KeeperStartup(plan, lifeline, keeper, templates), features_of, pipes).run()
 
     asyncio.new_event_loop().run_until_complete(main())
     os._exit(0)
@@ -138,7 +140,7 @@ def _send_files(order: Collect, connect: "Callable[[type[Stream]], Awaitable[Str
     """Serve `mpjctl fetch` in place of a job, and exit."""
     import asyncio
 
-    from mpj.daemon.shepherd import file_sender
+    from mpj.daemon.features.code import file_sender
     from mpj.net.stream import Stream
 
     async def main() -> None:
@@ -210,6 +212,7 @@ def _serve_call_back(settings_json: bytes, identity: str, first_addresses: list[
     import asyncio
     import json
 
+    from mpj.daemon.features.choose import features_of
     from mpj.daemon.plan.plan import Plan
     from mpj.daemon.shepherd.keeper_startup import KeeperStartup
     from mpj.daemon.shepherd.shepherd import Shepherd
@@ -232,7 +235,7 @@ def _serve_call_back(settings_json: bytes, identity: str, first_addresses: list[
                 raise
         if isinstance(message, Start):
             plan, lifeline = Plan(message), os.dup(stream.writer.get_extra_info("socket").fileno())
-            await Shepherd(plan, stream, KeeperStartup(plan, lifeline, None, None)).run()
+            await Shepherd(plan, stream, KeeperStartup(plan, lifeline, None, None), features_of).run()
 
     settings = json.loads(settings_json)
     linux.redirect_to_null(0, 1)

@@ -126,7 +126,7 @@ class Run:
         """After a restart that could not reach its nodes, fetch what can be. Returns the message, with what cannot."""
         if not (target := self._request.spec.fetch):
             return message
-        from mpj.launcher.job import fetcher, results
+        from mpj.launcher.features.fetch import fetcher, results
 
         record = results.earlier_record(self._request)
         failure = record and fetcher.fetch_later(record, target, "mpjrun", self._request.display.quiet)
@@ -191,6 +191,7 @@ class Run:
     async def _coordinate(self, nodes: Nodes, connector: "Connector | None") -> Outcome:
         import asyncio
 
+        from mpj.launcher.features.choose import features_of
         from mpj.launcher.job import control
         from mpj.launcher.job.coordinator import Coordinator
 
@@ -198,14 +199,14 @@ class Run:
         if not self._request.detached:  # whose process is frozen already, and may go on to other jobs
             gc.freeze()
         gc.enable()
-        coordinator = Coordinator(self._request, nodes, self._began, connector)
+        coordinator = Coordinator(self._request, nodes, self._began, connector, features_of)
         _handle_signals(coordinator, asyncio.get_running_loop(), self._request.spec)
         beside = [asyncio.create_task(side_task(coordinator)) for side_task in self._side_tasks]
         if self._request.number is None:  # the queue's jobs are reached through the scheduler
             beside.append(asyncio.create_task(control.serve(coordinator, self._request.job_id)))
         try:
             status = await coordinator.run()
-            return Outcome(status, coordinator.again, coordinator.snapshots.report, coordinator.refused_by)
+            return Outcome(status, coordinator.again, coordinator.snapshots.report, coordinator.state.refused_by)
         finally:
             for task in beside:
                 task.cancel()
@@ -237,8 +238,8 @@ def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop", spec:
         actions[signum] = partial(coordinator.forward, signum)
     for signum in ENDING:
         actions[signum] = partial(coordinator.interrupt, signum)
-    if spec.pty:
-        actions[signal.SIGWINCH] = lambda: coordinator.terminal.describe() if coordinator.terminal else None
+    for feature in coordinator.engine.features:
+        actions |= feature.signal_handlers()
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     for signum, action in actions.items():
         nohup = signum is signal.SIGHUP and signal.getsignal(signum) is signal.SIG_IGN

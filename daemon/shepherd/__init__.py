@@ -1,1 +1,1 @@
-"""Private: the process that runs one job on one node, and its connections. It may import `pmi`, `plan`, `staging`."""
+"""Private: the process that runs one job on one node: its engine and connections. It may import `pmi` and `plan`."""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mpj.rank.sharing.shared_imports import Limit
     from mpj.warm.templates import Templates
 
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 
 
 class KeeperStartup:
@@ -108,7 +108,7 @@ class KeeperStartup:
 
     def _may_try_another(self, keeper: KeeperConnection, code: int) -> bool:
         if self._limit:
-            return code >= 0 or -code in _CRASHES
+            return code >= 0 or -code in CRASHES
         return code >= 0 if keeper.template else keeper.is_users_python and code > 0
 
     def _on_end(self, keeper: KeeperConnection, code: int) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from mpj.core.errors import printable
+from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.messages import (
     STDERR,
     STDOUT,
@@ -28,18 +28,30 @@ from mpj.core.messages import (
     Output,
     Profile,
 )
+from mpj.core.ranges import counted
 from mpj.daemon.pmi.wireup import Wireup
 from mpj.host import ipc, linux
-from mpj.net.pipes import DescriptorReader, Reader, TerminalReader
+from mpj.net.pipes import DescriptorReader, Reader, TerminalReader, raise_descriptor_limit
 from mpj.rank import protocol
 
-DESCRIPTORS = 4  # that the shepherd holds for each rank
+_DESCRIPTORS = 4  # that the shepherd holds for each rank
+_SPARE_DESCRIPTORS = 32  # for the shepherd itself, and for the far ends of the rank that is being started
 _MAX_NOTE = 8 << 20
 # MPICH tells no launcher about an abort of a communicator with one rank; it only prints this and exits.
 _ABORT_LINE = rb"Abort\((-?\d+)\) on node \d+"
 # Without its help files, as from a wheel, Open MPI prints only the topic of its complaint.
 _TRIPPED = "|".join([*protocol.FAIL_WITHOUT_PMIX.values(), r"(?s:no-pmix-but.*find-available:not-valid)"]).encode()
 _FATAL = rb": Fatal error in |MPI_ERRORS_ARE_FATAL"
+
+
+def reserve_descriptors(ranks: int, processes: int) -> None:
+    """Raise our limit on open files, or refuse the job. The keeper already runs, so ranks keep the original limit."""
+    needed = processes * _DESCRIPTORS + (ranks - processes) * 2 + _SPARE_DESCRIPTORS
+    hard = raise_descriptor_limit()
+    if needed > hard:
+        most = max(hard - _SPARE_DESCRIPTORS, 0) // _DESCRIPTORS
+        allowed = f"`ulimit -Hn` allows {hard:,}" + f", which is enough for {most:,}" * (ranks == processes)
+        raise UserError(f"{counted(ranks, 'rank')} need {needed:,} open files; {allowed}", BROKEN)
 
 
 class StdinWriter:
@@ -83,7 +95,10 @@ class RankConnection:
         pipes: socket.socket | None = None,
         terminal: bool | tuple[int, int] = False,
     ) -> None:
-        """With `terminal`, stdout is a pseudo-terminal: a new one that changes no byte, or the two ends given."""
+        """With `terminal`, stdout is a pseudo-terminal: a new one that changes no byte, or the two ends given.
+
+        One that is given takes stderr too.
+        """
         self._rank = rank
         self._wireup = wireup
         self._send = send
@@ -106,6 +121,8 @@ class RankConnection:
         pty = _terminal_pair() if terminal is True else terminal
         pairs = [pty or os.pipe(), os.pipe(), _socket_pair(), _socket_pair()]
         (stdout, stderr, notes, pmi), self.far_ends = map(list, zip(*pairs, strict=True))
+        if isinstance(terminal, tuple):
+            os.dup2(terminal[1], self.far_ends[1], inheritable=False)
         self.outputs = {
             (rank, STDOUT): (TerminalReader if pty else Reader)(
                 stdout, lambda data: self._pass_on(STDOUT, data), window

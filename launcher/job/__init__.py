@@ -1,1 +1,1 @@
-"""Private: the coordinator of a running job. It may import `stdio`, `transport`, `staging` and `request`."""
+"""Private: a running job's engine and coordinator. It may import `stdio`, `transport`, `staging` and `request`."""

@@ -8,10 +8,11 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from mpj.core import messages as m
-from mpj.core.errors import printable
+from mpj.core.errors import TIME_LIMIT, printable
 from mpj.core.verdict_text import standalone
 from mpj.core.views import JobView, RankReport, RankView, Report
 from mpj.launcher.job import stack_table, verdict
+from mpj.launcher.job.feature import Feature
 from mpj.launcher.job.state import JobState, Phase, signal_name
 from mpj.launcher.request import Request
 from mpj.launcher.stdio import terminal
@@ -21,7 +22,7 @@ _TIMEOUT_SECONDS = 3  # for a node's answer
 _STACK_SECONDS = 4.8  # the same with stacks, since debuggers are slow. A scheduler waits 6 s for ours.
 
 
-class Snapshots:
+class Snapshots(Feature):
     def __init__(self, request: Request, nodes: Nodes, job: JobState, began: float) -> None:
         self._request = request
         self._nodes = nodes
@@ -31,7 +32,18 @@ class Snapshots:
         self._samples: dict[int, dict[int, RankView]] = {m.FINAL_SAMPLE: {}}  # by ticket and rank
         self._pending: dict[int, tuple[set[int], asyncio.Event]] = {}  # by ticket: the nodes yet to answer
 
-    def handle(self, node: int, event: m.Sample) -> None:
+    def on_message(self, node: int, message: m.Message) -> bool:
+        if isinstance(message, m.Sample):
+            self._add(node, message)
+        return False
+
+    async def before_verdict(self) -> None:
+        """Put under the verdict of a time limit where the ranks were when it was reached."""
+        ranks = [view for _, view in sorted(self._samples[m.FINAL_SAMPLE].items())]
+        if ranks and self._job.status == TIME_LIMIT:
+            self._job.failures[0] = replace(self._job.failures[0], rows=stack_table.rows(ranks))
+
+    def _add(self, node: int, event: m.Sample) -> None:
         self._samples.get(event.ticket, {}).update((view.rank, view) for view in event.ranks)
         if event.last and event.ticket in self._pending:
             missing, complete = self._pending[event.ticket]
@@ -66,10 +78,6 @@ class Snapshots:
         finally:
             timer.cancel()
             del self._samples[ticket], self._pending[ticket]
-
-    def final_sample(self) -> list[RankView]:
-        """The sample that was taken of the running ranks when the time limit was reached."""
-        return [view for _, view in sorted(self._samples[m.FINAL_SAMPLE].items())]
 
     def report(self) -> Report:
         job = self._job

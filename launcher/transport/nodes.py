@@ -117,6 +117,10 @@ class Nodes:
     def send_to_rank(self, rank: int, message: Message) -> None:
         self.send(self.of_rank[rank], message)
 
+    def locate(self, node: int, text: str) -> str:
+        """Say on which node something has happened, unless the job is on this machine alone."""
+        return text if self._request.route.launcher == "here" else f"on {self.names[node]}: {text}"
+
     def world_of(self, rank: int) -> int:
         return bisect.bisect(self.spawned_worlds, rank, key=lambda spawned: spawned.first_rank)
 

@@ -1,6 +1,6 @@
 """The caller's end of a job of `mpj.run` or `mpj.World`: start it on a warm server, and move its messages and output.
 
-The server runs the coordinator, so the caller needs no fork, thread or event loop. `mpj.launcher.job.caller` lists
+The server runs the coordinator, so the caller needs no fork, thread or event loop. `mpj.launcher.features.calls` lists
 what the two say to each other.
 """
 

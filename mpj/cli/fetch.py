@@ -13,7 +13,7 @@ from mpj.core import units
 from mpj.core.errors import BROKEN, HostError, UserError, printable
 from mpj.core.messages import Offer
 from mpj.core.ranges import counted
-from mpj.launcher.job import fetcher, kept_parts
+from mpj.launcher.features.fetch import fetcher, kept_parts
 from mpj.launcher.staging import arrival, kept_records
 from mpj.launcher.staging.kept_records import Part, Record
 

@@ -32,6 +32,7 @@ from mpj.net import frames
 from mpj.warm.handover import Client, Order
 from mpj.warm.server import Server
 
+_FOR_EVERY_JOB = ("mpj.launcher.features.choose", "mpj.launcher.job.control", "mpj.daemon.features.choose")
 # Each module slows every fork, so the server imports a set only when a job that has needed it sends this signal.
 _FOR_COMMANDS, _FOR_DETACHED = signal.SIGURG, signal.SIGWINCH
 _CONNECT = "mpj.launcher.transport.connect"
@@ -126,6 +127,8 @@ def _call_report(order: Order) -> Report:
 
 
 async def _serve(sock: socket.socket, listens: bool) -> None:
+    for name in _FOR_EVERY_JOB:
+        importlib.import_module(name)
     rehearsal.rehearse()
     _rehearse()
     server = Server(sock, keeper_connection.spawn, functools.partial(_run, os.getpid()), _rehearse)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support.sandbox import BIN, wait_until
 
-from mpj.daemon.shepherd.native_stacks import refusal
+from mpj.daemon.features.stacks.native_stacks import refusal
 
 DEADLOCK = """
     #include <mpi.h>

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from mpj.core.spec import Payload
-from mpj.daemon.shepherd import job_code
+from mpj.daemon.features.code import job_code
 from mpj.daemon.staging.cache import Cache, Manifest
 from mpj.daemon.staging.working_copy import WorkingCopy
 from mpj.host import cleanup

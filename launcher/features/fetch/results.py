@@ -1,21 +1,22 @@
-"""A shipped job's results, in its coordinator: record which nodes keep files, and with --fetch bring them back."""
+"""A shipped job's results: record which nodes keep files, and with --fetch bring them back."""
 
 import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.daemon.staging import kept_files
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.job.feature import Feature
 from mpj.launcher.job.state import Failure
 from mpj.launcher.request import Request, Route
 from mpj.launcher.staging import kept_records
 from mpj.launcher.staging.kept_records import Part, Record
 from mpj.launcher.stdio.progress import Progress
-from mpj.launcher.transport.nodes import Nodes
 from mpj.net.inbox import Inbox
 
 
@@ -38,16 +39,17 @@ def _for_later(route: Route) -> Route:
     return replace(route, ssh=ssh, agent=absolute(route.agent), ssh_args=args)
 
 
-class Results:
-    def __init__(self, request: Request, nodes: Nodes, say: Callable[[str], None]) -> None:
+class Results(Feature):
+    def __init__(self, job: Coordinator) -> None:
+        request = job.request
+        self._job = job
         self._request = request
-        self._nodes = nodes
-        self._say = say
+        self._nodes = job.nodes
         self._parts: dict[int, Part] = {}  # of this attempt, by node
         self._inboxes: dict[int, Inbox] = {}  # of the nodes that are done
         self._fetching: asyncio.Task[None] | None = None
         self._ran = False
-        self.summary: list[str] = []
+        self._summary: list[str] = []
         earlier = earlier_record(request)
         self._earlier = earlier.parts if earlier else []
         self._record = Record(
@@ -60,21 +62,41 @@ class Results:
             task=request.task,
         )
 
-    def ranks_start(self) -> None:
-        """Record that each node may come to keep files. It is called again when ranks are spawned."""
+    def before_ranks(self, ranks: range) -> None:
+        """Record that each node may come to keep files."""
         self._ran = True
         self._parts |= {node: self._part(node) for node in range(len(self._nodes.connections))}
         if (problem := self._save()) and self._request.spec.fetch:
-            self._say(f"`mpjctl fetch` will not know this job: {problem}")
+            self._job.output.say(f"`mpjctl fetch` will not know this job: {problem}")
 
-    def node_done(self, node: int, keeps_files: bool) -> None:
+    def on_message(self, node: int, message: m.Message) -> bool:
+        if isinstance(message, m.Done):
+            self._node_done(node, message.keeps_files)
+        return False
+
+    async def before_verdict(self) -> None:
+        job = self._job
+        will_run_again = job.again or (job.requeued and job.state.status)
+        failure = await self._finish(not will_run_again, job.new_progress())
+        if self._request.display.quiet:
+            self._summary = []
+        if failure and job.state.failures:
+            self._summary.append(failure.what)
+        elif failure:
+            job.state.failures.append(failure)
+
+    def summarize(self) -> None:
+        for line in self._summary:
+            self._job.output.say(line)
+
+    def _node_done(self, node: int, keeps_files: bool) -> None:
         self._parts.pop(node, None)
         if keeps_files:
             self._parts[node] = replace(self._part(node), confirmed=True)
         if self._request.spec.fetch or self._request.route.launcher == "yarn":
             self._inboxes[node] = Inbox(self._nodes.connections[node].stream)
 
-    async def finish(self, is_last_attempt: bool, progress: Progress) -> Failure | None:
+    async def _finish(self, is_last_attempt: bool, progress: Progress) -> Failure | None:
         self._save()
         try:
             target = self._request.spec.fetch or self._rescue_folder()
@@ -84,7 +106,7 @@ class Results:
                 return await self._fetch(os.path.join(target, f"attempt{self._request.attempt}"), progress)
             if lost := [part.host for part in self._parts.values() if not (part.confirmed or target)]:
                 command = f"mpjctl fetch {self._record.name}"
-                self.summary = [f"any files that the ranks wrote stay on {', '.join(lost)}, for `{command}`"]
+                self._summary = [f"any files that the ranks wrote stay on {', '.join(lost)}, for `{command}`"]
             return None
         finally:
             for inbox in self._inboxes.values():
@@ -106,17 +128,17 @@ class Results:
         is_yarn = self._request.route.launcher == "yarn"
         return is_yarn and not all(kept_files.find(part.folder) for part in self._parts.values())
 
-    def give_up(self, signum: signal.Signals) -> bool:
+    def on_interrupt(self, signum: signal.Signals) -> bool:
         """Stop the fetch, if one is under way."""
         return bool(self._fetching and self._fetching.cancel(signum))
 
     async def _fetch(self, target: str, progress: Progress) -> Failure | None:
-        from mpj.launcher.job.fetcher import Fetcher
-        from mpj.launcher.job.kept_parts import Link
+        from mpj.launcher.features.fetch.fetcher import Fetcher
+        from mpj.launcher.features.fetch.kept_parts import Link
 
         if self._request.detached and not os.path.isdir(target):  # it was made on the machine that submitted the job
             command = f"mpjctl fetch {self._record.name} DIR"
-            self.summary = [f"{os.uname().nodename} has no {target}, so the nodes keep the files, for `{command}`"]
+            self._summary = [f"{os.uname().nodename} has no {target}, so the nodes keep the files, for `{command}`"]
             return None
         nodes, fetcher = self._nodes, Fetcher(self._record, target, progress)
         links: dict[str, Link | None] = dict.fromkeys(nodes.names)
@@ -127,7 +149,7 @@ class Results:
         except asyncio.CancelledError as stop:
             status = 128 + (stop.args or [signal.SIGINT])[0]
         unasked = not self._request.spec.fetch
-        self.summary = fetcher.summary(with_total=unasked or os.isatty(2) or self._request.display.verbose)
+        self._summary = fetcher.summary(with_total=unasked or os.isatty(2) or self._request.display.verbose)
         return Failure(status, what) if (what := fetcher.failure(interrupted=status != BROKEN)) else None
 
     def _part(self, node: int) -> Part:

@@ -8,13 +8,45 @@ from collections.abc import Callable
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, reason
+from mpj.daemon.shepherd.feature import Feature, RankStart
 from mpj.daemon.shepherd.rank_connection import RankConnection, StdinWriter
+from mpj.daemon.shepherd.shepherd import Shepherd
 from mpj.host import linux
 
 _EOF_SECONDS = 0.2
 
 
-class PseudoTerminal(StdinWriter):
+class Pty(Feature):
+    def __init__(self, node: Shepherd) -> None:
+        self._node = node
+        self._rank = node.plan.spec.stdin_rank
+        self._users = m.Terminal(0, 0)  # what ours is to be like
+        self._terminal: _PseudoTerminal | None = None
+
+    def on_message(self, message: m.Message) -> bool:
+        match message:
+            case m.Terminal():
+                self._users = message
+                if self._terminal:
+                    self._terminal.resize(message)
+            case m.Input(data) if self._terminal:
+                self._terminal.feed(data)
+            case _:
+                return False
+        return True
+
+    def before_rank(self, start: RankStart) -> None:
+        if start.rank == self._rank:
+            self._terminal = _PseudoTerminal(self._node.send, self._users)
+            start.terminal = self._terminal.output, self._terminal.ranks_end
+            start.stdin = os.dup(self._terminal.ranks_end)
+
+    def on_signalled(self, signum: signal.Signals) -> None:
+        if self._terminal and signum in (signal.SIGINT, signal.SIGTERM):
+            self._terminal.hang_up_on_shell(self._node.ranks[self._rank or 0])
+
+
+class _PseudoTerminal(StdinWriter):
     def __init__(self, send: Callable[[m.Message], None], like: m.Terminal) -> None:
         """The caller takes over `output` and `ranks_end`."""
         try:

@@ -16,9 +16,9 @@ from mpj.core import messages as m
 from mpj.core.environment import Interpreter
 from mpj.core.errors import BROKEN, NOT_FOUND, UserError
 from mpj.core.spec import JobSpec, Payload, Section
+from mpj.daemon.features.code import job_code
 from mpj.daemon.plan import python_command
 from mpj.daemon.plan.plan import Plan
-from mpj.daemon.shepherd import job_code
 from mpj.daemon.staging import environments
 from mpj.daemon.staging.cache import Cache
 from mpj.daemon.staging.private_copies import Loan

@@ -1,4 +1,4 @@
-"""The coordinator's side of `mpj.run` and `mpj.World`: connect the caller with the ranks, and do what it asks.
+"""Relay pickled calls from `mpj.run` or `mpj.World` to the ranks, and their replies back.
 
 Calls and replies are bytes that only those two understand. The caller writes its calls to each socket that it is given
 in `up`: one for each rank that is reached directly, and a first one that we relay to all others. On its own socket:
@@ -22,19 +22,16 @@ import signal
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN
-from mpj.core.views import RankView
 from mpj.host import ipc
-from mpj.launcher.job.snapshots import Snapshots
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.job.feature import Feature
 from mpj.launcher.job.state import Failure
-from mpj.launcher.request import Request
-from mpj.launcher.stdio.routing import OutputRouter
-from mpj.launcher.transport.nodes import Nodes
 from mpj.net.pipes import Reader
 from mpj.rank.protocol import CALL_BUFFER
 
@@ -42,28 +39,15 @@ _WINDOW = 4 << 20  # how many bytes of calls may be on their way to a node
 _EXIT_SECONDS = 30  # for the ranks of a world that has been closed
 
 
-class Job(Protocol):
-    """What is used of the coordinator."""
-
-    again: bool
-    requeued: bool
-    snapshots: Snapshots
-
-    def interrupt(self, signum: signal.Signals) -> None: ...
-    def cancel(self, why: Failure) -> None: ...
-    async def sample(self, with_stacks: bool) -> list[RankView]: ...
-
-
-class Caller:
-    def __init__(self, fd: int, request: Request, nodes: Nodes, output: OutputRouter, job: Job) -> None:
+class Calls(Feature):
+    def __init__(self, job: Coordinator, fd: int) -> None:
         self._socket = socket.socket(fileno=os.dup(fd))
-        self._request = request
-        self._nodes = nodes
-        self._output = output
         self._job = job
+        self._request = job.request
+        self._nodes = job.nodes
         self._loop = asyncio.get_running_loop()
         self._unread = bytearray()
-        self._unheard = set(range(request.spec.size))  # ranks that have yet to ask for calls
+        self._unheard = set(range(job.request.spec.size))  # ranks that have yet to ask for calls
         self._direct: dict[int, int] = {}  # sockets, by rank
         self._taken: dict[int, int] = {}  # bytes of calls, by node that they are relayed to
         self._calls: Reader | None = None
@@ -76,8 +60,7 @@ class Caller:
         self._tell("begins")
         self._loop.add_reader(self._socket, self._read)
 
-    def handle(self, node: int, message: m.Message) -> bool:
-        """Look at a message from a node. True if that is all that needs doing with it."""
+    def on_message(self, node: int, message: m.Message) -> bool:
         match message:
             case m.Output(rank, m.VALUE, data):
                 self._tell("value", rank, data)
@@ -102,7 +85,7 @@ class Caller:
                 return False
         return True
 
-    async def finish(self) -> None:
+    async def deliver(self) -> None:
         """Stop serving, and wait until all has been sent."""
         self._loop.remove_reader(self._socket)
         for task in self._tasks:
@@ -165,7 +148,7 @@ class Caller:
     async def _flush(self) -> None:
         """Answer once all that the ranks have written so far is in the caller's pipes."""
         await self._check([])
-        await self._output.catch_up()
+        await self._job.output.catch_up()
         self._tell("flush")
 
     async def _find_waiting(self, tag: int, ranks: list[int]) -> None:

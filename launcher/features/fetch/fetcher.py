@@ -18,8 +18,8 @@ from mpj.core import messages as m
 from mpj.core import units
 from mpj.core.errors import UserError, printable, reason
 from mpj.core.ranges import counted
-from mpj.launcher.job import kept_parts
-from mpj.launcher.job.kept_parts import Link
+from mpj.launcher.features.fetch import kept_parts
+from mpj.launcher.features.fetch.kept_parts import Link
 from mpj.launcher.staging import kept_records
 from mpj.launcher.staging.arrival import Arrival
 from mpj.launcher.staging.kept_records import Part, Record

@@ -8,7 +8,6 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from mpj.core import messages as m
@@ -16,8 +15,9 @@ from mpj.core import units
 from mpj.core.ranges import counted
 from mpj.core.spec import CONTAINER_FOLDER
 from mpj.daemon import cgroups
-from mpj.daemon.plan.plan import Plan
+from mpj.daemon.shepherd.feature import Feature
 from mpj.daemon.shepherd.rank_connection import RankConnection
+from mpj.daemon.shepherd.shepherd import Shepherd
 from mpj.host import cleanup, linux
 
 KILLED = 128 + signal.SIGKILL
@@ -34,33 +34,44 @@ class _Use(NamedTuple):
     used: int
 
 
-class MemoryLimit:
-    def __init__(
-        self,
-        plan: Plan,
-        connections: Mapping[int, RankConnection],
-        send: Callable[[m.Message], None],
-        kill_job: Callable[[], None],
-    ) -> None:
+class MemoryLimit(Feature):
+    def __init__(self, node: Shepherd) -> None:
+        plan = node.plan
         assert plan.confinement
         _, self._total, self._cgroup = plan.confinement
         self._each = plan.spec.memory or self._total
         self._grows = not (plan.share and plan.share.memory)  # by what spawned ranks bring
         # Threads cannot be told apart, and a batch script is one process that stands for all of its share's ranks.
         self._by_rank = not plan.spec.threads and self._total == self._each * max(plan.processes, 1)
-        self._connections = connections
-        self._send = send
-        self._kill_job = kill_job
+        self._node = node
+        self._connections = node.ranks
+        self._watching: asyncio.Task[None] | None = None
         self._keeper: linux.Process | None = None
         self._older: set[int] = set()  # processes that began before the keeper, and so need no second look
         self._over = False
 
-    async def watch(self, keeper_pid: int) -> None:
+    def on_started(self, conn: RankConnection) -> None:
+        keeper_pid = 0 if self._watching else linux.Process(conn.pid).parent
+        if keeper_pid:
+            self._watching = self._node.start_task(self._watch(keeper_pid))
+
+    def on_exit(self, conn: RankConnection, end: m.Exited) -> m.Exited:
+        self._check_cgroup()
+        return end
+
+    def explain_failure(self) -> bool:
+        return self._check_cgroup()  # the kernel may have chosen the keeper
+
+    def on_end(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+
+    async def _watch(self, keeper_pid: int) -> None:
         self._keeper, pause = linux.Process(keeper_pid), _SHORTEST
         within, patience = time.monotonic(), _YARNS_TURN if CONTAINER_FOLDER in os.environ else 0
         while not self._over:
             await asyncio.sleep(pause)
-            self.check_cgroup()
+            self._check_cgroup()
             running = {rank: conn.pid for rank, conn in self._connections.items() if conn.pid and conn.runs(rank)}
             if self._cgroup and not (self._by_rank and len(self._connections) > 1):
                 pause = _LONGEST
@@ -70,8 +81,8 @@ class MemoryLimit:
             for use in excesses if time.monotonic() >= within + patience else ():
                 self._end(use)
 
-    def check_cgroup(self) -> bool:
-        """End the job, and return True, if the kernel has killed a part of it. Call it before a death is reported."""
+    def _check_cgroup(self) -> bool:
+        """End the job, and return True, if the kernel has killed a part of it."""
         if ran_out := bool(self._cgroup and cgroups.has_run_out(self._cgroup)):
             self._end_job(self._total, "its cgroup ran out of memory")
         return ran_out
@@ -109,15 +120,15 @@ class MemoryLimit:
         elif self._connections[use.rank].runs(use.rank):
             detail = f"was killed for going over its memory limit of {units.size(use.limit)} (--mem): {how}"
             self._connections[use.rank].drain_output()
-            self._send(m.Failing(use.rank, "memory", KILLED, detail))
+            self._node.send(m.Failing(use.rank, "memory", KILLED, detail))
             cleanup.kill_these(use.processes)
 
     def _end_job(self, limit: int, how: str) -> None:
         if not self._over:
             self._over = True
             what = f"its memory limit of {units.size(limit)} (--mem, for {counted(limit // self._each, 'rank')})"
-            self._send(m.Refused(f"the job was killed for going over {what}: {how}", KILLED))
-            self._kill_job()
+            self._node.send(m.Refused(f"the job was killed for going over {what}: {how}", KILLED))
+            self._node.signal(signal.SIGKILL)
 
 
 def _measure(rank: int | None, processes: list[linux.Process], limit: int) -> _Use:

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from mpj.core.errors import printable
 from mpj.core.messages import SampleRequest
 from mpj.core.views import Frame, RankView
+from mpj.daemon.features.stacks import native_stacks
 from mpj.daemon.plan.plan import Plan
-from mpj.daemon.shepherd import native_stacks
 from mpj.daemon.shepherd.rank_connection import RankConnection
 from mpj.host import linux
 from mpj.rank.hooks import stacks

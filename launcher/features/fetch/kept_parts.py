@@ -13,7 +13,7 @@ from mpj.core import messages as m
 from mpj.core.errors import HostError, UserError, reason
 from mpj.core.placement import Placement
 from mpj.core.spec import JobSpec
-from mpj.daemon.shepherd import file_sender
+from mpj.daemon.features.code import file_sender
 from mpj.daemon.staging import kept_files
 from mpj.launcher.request import Request
 from mpj.launcher.staging.kept_records import Part, Record

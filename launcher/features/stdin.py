@@ -1,4 +1,4 @@
-"""Relaying the user's input to a rank that cannot be given the descriptor itself."""
+"""Relay the user's input to a rank that cannot be given the descriptor itself."""
 
 import asyncio
 import contextlib
@@ -8,12 +8,33 @@ import threading
 import time
 from collections.abc import Callable
 
+from mpj.core import messages as m
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.job.feature import Feature
 from mpj.launcher.stdio import terminal
 
 _CHUNK = 256 << 10
 
 
-class StdinRelay:
+class Stdin(Feature):
+    def __init__(self, job: Coordinator) -> None:
+        self._nodes = job.nodes
+        self._reader: _Reader | None = None
+
+    def on_message(self, node: int, message: m.Message) -> bool:
+        if not isinstance(message, m.InputTaken):
+            return False
+        if not self._reader:
+            self._reader = _Reader(lambda data: self._nodes.send(node, m.Input(data)))
+        self._reader.ask()
+        return True
+
+    def after_ranks(self) -> None:
+        if self._reader:
+            self._reader.close()
+
+
+class _Reader:
     """Reads one chunk each time the rank's node asks. A thread reads, so descriptor 0 can stay blocking."""
 
     def __init__(self, deliver: Callable[[bytes], None]) -> None:

@@ -1,8 +1,8 @@
-"""The coordinator's part in --install: tell each node which packages it needs, and send those that it lacks."""
+"""--install: tell each node which packages it needs, and send those that it lacks."""
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable
 from functools import partial
 from typing import BinaryIO
 
@@ -11,86 +11,103 @@ from mpj.core.environment import Requirements
 from mpj.core.errors import UserError
 from mpj.core.spec import Payload
 from mpj.host import linux
-from mpj.launcher.request import Request, chunk_of
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.job.feature import Feature
+from mpj.launcher.request import chunk_of
 from mpj.launcher.staging.resolution import Resolution
-from mpj.launcher.transport.nodes import Nodes
+from mpj.launcher.stdio.progress import Progress
 from mpj.net.pipes import raise_descriptor_limit
 from mpj.net.threads import in_thread
 
 _NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 
 
-class Installer:
-    def __init__(
-        self,
-        request: Request,
-        wanted: Requirements,
-        nodes: Nodes,
-        show: Callable[[str], None],
-        say: Callable[[str], None],
-    ) -> None:
-        """`show` names the step that is under way, and `say` prints a line."""
-        self._request, self._wanted, self._nodes, self._say = request, wanted, nodes, say
-        self._loop, self._show_now = asyncio.get_running_loop(), show
-        self.heard: dict[int, m.Describe] = {}  # by node
+class Install(Feature):
+    def __init__(self, job: Coordinator, wanted: Requirements, progress: Progress) -> None:
+        self._job = job
+        self._request = job.request
+        self._nodes = job.nodes
+        self._wanted = wanted
+        self._progress = progress
+        self._loop = asyncio.get_running_loop()
+        self._heard: dict[int, m.Describe] = {}  # by node
         self._was_slow = False
         self._answered: set[int] = set()
         self._resolution: Resolution | None = None
-        self._mpi: str = request.spec.mpi or ""
-        self.packages: dict[str, Payload] = {}  # by digest
+        self._mpi: str = job.request.spec.mpi or ""
+        self._packages: dict[str, Payload] = {}  # by digest
         self._tars: dict[str, BinaryIO] = {}
         self._in_turn = asyncio.Lock()  # which keeps a node's chunks in order
 
-    async def answer(self) -> None:
+    def on_message(self, node: int, message: m.Message) -> bool:
+        match message:
+            case m.Describe():
+                self._heard[node] = message
+                self._job.start_task(self._or_end_job(self._answer()))
+            case m.ChunkRequest(digest, offset, count) if digest in self._packages:
+                self._job.start_task(self._or_end_job(self._send_chunk(node, message)))
+                self._progress.update(node, digest, offset + count, self._packages[digest].size)
+            case _:
+                return False
+        return True
+
+    async def _or_end_job(self, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except UserError as error:
+            self._progress.finish()
+            self._job.fail_for_good(error.status, error.message)
+
+    async def _answer(self) -> None:
         """Answer the nodes that wait, once all have been heard. The oldest goes first, and fixes the versions."""
         async with self._in_turn:
-            if len(self.heard) < len(self._nodes.connections):
+            if len(self._heard) < len(self._nodes.connections):
                 return
             resolution = self._resolution = self._resolution or self._new_resolution()
-            waiting = sorted(self.heard.keys() - self._answered, key=self._age)
+            waiting = sorted(self._heard.keys() - self._answered, key=self._age)
             self._answered.update(waiting)
             answers = {}
             for node in waiting:
-                host, about = self._nodes.names[node], self.heard[node]
+                host, about = self._nodes.names[node], self._heard[node]
                 self._check(host, about)
                 is_here = about.machine == linux.machine_identity() and os.path.exists(about.python)
                 python = os.fsdecode(about.python) if is_here else None
                 answers[node] = await in_thread(partial(resolution.packages, host, about.platform, python))
             for node, packages in answers.items():
-                self.packages |= {package.digest: package for package in packages}
+                self._packages |= {package.digest: package for package in packages}
                 self._nodes.send(node, m.Packages(packages))
             if self._was_slow:
                 self._show("getting the nodes ready")
 
-    async def send_chunk(self, node: int, want: m.ChunkRequest) -> None:
+    async def _send_chunk(self, node: int, want: m.ChunkRequest) -> None:
         async with self._in_turn:
             if want.digest not in self._tars:
                 from mpj.launcher.staging import packages  # a second run needs no tarfile
 
                 assert self._resolution
-                pack = partial(packages.pack, self._resolution.cache, self.packages[want.digest])
+                pack = partial(packages.pack, self._resolution.cache, self._packages[want.digest])
                 self._tars[want.digest] = await in_thread(pack)
             self._nodes.send(node, chunk_of(self._tars[want.digest], want))
 
-    def drop_files(self) -> None:
+    def before_ranks(self, ranks: range) -> None:
         while self._tars:
             self._tars.popitem()[1].close()
 
     def _show(self, step: str) -> None:
         self._was_slow = True
-        self._loop.call_soon_threadsafe(self._show_now, step)
+        self._loop.call_soon_threadsafe(self._progress.step, step)
 
     def _new_resolution(self) -> Resolution:
         raise_descriptor_limit()  # each package is locked in the cache
         spec = self._request.spec
-        kinds = (self.heard[node].platform.mpi for node in sorted(self.heard))
+        kinds = (self._heard[node].platform.mpi for node in sorted(self._heard))
         self._mpi = self._mpi or next(filter(None, kinds), "mpich")
         wheels = filter(None, [*(section.wheel for section in spec.sections), *spec.wheels])
         files = {wheel: self._request.payloads[wheel.digest] for wheel in wheels}
         return Resolution(self._wanted, files, spec.environ, spec.cwd, self._mpi, self._show)
 
     def _age(self, node: int) -> list[list[int]]:
-        platform = self.heard[node].platform
+        platform = self._heard[node].platform
         return [
             [int(part) for part in text.split(".") if part] for text in (platform.python, platform.glibc, str(node))
         ]
@@ -100,4 +117,6 @@ class Installer:
         if self._request.spec.call and theirs != ours:
             raise UserError(f"{host} has Python {theirs}, which cannot load a function from Python {ours}")
         if about.platform.mpi not in ("", self._mpi):
-            self._say(f"{host} has {_NAMES[about.platform.mpi]}, but all ranks need {_NAMES[self._mpi]}; adding that")
+            self._job.output.say(
+                f"{host} has {_NAMES[about.platform.mpi]}, but all ranks need {_NAMES[self._mpi]}; adding that"
+            )

@@ -9,55 +9,54 @@ import contextlib
 import os
 import signal
 import socket
-from collections.abc import Callable
 
 from mpj.core import messages as m
-from mpj.daemon.shepherd import mpi_waits
+from mpj.daemon.features import mpi_waits
+from mpj.daemon.shepherd.feature import Feature
 from mpj.daemon.shepherd.rank_connection import RankConnection
+from mpj.daemon.shepherd.shepherd import Shepherd
 from mpj.rank.calls import interrupts
 
 _MAX_DIRECT = 64  # each costs the caller a descriptor
 
 
-class CallRelay:
-    def __init__(
-        self,
-        ranks: dict[int, RankConnection],
-        send: Callable[[m.Message], None],
-        pipes: socket.socket | None,
-        scratch: str,
-    ) -> None:
-        self._ranks = ranks
-        self._send = send
-        self._pipes = pipes
-        self._interrupt_file = os.path.join(scratch, interrupts.NUMBER_FILE)
+class Calls(Feature):
+    def __init__(self, node: Shepherd) -> None:
+        self._node = node
+        self._ranks = node.ranks
+        self._interrupt_file = os.path.join(node.plan.scratch, interrupts.NUMBER_FILE)
         self._sockets: list[socket.socket] = []
         self._pieces: asyncio.Queue[bytes] = asyncio.Queue()
-        self._checks: set[asyncio.Task[None]] = set()
-        self._writing = asyncio.create_task(self._write())
+        node.start_task(self._write())
 
-    def add(self, rank: int, fd: int) -> bool:
+    def on_connected(self, conn: RankConnection) -> None:
+        conn.on_calls = self._add
+
+    def _add(self, rank: int, fd: int) -> bool:
         """Take a rank's socket. True if it has been passed on and closed; if not, the rank's replies must be read."""
         direct = False
-        if self._pipes and rank < _MAX_DIRECT:
+        if self._node.pipes and rank < _MAX_DIRECT:
             with contextlib.suppress(OSError):
-                direct = bool(socket.send_fds(self._pipes, [b"."], [fd]))
+                direct = bool(socket.send_fds(self._node.pipes, [b"."], [fd]))
         if direct:
             os.close(fd)
         else:
             self._sockets.append(socket.socket(fileno=os.dup(fd)))
             self._sockets[-1].setblocking(False)
-        self._send(m.AwaitsCalls(rank, direct))
+        self._node.send(m.AwaitsCalls(rank, direct))
         return direct
 
-    def handle(self, message: m.Calls | m.Check | m.Interrupt) -> None:
-        if isinstance(message, m.Calls):
-            self._pieces.put_nowait(message.data)
-        elif isinstance(message, m.Interrupt):
-            self._interrupt(message.call)
-        else:
-            self._checks.add(task := asyncio.create_task(self._check(message)))
-            task.add_done_callback(self._checks.discard)
+    def on_message(self, message: m.Message) -> bool:
+        match message:
+            case m.Calls(data):
+                self._pieces.put_nowait(data)
+            case m.Interrupt(call):
+                self._interrupt(call)
+            case m.Check():
+                self._node.start_task(self._check(message))
+            case _:
+                return False
+        return True
 
     def _interrupt(self, call: int) -> None:
         """Say which call is meant, and signal each rank with its children.
@@ -77,7 +76,7 @@ class CallRelay:
         waiting = await mpi_waits.find(asked) if asked else []
         for conn in dict.fromkeys(self._ranks.values()):
             conn.drain()
-        self._send(m.Checked(order.ticket, waiting))
+        self._node.send(m.Checked(order.ticket, waiting))
 
     async def _write(self) -> None:
         loop = asyncio.get_running_loop()
@@ -85,7 +84,7 @@ class CallRelay:
             for sock in self._sockets:
                 with contextlib.suppress(OSError):  # the rank has ended
                     await loop.sock_sendall(sock, data)
-            self._send(m.CallsTaken(len(data)))
+            self._node.send(m.CallsTaken(len(data)))
         for sock in self._sockets:
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_WR)

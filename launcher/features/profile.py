@@ -7,20 +7,41 @@ import zlib
 from collections import Counter
 from typing import Any
 
-from mpj.core.errors import printable, reason
+from mpj.core import messages as m
+from mpj.core.errors import BROKEN, printable, reason
 from mpj.core.ranges import counted, named
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.job.feature import Feature
+from mpj.launcher.job.state import Failure
 
 _FUNCTIONS = 8
 _MPI = "<mpi4py.MPI."
 
 
-class Profiles:
-    def __init__(self, folder: str) -> None:
+class Profile(Feature):
+    def __init__(self, job: Coordinator, folder: str) -> None:
+        self._job = job
         self._folder = folder
         self._seconds: dict[int, dict[str, float]] = {}  # by rank and function: the time in the function itself
-        self.problem: str | None = None
+        self._problem: str | None = None
 
-    def add(self, rank: int, data: bytes) -> None:
+    def on_message(self, node: int, message: m.Message) -> bool:
+        if isinstance(message, m.Profile):
+            self._add(message.rank, message.data)
+        return False
+
+    async def before_verdict(self) -> None:
+        if self._problem:
+            self._job.state.failures.append(Failure(BROKEN, self._problem))
+
+    def summarize(self) -> None:
+        if not self._job.state.started:
+            return
+        text = self._finish(len(self._job.nodes.of_rank))
+        if not self._job.request.display.quiet:
+            self._job.output.show(text.encode())
+
+    def _add(self, rank: int, data: bytes) -> None:
         """A wrapper may run several Python programs, whose profiles are added up."""
         path = self._path(rank)
         try:
@@ -34,11 +55,11 @@ class Profiles:
             with open(path, "wb") as file:
                 file.write(content)
         except OSError as error:
-            self.problem = f"cannot write {path}: {reason(error)}"
+            self._problem = f"cannot write {path}: {reason(error)}"
         except (zlib.error, ValueError, EOFError, TypeError):
-            self.problem = f"the profile of rank {rank} cannot be read"
+            self._problem = f"the profile of rank {rank} cannot be read"
 
-    def finish(self, size: int) -> str:
+    def _finish(self, size: int) -> str:
         """The text to show. A file of an earlier run would pass for that of a rank which has sent none, so it goes."""
         missing = [rank for rank in range(size) if rank not in self._seconds]
         for rank in missing:
@@ -46,7 +67,7 @@ class Profiles:
                 os.remove(self._path(rank))
         lines = []
         if self._seconds:
-            where = "" if self.problem else f" in {self._folder}/rank-N.prof"
+            where = "" if self._problem else f" in {self._folder}/rank-N.prof"
             lines += [f"mpjrun: profiles of {counted(len(self._seconds), 'rank')}{where}", *summary(self._seconds)]
         if missing:
             causes = "not Python, killed or aborted, or stuck while holding the GIL"

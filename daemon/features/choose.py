@@ -1,0 +1,36 @@
+"""Which features a job turns on, on a node. One that is off is not even imported."""
+
+from mpj.daemon.features.causes import Causes
+from mpj.daemon.features.mpi import Mpi
+from mpj.daemon.features.stacks.requests import Stacks
+from mpj.daemon.features.stdio import Stdio
+from mpj.daemon.shepherd.feature import Feature
+from mpj.daemon.shepherd.shepherd import Shepherd
+
+
+def features_of(node: Shepherd) -> list[Feature]:
+    plan, spec = node.plan, node.plan.spec
+    features: list[Feature] = []
+    if plan.payloads or spec.install:
+        from mpj.daemon.features.code.staging import Staging
+
+        features.append(Staging(node))
+    if plan.confinement and plan.confinement.memory:
+        from mpj.daemon.features.memory_limit import MemoryLimit
+
+        features.append(MemoryLimit(node))
+    if spec.call:
+        from mpj.daemon.features.calls import Calls
+
+        features.append(Calls(node))
+    if spec.pty:
+        from mpj.daemon.features.pty import Pty
+
+        features.append(Pty(node))
+    if spec.batch:
+        from mpj.daemon.features.batch import Batch
+
+        features.append(Batch(node, spec.batch))
+    else:
+        features.append(Mpi(node))
+    return [*features, Stdio(node), Stacks(node), Causes(node)]

@@ -1,0 +1,1 @@
+"""Private: looking inside running ranks, for `mpjctl`, a time limit and --profile."""

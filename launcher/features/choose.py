@@ -1,0 +1,43 @@
+"""Which features a request turns on. One that is off is not even imported."""
+
+from mpj.launcher.features.output import Output
+from mpj.launcher.features.spawn import Spawn
+from mpj.launcher.features.stdin import Stdin
+from mpj.launcher.features.verdict import Verdict
+from mpj.launcher.job.coordinator import Coordinator
+from mpj.launcher.job.feature import Feature
+
+
+def features_of(job: Coordinator) -> list[Feature]:
+    """In the order in which they see messages and print their closing lines."""
+    request, spec = job.request, job.request.spec
+    features: list[Feature] = []
+    if request.display.values is not None:
+        from mpj.launcher.features.calls import Calls
+
+        features.append(Calls(job, request.display.values))
+    if request.payloads or spec.install:
+        from mpj.launcher.features.payloads import Payloads
+
+        progress = job.new_progress()
+        if spec.install:
+            from mpj.launcher.features.install import Install
+
+            features.append(Install(job, spec.install, progress))
+        features.append(Payloads(job, progress))
+    features += [Spawn(job), Output(job), Stdin(job)]
+    if spec.pty:
+        from mpj.launcher.features.pty import Pty
+
+        features.append(Pty(job))
+    if spec.profile:
+        from mpj.launcher.features.profile import Profile
+
+        features.append(Profile(job, spec.profile))
+    if spec.shipped or spec.scripts or request.route.launcher == "yarn":
+        from mpj.launcher.features.fetch.results import Results
+
+        features.append(Results(job))
+    if request.display.values is None:  # a caller gets the report instead
+        features.append(Verdict(job))
+    return features
