@@ -14,6 +14,8 @@ from mpj.core.spec import JobSpec
 from mpj.core.views import Report
 
 DAEMON_PORT = 10055
+LEASE = 60.0  # seconds
+ALL_RANKS = ((0, MAX_RANKS),)
 
 
 def new_job_id() -> str:
@@ -27,7 +29,7 @@ class Display(Struct, frozen=True, kw_only=True):
     patterns: dict[int, str] = {}  # file names, by stream
     folder: str | None = None
     task_mark: str = ""  # such as .7_3, in the names of the files in a `folder` that an array's tasks share
-    only_ranks: tuple[tuple[int, int], ...] = ((0, MAX_RANKS),)  # each from and to, inclusive
+    only_ranks: tuple[tuple[int, int], ...] = ALL_RANKS  # each from and to, inclusive
     exit_codes: bool = False
     verbose: bool = False
     quiet: bool = False
@@ -43,7 +45,7 @@ class Route(Struct, frozen=True, kw_only=True):
     ssh: str | None = None
     users: dict[str, str] = {}  # by host, in lower case
     port: int = DAEMON_PORT
-    lease: float = 60.0
+    lease: float = LEASE
     agent: str | None = None  # stands for ssh, but unlike `ssh` never for srun
     ssh_args: list[str] = []
     ssh_ports: dict[str, int] = {}  # by host, in lower case

@@ -234,7 +234,9 @@ def _handle_signals(coordinator: "Coordinator", loop: "AbstractEventLoop", spec:
         signal.SIGTSTP: suspend,
         signal.SIGQUIT: coordinator.show_stacks,
     }
-    for signum in (signal.SIGUSR1, signal.SIGUSR2, *[signal.SIGQUIT] * spec.drop_in):
+    if "SIGQUIT" in spec.forwarded_signals:
+        actions[signal.SIGQUIT] = partial(coordinator.forward, signal.SIGQUIT)
+    for signum in (signal.SIGUSR1, signal.SIGUSR2):
         actions[signum] = partial(coordinator.forward, signum)
     for signum in ENDING:
         actions[signum] = partial(coordinator.interrupt, signum)

@@ -42,4 +42,4 @@ class Stdio(Feature):
 @cache
 def _needs_terminal(plan: Plan, section: int) -> bool:
     spec = plan.spec
-    return line_buffering.needs_terminal(plan.programs[section], spec.sections[section].wdir, spec.drop_in)
+    return line_buffering.needs_terminal(plan.programs[section], spec.sections[section].wdir, spec.prefer_terminal)

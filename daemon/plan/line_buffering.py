@@ -14,19 +14,19 @@ _MAX_WORDS = 64
 _HEAD = 256 << 10  # in which a program names the libraries and functions that it uses
 
 
-def needs_terminal(program: Program, wdir: str, drop_in: bool) -> bool:
+def needs_terminal(program: Program, wdir: str, prefer_terminal: bool) -> bool:
     """Whether the command names a compiled program of the user's. Arguments count too, for wrappers.
 
-    As `mpiexec` we also look into a wrapper script, and give a terminal to a program that can tell, as Open MPI does.
+    With `prefer_terminal`, also look into a wrapper script, and give a terminal to a program that can tell.
     """
     if program.python or program.wrapped:
         return False
     text = " ".join(program.argv[1:_MAX_WORDS])
-    if drop_in and (head := _head(program.executable)).startswith(b"#!"):
+    if prefer_terminal and (head := _head(program.executable)).startswith(b"#!"):
         text += os.fsdecode(head.partition(b"\n")[2])
     paths = list(dict.fromkeys(re.findall(r"[\w.+-]*/[\w./+-]+", text)))[:_MAX_WORDS]
     words = [program.executable, *program.argv[1:_MAX_WORDS], *paths]
-    return any(_buffers(os.path.join(wdir, word), drop_in) for word in dict.fromkeys(words))
+    return any(_buffers(os.path.join(wdir, word), prefer_terminal) for word in dict.fromkeys(words))
 
 
 def _buffers(path: str, even_if_it_asks: bool) -> bool:

@@ -39,7 +39,7 @@ def nearest(python: str, env: dict[str, str]) -> str | None:
     return None
 
 
-def world_variables(world: World, node: int, drop_in: bool) -> dict[str, str]:
+def world_variables(world: World, node: int, always_set_universe: bool) -> dict[str, str]:
     sizes = Counter(world.appnums)
     size, local_size = len(world.ranks), world.nodes.count(node)
     variables = {
@@ -50,7 +50,7 @@ def world_variables(world: World, node: int, drop_in: bool) -> dict[str, str]:
         "OMPI_FIRST_RANKS": " ".join(str(world.appnums.index(number)) for number in sizes),
     }
     # mpirun refuses to start where this is set, and a job of one rank may be a batch script that calls it.
-    if size > 1 or drop_in:
+    if size > 1 or always_set_universe:
         variables["OMPI_UNIVERSE_SIZE"] = str(world.universe)
     return variables
 

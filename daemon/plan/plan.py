@@ -232,7 +232,7 @@ class Plan:
 
     @cached_property
     def _open_mpi_world(self) -> dict[str, str]:
-        return open_mpi.world_variables(self.world, self.start.node, self.spec.drop_in)
+        return open_mpi.world_variables(self.world, self.start.node, self.spec.always_set_universe)
 
     def write_files(self) -> None:
         if not self.spawned:
@@ -247,7 +247,7 @@ class Plan:
         """The ranks' placement, code folders and programs, as `mpj/rank/threads/main.py` reads them."""
         fields = []
         world = replace(self.world, ranks=list(range(len(self.appnums))), nodes=self.node_of_rank, appnums=self.appnums)
-        of_world = open_mpi.world_variables(world, self.start.node, self.spec.drop_in)
+        of_world = open_mpi.world_variables(world, self.start.node, self.spec.always_set_universe)
         under_open_mpi = any(map(self.expects_open_mpi, self.sections))
         for local_rank, rank in enumerate(self.ranks):
             python = self.programs[number := self.appnums[rank]].python

@@ -42,13 +42,13 @@ def resolve(spec: JobSpec, section: Section, entry_point: str | None) -> Program
     if python_command.is_function(word) and not search.file(word):
         return _python(search, PythonCommand(chosen, [], "function", word, args))
     if word.endswith((".py", ".pyz", ".pyc")):
-        return _script(search, section, chosen, spec.drop_in)
+        return _script(search, section, chosen, spec.obey_shebang)
     program = _command(search, section)
     return program if program.python else program._replace(wrapped=_wrapped(spec, section))
 
 
-def _script(search: "_Search", section: Section, python: str, drop_in: bool) -> Program:
-    """Resolve a Python file. If it is executable, its shebang counts as `mpiexec`, or when it is more than a Python."""
+def _script(search: "_Search", section: Section, python: str, obey_shebang: bool) -> Program:
+    """Resolve a Python file. An executable one's shebang counts if it is more than a Python, or `obey_shebang`."""
     word, *args = section.argv
     script = search.script(word)
     path, options = os.path.normpath(os.path.join(section.wdir, script)), []
@@ -56,7 +56,7 @@ def _script(search: "_Search", section: Section, python: str, drop_in: bool) -> 
     if head.startswith(b"#!") and not re.search(_STARTS_ITSELF, head):
         plain = python_command.shebang(head)
         runner = b"".join(head[2:].partition(b"\n")[0].split()[:1])
-        if (drop_in and runner) or (os.path.isfile(runner) and not re.match(_ANY_PYTHON, head) and not plain):
+        if (obey_shebang and runner) or (os.path.isfile(runner) and not re.match(_ANY_PYTHON, head) and not plain):
             return _command(search, replace(section, argv=[script if "/" in script else f"./{script}", *args]))
         if plain and (command := python_command.parse([*plain, script])) and command.target == script:
             options = command.options

@@ -198,6 +198,7 @@ def _detect(plan: Plan, number: int) -> _Detected:
     if not (program.python or program.wrapped) and (folder := open_mpi.nearest(plan.python(number), env)):
         # A server takes time to start, and many machines have an Open MPI in /usr/bin that the job does not use.
         alone = len(plan.world.ranks) == 1 and not plan.spawned
-        if spec.drop_in or (folder not in open_mpi.SYSTEM_FOLDERS and not alone and libraries.is_script(program)):
+        worth_trying = folder not in open_mpi.SYSTEM_FOLDERS and not alone
+        if spec.always_serve_pmix or (worth_trying and libraries.is_script(program)):
             return _Detected(True, libraries.of_open_mpi_in(folder, env), hidden=True)
     return _Detected(open_mpi=True)

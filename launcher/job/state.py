@@ -173,9 +173,10 @@ class JobState:
             self._signal(Phase.TERMINATING, now)
 
     def pass_on_interrupt(self, now: float) -> bool:
-        """As mpiexec, leave it to the ranks whether SIGINT ends the job. False if it must end anyway."""
+        """If the spec says so, leave it to the ranks whether SIGINT ends the job. False if it must end anyway."""
         again = self._passed_on is not None and now < self._passed_on + TWICE
-        if not (self._spec.drop_in and self.started and self.phase is Phase.RUNNING) or again:
+        forwarded = "SIGINT" in self._spec.forwarded_signals
+        if not (forwarded and self.started and self.phase is Phase.RUNNING) or again:
             return False
         self._passed_on = now
         self._orders.append(m.Signal("SIGINT"))

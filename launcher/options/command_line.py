@@ -4,94 +4,79 @@ click would read an unknown `-foo` as `-f oo`, knows no sections, and its import
 about as long as MPI_Init takes.
 """
 
-import io
 import os
-import re
 import sys
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mpj.core.errors import UserError, printable
-from mpj.daemon.plan import open_mpi
-from mpj.launcher.options import interpreter
-from mpj.launcher.options.flags import BY_SPELLING, FLAGS, Flag
-from mpj.launcher.options.mapping import Binding
+from mpj.flags import scanner
+from mpj.flags.flag import Flag
+from mpj.flags.mapping import Binding
+from mpj.flags.table import BY_SPELLING, Options
 from mpj.launcher.staging.sources import read_text
 
 _Given = list[tuple[Flag, object]]
 _SETTINGS = ("HYDRA_", "I_MPI_", "MPIEXEC_", "OMPI_MCA_", "PRTE_MCA_")
-# Those of our spellings that only one of the two launchers named mpiexec has.
-_ONLY = {
-    "hydra": "f hosts ppn genv env genvlist envlist genvnone envnone genvall envall l prepend-rank prepend-pattern "
-    "outfile-pattern errfile-pattern configfile launcher launcher-exec bootstrap iface usize rmk rankmap order-nodes",
-    "openmpi": "H N npernode x mca prtemca tune app wd oversubscribe nooversubscribe allow-run-as-root tag-output rf "
-    "use-hwthread-cpus cpus-per-rank rank-by rankfile cpu-list cpu-set output-filename prefix default-hostfile "
-    "display-map display-allocation timestamp-output merge-stderr-to-stdout",
-}
-_PEER_OF = {spelling: peer for peer, spellings in _ONLY.items() for spelling in spellings.split()}
-_PEER = Flag("peers", "", None, "", multiple=True)  # a note of the launcher that a flag came from
+_PER_SECTION_IN_PEERS = ("mapping", "per_host", "bind_to", "cpu_list")
 _PLACING = ("host_file", "hosts", "rankfile", "mapping", "rank_by", "per_host", "bootstrap", "no_local")
-_QUOTED = r"""'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\."""
 
 
 class Part(NamedTuple):
-    flags: SimpleNamespace
+    flags: Options
     argv: list[str]
 
 
 class CommandLine(NamedTuple):
-    flags: SimpleNamespace
+    flags: Options
     parts: list[Part]
-    drop_in: bool = False  # the command was called mpiexec or mpirun, so it does as those do where mpjrun differs
-    peer: str | None = None  # with `drop_in`, the launcher that was meant: hydra or openmpi
+    peer: str | None = None  # hydra or openmpi, if the command was called mpiexec or mpirun
+    torchrun: bool = False  # a size that is left out is torchrun's
 
     @property
-    def torchrun(self) -> bool:
-        """Whether a size that is left out is torchrun's. mpirun has --max-restarts too."""
-        return "torchrun" in self.flags.peers and not self.drop_in
+    def drop_in(self) -> bool:
+        """Whether to do as mpiexec and mpirun do where mpjrun differs."""
+        return self.peer is not None
 
 
 def parse(words: list[str], drop_in: bool = False) -> CommandLine:
+    """`drop_in` says that the command was called mpiexec or mpirun."""
     job: _Given = []
-    parts = list(_cut(words, job, [], drop_in))
-    if (path := _settings(job).config_file) is not None:
+    spellings: list[str] = []
+    parts = _cut(words, job, [], spellings, drop_in)
+    flags = Options(job)
+    if flags.config_file is not None:
         if len(parts) > 1 or parts[0][1]:
-            raise UserError(f"the programs are in {path}, so the command line cannot name one too")
-        parts = _read_sections(path, job, parts[0][0])
-    flags = _settings(job)
+            raise UserError(f"the programs are in {flags.config_file}, so the command line cannot name one too")
+        parts = _read_sections(flags.config_file, job, parts[0][0], spellings)
+        flags = Options(job)
     if flags.yarn or flags.yarn_queue or flags.container_memory or flags.container_cores:
-        from mpj.launcher.options import yarn_flags
+        from mpj.launcher.options.peers import yarn_flags
 
-        job += _translated(yarn_flags.translated(flags, sum(_settings(own).size or 1 for own, _ in parts)), "-yarn")
-        flags = _settings(job)
-    peer = _peer(flags) if drop_in else None
-    given = flags.mca or flags.prte_mca or flags.tune
-    given = given or any(name.startswith(_SETTINGS) for name in [*os.environ, *dict(flags.genv)])
-    if (given or peer == "openmpi") and not (flags.help or flags.version):
+        ranks = sum(Options(own).size or 1 for own, _ in parts)
+        job += _translated(yarn_flags.translated(flags, ranks), "-yarn")
+        flags = Options(job)
+    peer, torchrun = None, False
+    if drop_in or any(spelling not in BY_SPELLING for spelling in spellings):
+        from mpj.launcher.options.peers import dialect
+
+        peer = dialect.of_mpiexec(flags, spellings) if drop_in else None
+        torchrun = not drop_in and dialect.is_torchrun(spellings)  # mpirun has --max-restarts too
+    has_variables = any(name.startswith(_SETTINGS) for name in [*os.environ, *dict(flags.genv)])
+    has_settings = flags.mca or flags.prte_mca or flags.tune or has_variables or peer == "openmpi"
+    if has_settings and not (flags.help or flags.version):
         _add_settings(job, parts[0][0], peer)
-    return CommandLine(_settings(job), [Part(_settings(own), argv) for own, argv in parts], drop_in, peer)
-
-
-def _peer(flags: SimpleNamespace) -> str:
-    """The launcher whose flags these are, or if both have them, that of the MPI library."""
-    if flags.mpi:
-        return "openmpi" if flags.mpi == "openmpi" else "hydra"
-    if told := [peer for peer in flags.peers if peer in _ONLY]:
-        return str(told[0])
-    if flags.mapping and flags.mapping.is_open_mpis:
-        return "openmpi"
-    return "openmpi" if open_mpi.is_default(interpreter.default(), dict(os.environ)) else "hydra"
+        flags = Options(job)
+    return CommandLine(flags, [Part(Options(own), argv) for own, argv in parts], peer, torchrun)
 
 
 def _add_settings(job: _Given, first: _Given, peer: str | None) -> None:
     """Add the flags that other launchers' variables and parameters stand for, where the command line has none."""
-    from mpj.launcher.options import settings
+    from mpj.launcher.options.peers import settings
 
-    paths = [path for paths in _settings(job).tune for path in paths]
+    paths = [path for paths in Options(job).tune for path in paths]
     for flag, value in _translated(list(settings.tuned(paths)), "--tune")[::-1]:
         (first if flag.section else job).insert(0, (flag, value))
-    flags = _settings(job)
+    flags = Options(job)
     for origin, words, typed in settings.find(flags, peer == "openmpi"):
         try:
             if words is None:
@@ -119,102 +104,66 @@ def _check_setting(found: _Given, origin: str, may_bind: bool) -> None:
         raise UserError(f"{origin}: under the name mpjrun, only --bind-to binds ranks")
 
 
-def _settings(given: _Given) -> SimpleNamespace:
-    """A value for every flag. The last one wins, so that a command line can override an alias."""
-    settings: dict[str, Any] = {flag.name: [] if flag.multiple else None if flag.value else False for flag in FLAGS}
-    settings[_PEER.name] = []
-    for flag, value in given:
-        if flag.multiple:
-            settings[flag.name].append(value)
-        else:
-            settings[flag.name] = value
-    return SimpleNamespace(**settings)
+def _cut(
+    words: list[str], job: _Given, shared: _Given, spellings: list[str], strict: bool = False
+) -> list[tuple[_Given, list[str]]]:
+    """Each section's flags, which start as `shared`, and its program.
 
-
-def _cut(words: list[str], job: _Given, shared: _Given, strict: bool = False) -> Iterator[tuple[_Given, list[str]]]:
-    """Yield each section's flags, which start as `shared`, and its program. Flags of the job go to `job`.
-
-    The peers take some of those for each section, so if `strict`, two sections may not differ in them.
+    Flags of the job are added to `job`, and how each flag was spelled to `spellings`. The peers take some of the job's
+    flags for each section, so if `strict`, two sections may not differ in them.
     """
-    rest = words[::-1]
-    while True:
-        own, earlier = list(shared), {flag.name: value for flag, value in job} if strict else {}
-        while rest and rest[-1].startswith("-") and rest[-1] != "-m":
-            if (word := rest.pop()) == "--":
-                break
-            for flag, value in _read_flag(word, rest, word.partition("=")[0]):
-                if (
-                    flag.name in ("mapping", "per_host", "bind_to", "cpu_list")
-                    and earlier.get(flag.name, value) != value
-                ):
-                    raise UserError(f"{word} holds for the whole job, so it cannot differ between sections")
+    parts = []
+    for tokens, argv in scanner.sections(words):
+        own = list(shared)
+        earlier = {flag.name: value for flag, value in job if flag.name in _PER_SECTION_IN_PEERS} if strict else {}
+        for token in tokens:
+            spellings.append(token.bare)
+            for flag, value in _meaning(token, token.word.partition("=")[0]):
+                if earlier.get(flag.name, value) != value:
+                    raise UserError(f"{token.word} holds for the whole job, so it cannot differ between sections")
                 (own if flag.section else job).append((flag, value))
-        argv = []
-        while rest and rest[-1] != ":":
-            argv.append(rest.pop())
-        yield own, argv
-        if not rest:
-            return
-        rest.pop()
+        parts.append((own, argv))
+    return parts
 
 
-def _read_flag(word: str, rest: list[str], origin: str) -> _Given:
-    """One flag, with the values that it takes from the end of `rest`. Another launcher's may stand for several."""
-    flag, joined = _recognise(word)
-    value = _value(flag, origin, joined, rest)
-    peer = flag.peer or _PEER_OF.get(word.partition("=")[0].lstrip("-"))
-    notes: _Given = [(_PEER, peer)] if peer else []
-    if flag.name:
-        return [*notes, (flag, value)]
-    assert isinstance(value, list)
-    return notes + _translated(value, origin)
+def _meaning(token: scanner.Token, origin: str) -> _Given:
+    """A flag of ours with its value, or those that another launcher's flag stands for."""
+    flag = BY_SPELLING.get(token.bare)
+    if flag:
+        return [(flag, _value(flag, token, origin))]
+    from mpj.launcher.options.peers import translation
+
+    words = _value(translation.flag(token.spelling), token, origin)
+    assert isinstance(words, list)
+    return _translated(words, origin)
 
 
 def _translated(words: list[str], origin: str) -> _Given:
     """The flags that another launcher's flag or setting stands for. Each has its value joined to it."""
-    return [given for word in words for given in _read_flag(word, [], origin) if given[0] is not _PEER]
+    return [given for word in words for given in _meaning(scanner.read_flag(word, []), origin)]
 
 
-def _value(flag: Flag, spelling: str, words: list[str], rest: list[str]) -> object:
-    if not flag.value:
+def _value(flag: Flag, token: scanner.Token, origin: str) -> object:
+    if token.values and not flag.words:
+        raise UserError(f"{token.spelling} takes no value")
+    if not flag.parse:
         return True
-    if not flag.words:
-        return flag.value.parse()
-    # MPJ Express's -src takes no value. A folder is never a program, so one that follows must be the value.
-    if flag.name == "ship" and not (words or (rest and os.path.isdir(rest[-1]))):
-        return "."
-    words = words or (rest and [rest.pop()])
-    if flag.words == 2 and words:  # Hydra also takes `-genv K=V`
-        words = words[0].split("=", 1) if "=" in words[0] or not rest else [*words, rest.pop()]
-    if len(words) < flag.words or not words[0]:
-        raise UserError(f"{spelling} needs {flag.value.name} after it")
+    if len(token.values) < flag.words or token.values[:1] == [""]:
+        raise UserError(f"{origin} needs {flag.metavar} after it")
     try:
-        return flag.value.parse(*words)
+        return flag.parse(*token.values)
     except ValueError as error:
-        raise UserError(f"{spelling}: {error}") from None
+        raise UserError(f"{origin}: {error}") from None
 
 
-def _recognise(word: str) -> tuple[Flag, list[str]]:
-    """The flag, and a value that is joined to it as in `--timeout=5` and `-n4`."""
-    if word[-1].isdigit() and (joined := re.fullmatch(r"-(np?|N)(\d+)", word)):
-        return BY_SPELLING[joined[1]], [joined[2]]
-    spelling, equals, value = word.partition("=")
-    flag = BY_SPELLING.get(spelling.removeprefix("-").removeprefix("-"))
-    if not flag:
-        from mpj.launcher.options import peers
+def _read_sections(path: str, job: _Given, shared: _Given, spellings: list[str]) -> list[tuple[_Given, list[str]]]:
+    from mpj.launcher.options import config_file
 
-        flag = peers.flag(spelling)
-    if equals and not flag.words:
-        raise UserError(f"{spelling} takes no value")
-    return flag, [value] if equals else []
-
-
-def _read_sections(path: str, job: _Given, shared: _Given) -> list[tuple[_Given, list[str]]]:
     parts = []
-    for line, text in _logical_lines(read_text(path)):
+    for line, text in config_file.logical_lines(read_text(path)):
         try:
             found: _Given = []
-            cut = list(_cut(_words(text), found, shared))
+            cut = _cut(config_file.split(text), found, shared, spellings)
             if any(flag.name == "config_file" for flag, _ in found):
                 raise UserError("a file of sections cannot name another")
             for flags, argv in cut:
@@ -228,33 +177,3 @@ def _read_sections(path: str, job: _Given, shared: _Given) -> list[tuple[_Given,
     if not parts:
         raise UserError(f"{path} names no program")
     return parts
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """A backslash at its end joins a line to the next."""
-    pieces: list[str] = []
-    for line, content in enumerate(io.StringIO(text + "\n\n", newline=None), 1):
-        content = content.strip().lstrip("\ufeff")
-        pieces.append("" if content.startswith("#") else content.removesuffix("\\"))
-        if content.startswith("#") or not content.endswith("\\"):
-            if any(pieces):
-                yield line - len(pieces) + 1, " ".join(pieces)
-            pieces = []
-
-
-def _words(line: str) -> list[str]:
-    """Split as a shell does, where `#` starts a comment only at the start of a word. shlex takes quadratic time."""
-    words = []
-    for word in re.finditer(rf"#.*|((?:[^ \t'\"\\]++|{_QUOTED})++)|([^ \t])", line):
-        if word[2]:
-            raise ValueError("No escaped character" if word[2] == "\\" else "No closing quotation")
-        if word[1]:
-            words.append(re.sub(_QUOTED, _unquoted, word[1]))
-    return words
-
-
-def _unquoted(found: re.Match[str]) -> str:
-    text = found[0]
-    if text[0] == '"':
-        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
-    return text[1:-1] if text[0] == "'" else text[1]

@@ -2,19 +2,19 @@
 
 import os
 import sys
-from types import SimpleNamespace
-from typing import Any, BinaryIO
-
-from msgspec.structs import replace
+from typing import BinaryIO
 
 from mpj.core.errors import UserError, printable
 from mpj.core.messages import STDERR, STDOUT
 from mpj.core.ranges import counted
-from mpj.core.spec import Batch, JobSpec, Section
+from mpj.core.spec import GRACE, Batch, JobSpec, Section
+from mpj.flags import values
+from mpj.flags.table import Options
 from mpj.host import limits
-from mpj.launcher.options import interpreter, to_binding, to_hosts, to_placement, values
+from mpj.launcher.options import interpreter
 from mpj.launcher.options.command_line import CommandLine, Part
-from mpj.launcher.request import Display, Request, Route
+from mpj.launcher.options.placement import to_binding, to_hosts, to_placement
+from mpj.launcher.request import ALL_RANKS, DAEMON_PORT, LEASE, Display, Request, Route
 from mpj.launcher.staging import sources
 
 
@@ -35,7 +35,9 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         raise UserError("--preload and --no-preload contradict each other")
     if flags.pty and reader == -1:
         raise UserError("--pty is for the rank that reads the input, and --stdin none leaves no such rank")
-    os.umask(umask := os.umask(0o077))
+    threads = _uses_threads(flags)
+    umask = os.umask(0o077)
+    os.umask(umask)
     spec = JobSpec(
         sections=[
             _section(line, part, count, cwd, files) for part, count in zip(line.parts, layout.sizes, strict=True)
@@ -59,26 +61,38 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         timeout=_timeout(flags),
         shares={share.host.lower(): share for share in layout.allocation.shares} if layout.allocation else {},
         keep_going=flags.keep_going,
-        drop_in=line.drop_in,
+        forwarded_signals=["SIGINT", "SIGQUIT"] if line.drop_in else [],
+        obey_shebang=line.drop_in,
+        prefer_terminal=line.drop_in,
+        always_serve_pmix=line.drop_in,
+        always_set_universe=line.drop_in,
         batch=batch,
         restarts=flags.restarts or 0,
-        **_mode(flags),
-        **to_binding.fields(line, layout),
-        **_given(flags, "grace", "interface", "port_range", "mpi", "torch_env", "gpus_per_rank", "debug_rank"),
-        **_given(flags, "memory", "pty"),
+        threads=threads,
+        device=flags.device or ("multicore" if threads else "niodev"),
+        grace=GRACE if flags.grace is None else flags.grace,
+        interface=flags.interface,
+        port_range=flags.port_range,
+        mpi=flags.mpi,
+        torch_env=flags.torch_env,
+        gpus_per_rank=flags.gpus_per_rank,
+        debug_rank=flags.debug_rank,
+        memory=flags.memory,
+        pty=flags.pty,
     )
+    spec = to_binding.apply(line, layout, spec)
     if flags.install or flags.requirements or flags.find_links:
-        from mpj.launcher.options import to_install
+        from mpj.launcher.options.code import to_install
 
-        spec = replace(spec, **to_install.fields(line, spec.sections, cwd, files))
+        spec = to_install.apply(flags, spec, files)
     if flags.ship or flags.fetch is not None:
-        from mpj.launcher.options import to_shipping
+        from mpj.launcher.options.code import to_shipping
 
-        spec = replace(spec, scripts=None, **to_shipping.fields(line, spec.sections, cwd, files))
+        spec = to_shipping.apply(flags, spec, files)
     elif flags.ship_ignored or flags.leave_ignored:
         raise UserError("--ship-ignored and --leave-ignored need --ship or --fetch")
     if flags.display_map or flags.display_allocation or flags.report_pid:
-        from mpj.launcher.options import summary
+        from mpj.launcher.options.placement import summary
 
         summary.show(flags, layout)
     return Request(
@@ -95,7 +109,7 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
     )
 
 
-def _mode(flags: SimpleNamespace) -> dict[str, Any]:
+def _uses_threads(flags: Options) -> bool:
     threads = flags.mode == "thread" if flags.mode else flags.device in ("multicore", "hybdev")
     if flags.device and threads != (flags.device in ("multicore", "hybdev")):
         raise UserError(f"--mode {flags.mode} and -dev {flags.device} contradict each other")
@@ -105,7 +119,7 @@ def _mode(flags: SimpleNamespace) -> dict[str, Any]:
         )
     if threads and flags.pty:
         raise UserError("ranks that are threads share their terminal, so --pty needs --mode process")
-    return {"threads": threads, "device": flags.device or ("multicore" if threads else "niodev")}
+    return threads
 
 
 def _route(line: CommandLine, layout: to_placement.Layout) -> Route:
@@ -136,7 +150,9 @@ def _route(line: CommandLine, layout: to_placement.Layout) -> Route:
         agent=agent[0] if agent else None,
         ssh_args=[*agent[1:], *(word for words in flags.ssh_args for word in words)],
         own_hosts=own,
-        **_given(flags, "ssh", "port", "lease"),
+        ssh=flags.ssh,
+        port=flags.port or DAEMON_PORT,
+        lease=flags.lease or LEASE,
     )
 
 
@@ -164,10 +180,6 @@ def _writable_folder(path: str) -> str:
     return os.path.abspath(path)
 
 
-def _given(flags: SimpleNamespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(flags, name)) is not None}
-
-
 def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str, BinaryIO]) -> Section:
     job, own, first = line.flags, part.flags, line.parts[0].flags
     if not part.argv or part.argv == ["-m"]:
@@ -180,9 +192,10 @@ def _section(line: CommandLine, part: Part, size: int, cwd: str, files: dict[str
     env = {f"OMPI_MCA_{name}": value for name, value in job.mca} | dict(job.genv)
     exports = first.exports + own.exports if line.drop_in and own is not first else own.exports or first.exports
     env |= _exported(exports) | dict(own.env)
-    for name, folder in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items() if job.install_prefix else ():
-        folders = [os.path.join(os.path.abspath(job.install_prefix), folder), env.get(name, os.environ.get(name))]
-        env[name] = ":".join(filter(None, folders))
+    if job.install_prefix:
+        for name, folder in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items():
+            folders = [os.path.join(os.path.abspath(job.install_prefix), folder), env.get(name, os.environ.get(name))]
+            env[name] = ":".join(filter(None, folders))
     return Section(
         size=size,
         argv=part.argv,
@@ -208,7 +221,7 @@ def _exported(exports: list[str]) -> dict[str, str]:
     return env
 
 
-def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
+def _inherited(job: Options, own: Options) -> list[str] | None:
     for g, everything, nothing, lists in [
         ("", own.envall, own.envnone, own.envlist),
         ("g", job.genvall, job.genvnone, job.genvlist),
@@ -220,7 +233,7 @@ def _inherited(job: SimpleNamespace, own: SimpleNamespace) -> list[str] | None:
     return None
 
 
-def _timeout(flags: SimpleNamespace) -> float | None:
+def _timeout(flags: Options) -> float | None:
     if flags.timeout is not None:
         return flags.timeout or None
     text = os.environ.get("MPIEXEC_TIMEOUT", "").strip()
@@ -246,7 +259,8 @@ def _display(line: CommandLine, size: int) -> Display:
             raise UserError(f"--only-ranks names rank {first}, but the job has {counted(size, 'rank')}")
     patterns = {STDOUT: flags.out_pattern, STDERR: flags.err_pattern}
     copies = _output_files(flags.output_files) if flags.output_files else {}
-    if copies and [word for word in flags.output_files.qualifiers if word.endswith("copy")][-1:] == ["nocopy"]:
+    qualifiers = flags.output_files.qualifiers if flags.output_files else []
+    if [word for word in qualifiers if word.endswith("copy")][-1:] == ["nocopy"]:
         patterns, copies = {stream: pattern or copies[stream] for stream, pattern in patterns.items()}, {}
     tag = "[1,%r]<%s>:" if line.peer == "openmpi" else "[%r] "
     return Display(
@@ -255,5 +269,9 @@ def _display(line: CommandLine, size: int) -> Display:
         copies=copies,
         merge=flags.merge,
         folder=flags.output_dir,
-        **_given(flags, "timestamps", "only_ranks", "exit_codes", "verbose", "quiet"),
+        timestamps=flags.timestamps,
+        only_ranks=ALL_RANKS if flags.only_ranks is None else flags.only_ranks,
+        exit_codes=flags.exit_codes,
+        verbose=flags.verbose,
+        quiet=flags.quiet,
     )

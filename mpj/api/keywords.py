@@ -1,46 +1,29 @@
 """Turn the keywords of `mpj.run` and `mpj.World` into mpjrun's flags."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from mpj.launcher.options.flags import BY_SPELLING, FROM_PEERS
-
-# These make sense only on a command line.
-NO_KEYWORD = {
-    "help",
-    "version",
-    "dry_run",
-    "batch",
-    "config_file",
-    "entry",
-    "listen",
-    "stdin",
-    "pty",
-    "debug_rank",
-    "detach",
-    "array",
-    *("yarn", "yarn_queue", "container_memory", "container_cores"),
-}
+from mpj.flags.table import BY_SPELLING, FROM_PEERS
 
 
-def flag_words(options: dict[str, Any], owner: str) -> list[str]:
+def flag_words(options: Mapping[str, object], owner: str) -> list[str]:
     return [word for name, value in options.items() for word in _flag_words(name, value, owner)]
 
 
-def installs(options: dict[str, Any]) -> bool:
+def installs(options: Mapping[str, object]) -> bool:
     return bool(options.get("install") or options.get("requirements"))
 
 
-def _flag_words(name: str, value: Any, owner: str) -> Iterator[str]:
+def _flag_words(name: str, value: object, owner: str) -> Iterator[str]:
     spelling = "x" if name == "env" else name.rstrip("_").replace("_", "-")
-    if not (flag := BY_SPELLING.get(spelling)) or flag.name in NO_KEYWORD or flag in FROM_PEERS:
+    flag = BY_SPELLING.get(spelling)
+    if not flag or not flag.keyword or flag in FROM_PEERS:
         raise TypeError(f"{owner}() has no option {name!r}; to pass it to the function, use functools.partial")
     if value is False and name == "warm":
         yield "--no-warm"
     if value is None or value is False:
         return
-    if value is True and (not flag.value or flag.name == "ship"):
-        yield f"--{spelling}" + ("=." if flag.value else "")
+    if value is True and (not flag.parse or flag.optional_folder):
+        yield f"--{spelling}" + ("=." if flag.optional_folder else "")
     elif isinstance(value, Mapping):
         yield from (f"--{spelling}={key}={item}" for key, item in value.items())
     elif isinstance(value, list | tuple | range | set) and not flag.multiple:

@@ -4,10 +4,10 @@ import shlex
 import sys
 from typing import Any
 
-from mpj.api.keywords import NO_KEYWORD
 from mpj.api.run import JobError
 from mpj.api.world import Ranks
 from mpj.core.errors import UserError
+from mpj.flags.table import FLAGS
 from mpj.launcher.options import command_line
 
 
@@ -90,13 +90,14 @@ def _read_flags(words: list[str]) -> tuple[list[str], str, bool]:
     line = command_line.parse(words)
     if len(line.parts) > 1 or line.parts[0].argv:
         raise ValueError("only mpjrun's flags go on this line; the code goes below it")
-    given = vars(line.flags) | {name: value for name, value in vars(line.parts[0].flags).items() if value}
-    for name in sorted({*NO_KEYWORD, "restarts"}):
-        if given.get(name) or (name == "debug_rank" and given[name] is not None):
-            raise ValueError(f"--{name.replace('_', '-')} is only for the mpjrun command")
-    if not (given["size"] or given["conf"]):
+    job, own = line.flags, line.parts[0].flags
+    for flag in FLAGS:
+        given = job.value_of(flag) or own.value_of(flag) or (flag.name == "debug_rank" and job.has(flag))
+        if given and (not flag.keyword or flag.name == "restarts"):
+            raise ValueError(f"--{flag.name.replace('_', '-')} is only for the mpjrun command")
+    if not (own.size or job.conf):
         return _read_flags(["-n", "4", *words])
-    return words, repr(given), bool(given["install"] or given["requirements"])
+    return words, repr([vars(job), vars(own)]), bool(job.install or job.requirements)
 
 
 _magics: dict[Any, _Magic] = {}  # by shell

@@ -18,7 +18,7 @@ from typing import Any
 
 from mpj.host import ipc, linux
 from mpj.rank.calls import wire
-from mpj.warm import choice, client, identity
+from mpj.warm import client, identity
 from mpj.warm.private import PrivateServer
 
 _READ_SIZE = 1 << 20
@@ -28,7 +28,7 @@ _open_jobs: "weakref.WeakSet[CallJob]" = weakref.WeakSet()
 
 def _reach_server(words: list[str]) -> socket.socket:
     """A connection to a process that waits for the call. The user's server is tried first, if the call wants it."""
-    if choice.wanted(words):
+    if client.is_wanted(words):
         with contextlib.suppress(client.Unusable):
             sock = socket.socket(fileno=client.reach_server()[0].detach())
             sock.setblocking(True)

@@ -6,9 +6,10 @@ import textwrap
 import click
 from click.shell_completion import shell_complete
 
-from mpj.core import peer_flags
 from mpj.core.errors import UserError
-from mpj.launcher.options.flags import FLAGS, FROM_PEERS, TOPICS, Flag
+from mpj.flags import peer_flags
+from mpj.flags.flag import Flag
+from mpj.flags.table import FLAGS, FROM_PEERS, TOPICS
 
 _SUMMARY = """\
 Usage: mpjrun [flags] PROGRAM [args] [: [flags] PROGRAM [args]]...
@@ -48,7 +49,7 @@ def page(topic: str) -> str:
     text = click.HelpFormatter(max_width=110)
     for name in chosen:
         with text.section(name):
-            rows = [(f"{flag.spellings} {flag.value.name if flag.value else ''}", flag.help) for flag in topics[name]]
+            rows = [(f"{flag.spellings} {flag.metavar}", flag.help) for flag in topics[name]]
             text.write_dl(rows + (_translations() if name == _OTHERS else []), col_max=28)
     return text.getvalue().rstrip()
 
@@ -75,9 +76,9 @@ def complete() -> int:
 
 def _option(flag: Flag) -> click.Option:
     names = [flag.name, *flag.spellings.split()]
-    if not flag.value:
+    if not flag.parse:
         return click.Option(names, is_flag=True, help=flag.help)
-    words = [word for word in flag.value.name.split("|") if word.islower()]
-    is_path = any(word in flag.value.name for word in ("FILE", "DIR", "PATH", "WHEEL", "PROGRAM"))
+    words = [word for word in flag.metavar.split("|") if word.islower()]
+    is_path = any(word in flag.metavar for word in ("FILE", "DIR", "PATH", "WHEEL", "PROGRAM"))
     kind = click.Choice(words) if words else click.Path() if is_path else click.STRING
     return click.Option(names, type=kind, nargs=flag.words, multiple=flag.multiple, help=flag.help)

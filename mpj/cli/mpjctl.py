@@ -15,8 +15,8 @@ from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import counted, named
 from mpj.core.version import VERSION
 from mpj.core.views import JobView
+from mpj.flags import values
 from mpj.launcher.job import stack_table
-from mpj.launcher.options import values
 from mpj.net import local
 from mpj.scheduler import protocol as p
 from mpj.scheduler.client import submission

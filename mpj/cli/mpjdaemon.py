@@ -19,7 +19,7 @@ from mpj.core.ranges import counted
 from mpj.core.version import VERSION
 from mpj.daemon import service
 from mpj.daemon.staging.cache import Cache
-from mpj.launcher.options import values
+from mpj.flags import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging import sources
 from mpj.launcher.stdio.progress import Progress

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from mpj.core.errors import UserError
 from mpj.core.version import VERSION
 from mpj.launcher import run
-from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.launcher.options import command_line, to_request
+from mpj.launcher.options.placement import to_placement
 from mpj.launcher.transport import allocations
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def main(
         allocations.refuse_many_copies(os.environ)
     batch = None
     if flags.batch or flags.queue or flags.detach:
-        from mpj.launcher.options import to_batch
+        from mpj.launcher.options.batch import to_batch
 
         if flags.batch:
             batch = to_batch.apply(line)

@@ -78,10 +78,10 @@ def _try_warm(name: str, flags: list[str]) -> str | None:
     """Run the command in the warm server, and exit. Otherwise return why not, or None if warm was not requested."""
     if "MPJ_WARM" not in os.environ and not any(word.endswith("-warm") for word in flags):
         return None
-    from mpj.warm import choice, client
+    from mpj.warm import client
 
     try:
-        if choice.wanted(flags):
+        if client.is_wanted(flags):
             os._exit(client.run(name, sys.argv[1:]))
     except client.Unusable as why:
         return str(why)

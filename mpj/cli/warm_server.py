@@ -23,7 +23,8 @@ from mpj.core.views import Report
 from mpj.daemon.plan import rehearsal
 from mpj.daemon.shepherd import keeper_connection
 from mpj.host import ipc, linux
-from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.launcher.options import command_line, to_request
+from mpj.launcher.options.placement import to_placement
 from mpj.launcher.run import Run
 from mpj.launcher.stdio import terminal
 from mpj.launcher.transport import allocations

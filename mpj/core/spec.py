@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from mpj.core.environment import Requirements
 
+GRACE = 3.0  # seconds
 STEP_ACCESS = "_MPJ_STEPS"  # in a batch script, the variable that has the path of its StepAccess
 RANK_CPUS = "_MPJ_CPUS"  # in a queued job's rank, how many CPUs it has been granted
 CONTAINER_FOLDER = "_MPJ_CONTAINER"  # in a shepherd under YARN, the folder that goes with its container
@@ -118,9 +119,13 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     mpj_args: bool = False
     stdin_rank: int | None = 0
     timeout: float | None = None
-    grace: float = 3.0
+    grace: float = GRACE
     keep_going: bool = False
-    drop_in: bool = False  # mpjrun was called as mpiexec or mpirun
+    forwarded_signals: list[str] = []  # of SIGINT and SIGQUIT, those that go to the ranks and that we do not act on
+    obey_shebang: bool = False  # an executable .py file runs under its `#!` line, even if that is a plain Python
+    prefer_terminal: bool = False  # a compiled program writes to a terminal even behind a script, or if it can tell
+    always_serve_pmix: bool = False  # to any program that may hide Open MPI, however unlikely that is
+    always_set_universe: bool = False  # OMPI_UNIVERSE_SIZE is set in a world of one rank too
     mpi: Literal["mpich", "openmpi"] | None = None  # None means that it is detected
     torch_env: bool = False
     gpus_per_rank: int | None = None

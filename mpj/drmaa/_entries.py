@@ -3,7 +3,6 @@
 import os
 import shlex
 import time
-from types import SimpleNamespace
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -11,7 +10,9 @@ from msgspec.structs import replace
 from mpj.core.errors import UserError, printable
 from mpj.drmaa import _times, const, errors
 from mpj.drmaa._template import JobTemplate
-from mpj.launcher.options import command_line, to_placement, to_request
+from mpj.flags.table import BY_SPELLING, Options
+from mpj.launcher.options import command_line, to_request
+from mpj.launcher.options.placement import to_placement
 from mpj.launcher.request import Request
 from mpj.scheduler.client import submission
 from mpj.scheduler.protocol import Entry
@@ -41,12 +42,12 @@ class Entries:
             raise errors.InvalidAttributeValueException(f"nativeSpecification: {error}") from None
         self.payloads: dict[str, BinaryIO] = self._request.payloads
 
-    def _parse(self) -> tuple[SimpleNamespace, Request]:
+    def _parse(self) -> tuple[Options, Request]:
         command = self._job.remoteCommand
         line = command_line.parse([*shlex.split(self._job.nativeSpecification), "--detach", "--", "program"])
         if [part.argv for part in line.parts] != [["program"]]:
             raise UserError("it takes only flags; the program goes in remoteCommand")
-        if stray := [name for name in _NOT_NATIVE if getattr(line.flags, name)]:
+        if stray := [name for name in _NOT_NATIVE if line.flags.has(BY_SPELLING[name])]:
             raise UserError(f"--{stray[0]} has no meaning in a template")
         if line.flags.array:
             raise UserError("--array has no meaning in a template; use runBulkJobs")

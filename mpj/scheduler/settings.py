@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from mpj.core import hosts as host_lists
 from mpj.core import units
 from mpj.core.errors import UserError
-from mpj.launcher.options import values
+from mpj.flags import values
 from mpj.launcher.request import DAEMON_PORT
 from mpj.launcher.staging.sources import read_text
 

@@ -14,7 +14,14 @@ from mpj.core.version import VERSION
 from mpj.launcher.request import Display, Request, Route
 from mpj.scheduler.allocation import Grant
 
-_FORMAT = 3  # each has only added fields, which an older scheduler must not ignore
+_FORMAT = 4  # 2 and 3 added fields, and 4 replaced the spec's `drop_in` with the settings below
+_DROP_IN = {
+    "forwarded_signals": ["SIGINT", "SIGQUIT"],
+    "obey_shebang": True,
+    "prefer_terminal": True,
+    "always_serve_pmix": True,
+    "always_set_universe": True,
+}
 
 
 class StoredJob(Struct, frozen=True, kw_only=True):
@@ -55,6 +62,8 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             if version not in range(1, _FORMAT + 1):
                 problem = f"the job is stored in format version {version}, and mpjrun {VERSION} reads up to {_FORMAT}"
                 raise UserError(f"{problem}; upgrade the scheduler, and submit the job again", BROKEN)
+            if version < 4:
+                _replace_drop_in(fields)
             return msgspec.convert(fields, cls, str_keys=True)
         except (ValueError, msgspec.ValidationError) as error:
             raise UserError(f"mpjrun {VERSION} cannot read the stored job ({error}); submit it again", BROKEN) from None
@@ -70,6 +79,13 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             report=self.report,
             payloads={digest: (code / digest).open("rb") for digest in self.payloads},
         )
+
+
+def _replace_drop_in(fields: object) -> None:
+    """Up to format 3, one field said that the job was submitted through a link named mpiexec or mpirun."""
+    spec = fields.get("spec") if isinstance(fields, dict) else None
+    if isinstance(spec, dict) and spec.pop("drop_in", False):
+        spec.update(_DROP_IN)
 
 
 def job_key(token: str) -> str:

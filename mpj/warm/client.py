@@ -28,6 +28,21 @@ _FORWARDED = (
 )
 
 
+def is_wanted(words: list[str]) -> bool:
+    """The last --warm or --no-warm among mpjrun's own flags decides, and with neither, MPJ_WARM."""
+    warm = os.environ.get("MPJ_WARM") == "1"
+    mentions = [index for index, word in enumerate(words) if word.endswith("-warm")]
+    if not mentions:
+        return warm
+    from mpj.flags import scanner
+
+    for tokens, _ in scanner.sections(words[: mentions[-1] + 1]):
+        for token in tokens:
+            if token.bare in ("warm", "no-warm"):
+                warm = token.bare == "warm"
+    return warm
+
+
 class Unusable(Exception):
     """The job must start cold. The text says why."""
 

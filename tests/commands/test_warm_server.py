@@ -17,9 +17,9 @@ from support.scheduling import Scheduler
 from support.terminal import Terminal
 
 from mpj.core.errors import UserError
+from mpj.flags.table import BY_SPELLING
 from mpj.launcher.options import command_line
-from mpj.launcher.options.flags import BY_SPELLING
-from mpj.warm import choice
+from mpj.warm import client
 
 SUM = "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(1))"
 SLEEPER = "import os, time\nfrom mpi4py import MPI\nprint('pid', os.getpid())\ntime.sleep(600)"
@@ -95,8 +95,8 @@ def test_the_client_knows_how_many_words_each_flag_takes(spelling):
     flag = BY_SPELLING[spelling]
     if flag.name not in ("warm", "no_warm"):
         values = [] if flag.name == "ship" else ["--warm"] * flag.words
-        assert not choice.wanted([f"-{spelling}", *values, "app.py"])
-        assert choice.wanted([f"--{spelling}", *values, "--warm", "app.py"])
+        assert not client.is_wanted([f"-{spelling}", *values, "app.py"])
+        assert client.is_wanted([f"--{spelling}", *values, "--warm", "app.py"])
 
 
 WORDS = "--warm -warm --no-warm -no-warm -n 2 -n2 -np2 -x -l -genv -genv=K K=V --name --name=a -src / -m -- : app.py"
@@ -106,11 +106,11 @@ WORDS = "--warm -warm --no-warm -no-warm -n 2 -n2 -np2 -x -l -genv -genv=K K=V -
 def test_the_client_reads_a_command_line_as_the_parser_does(words):
     given = []
     try:
-        list(command_line._cut(words, given, []))
+        command_line._cut(words, given, [], [])
     except UserError:
         return
     choices = [flag.name for flag, _ in given if flag.name in ("warm", "no_warm")]
-    assert choice.wanted(words) == (choices[-1:] == ["warm"])
+    assert client.is_wanted(words) == (choices[-1:] == ["warm"])
 
 
 def test_flags_win_over_the_variable_and_the_programs_arguments_do_not_count(here):
@@ -398,7 +398,7 @@ def test_a_user_has_at_most_four_servers(own):
 
 
 def test_a_server_whose_code_has_changed_is_replaced(own):
-    package = Path(choice.__file__).parents[1]
+    package = Path(client.__file__).parents[1]
     assert own.command("cp", "-a", package, own.dir).status == 0
     own.env["PYTHONPATH"] = str(own.dir)
     assert own.run("--version").status == 0

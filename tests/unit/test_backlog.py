@@ -7,7 +7,7 @@ import pytest
 from mpj.core.errors import UserError
 from mpj.core.job_ids import Selection
 from mpj.core.views import RankReport, Report
-from mpj.launcher.options import queue_values
+from mpj.flags import queue_values
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.policy.model import Node

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from mpj.core import conf, hosts
 from mpj.core.errors import UserError
-from mpj.launcher.options import command_line, to_placement
+from mpj.launcher.options import command_line, config_file
+from mpj.launcher.options.placement import to_placement
 from mpj.scheduler import settings
 
 
@@ -40,9 +41,9 @@ def test_a_line_of_sections_is_split_as_shlex_splits_it(line):
         expected = shlex.split(line)
     except ValueError:
         with pytest.raises(ValueError, match=r"^No "):
-            command_line._words(line)
+            config_file.split(line)
     else:
-        assert command_line._words(line) == expected
+        assert config_file.split(line) == expected
 
 
 @pytest.fixture

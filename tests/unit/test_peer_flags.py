@@ -6,17 +6,19 @@ import shlex
 import pytest
 
 import mpj
-from mpj.core import peer_flags
 from mpj.core.errors import UserError
 from mpj.core.ranges import fold
 from mpj.core.spec import Share
 from mpj.daemon.plan import binding
+from mpj.flags import peer_flags
+from mpj.flags.table import BY_SPELLING
 from mpj.host import linux
-from mpj.launcher.options import command_line, settings, to_placement, to_request
-from mpj.launcher.options.flags import BY_SPELLING
+from mpj.launcher.options import command_line, to_request
+from mpj.launcher.options.peers import settings, translation
+from mpj.launcher.options.placement import to_placement
 from mpj.launcher.transport.allocations import Allocation
 from mpj.launcher.transport.nodes import Nodes
-from mpj.warm import choice
+from mpj.warm import client
 
 HERE = os.uname().nodename
 FILES = {
@@ -329,6 +331,6 @@ def test_the_tables_name_only_flags_that_exist():
 
 def test_the_warm_client_knows_how_many_words_they_take():
     for spelling in [*SPELLINGS, "nproc_per_node", "no_python"]:
-        values = ["--warm"] * command_line._recognise(f"--{spelling}")[0].words
-        assert not choice.wanted([f"-{spelling}", *values, "app.py"]), spelling
-        assert choice.wanted([f"--{spelling}", *values, "--warm", "app.py"]), spelling
+        values = ["--warm"] * translation.flag(f"--{spelling}").words
+        assert not client.is_wanted([f"-{spelling}", *values, "app.py"]), spelling
+        assert client.is_wanted([f"--{spelling}", *values, "--warm", "app.py"]), spelling

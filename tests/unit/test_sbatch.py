@@ -3,7 +3,8 @@
 import pytest
 
 from mpj.core.errors import UserError
-from mpj.launcher.options import command_line, to_batch
+from mpj.launcher.options import command_line
+from mpj.launcher.options.batch import to_batch
 
 G = 2**30
 

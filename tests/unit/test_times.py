@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mpj.core.errors import UserError
-from mpj.launcher.options import values
+from mpj.flags import values
 from mpj.scheduler import settings
 
 

@@ -45,7 +45,7 @@ def test_a_job_in_another_protocol_is_refused_in_words_for_each_end(frame):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [('{"version": 4, "spec": []}', "version 4"), ('{"version": 1}', "cannot read"), ("{", "cannot")]
+    ("text", "said"), [('{"version": 5, "spec": []}', "version 5"), ('{"version": 1}', "cannot read"), ("{", "cannot")]
 )
 def test_a_stored_job_that_is_newer_or_damaged_is_refused(text, said):
     with pytest.raises(UserError, match=said):

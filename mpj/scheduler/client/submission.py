@@ -3,13 +3,13 @@
 import os
 import pwd
 from collections.abc import Sequence
-from types import SimpleNamespace
 
 from msgspec.structs import replace
 
 from mpj.core import hosts as host_lists
 from mpj.core.errors import UserError, printable
-from mpj.launcher.options import values
+from mpj.flags import values
+from mpj.flags.table import Options
 from mpj.launcher.request import Request
 from mpj.launcher.run import Outcome, SideTask
 from mpj.scheduler import protocol as p
@@ -20,13 +20,13 @@ from mpj.scheduler.connection import Address, Client, Declined, Unreachable, wit
 from mpj.scheduler.stored_job import StoredJob, job_key
 
 
-def run(flags: SimpleNamespace, request: Request, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
+def run(flags: Options, request: Request, side_tasks: Sequence[SideTask] = (), caller: int = -1) -> Outcome:
     if isinstance(allocator := _allocator(flags.scheduler, need(flags, request), flags.quiet), LeaseClient):
         request = replace(request, first_id=job_key(allocator.token))
     return granted_run.run(request, allocator, side_tasks, caller)
 
 
-def detach(flags: SimpleNamespace, request: Request) -> str:
+def detach(flags: Options, request: Request) -> str:
     """Submit a detached job, and return its id."""
     tasks = flags.array.indices if flags.array else []
     entry = p.Entry(os.urandom(16).hex(), need(flags, request), StoredJob.of(request).pack(), tasks)
@@ -67,7 +67,7 @@ def address(given: str | None) -> Address:
     return Address(host, port or p.PORT, expected=not given) if host else Address.default()
 
 
-def need(flags: SimpleNamespace, request: Request) -> Need:
+def need(flags: Options, request: Request) -> Need:
     spec = request.spec
     per_host = flags.per_host or (flags.mapping and flags.mapping.per_host)
     return Need(

@@ -8,7 +8,7 @@ from mpj.core.hosts import number, quoted
 from mpj.core.limits import MAX_RANKS
 from mpj.core.placement import Host
 from mpj.core.spec import Slot
-from mpj.launcher.options import values
+from mpj.flags import values
 
 _LINE = r"(?i)rank\s+([0-9]+)\s*=\s*(\S+)(?:\s+slots?\s*=\s*(\S+))?"
 _BLOCK = r"\(([0-9]{1,7}),([0-9]{1,7}),([0-9]{1,7})\)|([0-9]{1,7})"

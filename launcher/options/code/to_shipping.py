@@ -3,19 +3,21 @@
 import glob
 import os
 import re
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from mpj.core.spec import Section, Unshipped
-from mpj.launcher.options.command_line import CommandLine
+from msgspec.structs import replace
+
+from mpj.core.spec import JobSpec, Unshipped
+from mpj.flags.table import Options
 from mpj.launcher.staging import arrival, folders, ignored
 
 
-def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str, BinaryIO]) -> dict[str, Any]:
+def apply(flags: Options, spec: JobSpec, files: dict[str, BinaryIO]) -> JobSpec:
     """--fetch implies `--ship .`, except that of a home folder or the root only the scripts are shipped."""
-    flags = line.flags
+    sections, cwd = spec.sections, spec.cwd
     fetch = None if flags.fetch is None else _prepared(flags.fetch, flags.queue or flags.detach)
     if not flags.ship and cwd in ("/", os.path.realpath(os.path.expanduser("~"))):
-        from mpj.launcher.options import to_install
+        from mpj.launcher.options.code import to_install
 
         payload, root = to_install.pack_scripts(sections, cwd, files)
         unshipped = _rest_of_home(root, fetch) if root != "/" else []
@@ -24,8 +26,10 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
         choices = ignored.Choices(flags.ship_ignored, flags.leave_ignored)
         payload, file, unshipped = folders.pack(root, [*_fetched_into(fetch), *flags.find_links], choices)
         files[payload.digest] = file
-    found = {"fetch": fetch, "shipped": payload, "unshipped": unshipped}
-    return found | {"shipped_from": root, "shipped_inode": os.stat(root).st_ino}
+    inode = os.stat(root).st_ino
+    return replace(
+        spec, scripts=None, fetch=fetch, shipped=payload, unshipped=unshipped, shipped_from=root, shipped_inode=inode
+    )
 
 
 def _fetched_into(fetch: str | None) -> list[str]:

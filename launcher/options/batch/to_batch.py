@@ -4,33 +4,24 @@ import os
 import re
 import shutil
 import sys
-from types import SimpleNamespace
-from typing import Any
+from typing import TypeVar
 
 from mpj.core.errors import NOT_FOUND, UserError, printable, reason
 from mpj.core.ranges import counted
 from mpj.core.spec import Batch
-from mpj.launcher.options import sbatch
+from mpj.flags.table import BY_SPELLING, Options
+from mpj.launcher.options.batch import sbatch
 from mpj.launcher.options.command_line import CommandLine
 
 MAX_SCRIPT = 4 << 20
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
 _MOST_NAMED = 20
 # These say how ranks are run, so they belong to the script's own mpjrun.
-_FOR_STEPS = {
-    "mode": "--mode",
-    "device": "-dev",
-    "install": "--install",
-    "requirements": "--requirements",
-    "mpi": "--mpi",
-    "wheels": "--with",
-    "preload": "--preload",
-    "torch_env": "--torch-env",
-    "debug_rank": "--debug-rank",
-    "mpj_args": "--mpj-args",
-    "only_ranks": "--only-ranks",
-    "keep_going": "--keep-going",
-}
+_FOR_STEPS = (
+    *("--mode", "-dev", "--install", "--requirements", "--mpi", "--with", "--preload", "--torch-env", "--debug-rank"),
+    *("--mpj-args", "--only-ranks", "--keep-going"),
+)
+_T = TypeVar("_T")
 
 
 def apply(line: CommandLine) -> Batch:
@@ -38,8 +29,10 @@ def apply(line: CommandLine) -> Batch:
     flags, argv = line.flags, line.parts[0].argv
     if len(line.parts) > 1 or not argv or argv[0].endswith(".whl"):
         raise UserError("--batch takes one script or command, as in `mpjrun --batch job.sh`")
-    if stray := [spelling for name, spelling in _FOR_STEPS.items() if getattr(flags, name) not in (None, [])
-                 and getattr(flags, name) is not False] + ["--stdin"] * ((flags.stdin or 0) > 0):  # fmt: skip
+    stray = [spelling for spelling in _FOR_STEPS if flags.has(BY_SPELLING[spelling.lstrip("-")])]
+    if (flags.stdin or 0) > 0:
+        stray.append("--stdin")
+    if stray:
         raise UserError(f"--batch runs no ranks itself; give {stray[0]} to the mpjrun inside the script")
     flags.detach = flags.detach or not (flags.queue or flags.pty)
     flags.queue = not flags.detach
@@ -55,7 +48,8 @@ def apply(line: CommandLine) -> Batch:
     _set_queue_flags(flags, options)
     _set_files(line, options, path)
     tasks_per_rank = _set_size(flags, line.parts[0].flags, options, path)
-    for warning in _warnings(text, ignored, options, line.parts[0].flags.size * tasks_per_rank > 1):
+    tasks = (line.parts[0].flags.size or 1) * tasks_per_rank
+    for warning in _warnings(text, ignored, options, tasks > 1):
         _warn(f"{path}: {warning}")
     return Batch(
         script=text if path == argv[0] else None,
@@ -105,39 +99,42 @@ def _read(path: str, most: int) -> str | None:
     return os.fsdecode(data)
 
 
-def _default(flags: SimpleNamespace, **settings: object) -> None:
-    for name, value in settings.items():
-        if value is not None and (getattr(flags, name) in (None, []) or getattr(flags, name) is False):
-            setattr(flags, name, value)
+def _first(*candidates: _T | None) -> _T | None:
+    """The first value that was given, even as 0."""
+    return next((value for value in candidates if value is not None), None)
 
 
-def _set_queue_flags(flags: SimpleNamespace, options: dict[str, Any]) -> None:
-    get = options.get
-    _default(flags, name=get("job-name"), timeout=get("time"), hold=get("hold"), array=get("array"))
-    _default(flags, priority=get("priority", get("nice")))
-    if not (flags.after or flags.after_any):
-        _default(flags, **get("dependency", {}))
-    if hosts := get("exclude"):
-        _default(flags, exclude=[",".join(hosts)])
+def _set_queue_flags(flags: Options, options: sbatch.Values) -> None:
+    flags.name = _first(flags.name, options.get("job-name"))
+    flags.timeout = _first(flags.timeout, options.get("time"))
+    flags.hold = flags.hold or options.get("hold", False)
+    flags.array = _first(flags.array, options.get("array"))
+    flags.priority = _first(flags.priority, options.get("priority"), options.get("nice"))
+    if "dependency" in options and not (flags.after or flags.after_any):
+        flags.after = options["dependency"]["after"]
+        flags.after_any = options["dependency"]["after_any"]
+    if options.get("exclude") and not flags.exclude:
+        flags.exclude = [",".join(options["exclude"])]
     if flags.require:
         options.pop("nodelist", None)
-    elif hosts := get("nodelist"):
-        flags.require = [",".join(hosts)]
+    elif options.get("nodelist"):
+        flags.require = [",".join(options["nodelist"])]
 
 
-def _set_files(line: CommandLine, options: dict[str, Any], path: str) -> None:
+def _set_files(line: CommandLine, options: sbatch.Values, path: str) -> None:
     flags, own = line.flags, line.parts[0].flags
-    _default(own, wdir=options.get("chdir"))
+    own.wdir = _first(own.wdir, options.get("chdir"))
     typed = {name for name, _ in flags.genv + own.env}
     own.exports = [each for each in options.get("export", []) if each.partition("=")[0] not in typed] + own.exports
     folder, job_name = (own.wdir or "").replace("%", "%%"), flags.name or os.path.basename(path)
     user = _user() if "%u" in options.get("output", "") + options.get("error", "") else ""
-    patterns = {
-        name: os.path.join(folder, sbatch.file_pattern(options[name], job_name, user))
-        for name in options.keys() & {"output", "error"}
-    }
-    _default(flags, out_pattern=patterns.get("output"))
-    _default(flags, err_pattern=patterns.get("error", flags.out_pattern if patterns else None))
+
+    def pattern(text: str | None) -> str | None:
+        return text and os.path.join(folder, sbatch.file_pattern(text, job_name, user))
+
+    output, error = pattern(options.get("output")), pattern(options.get("error"))
+    flags.out_pattern = _first(flags.out_pattern, output)
+    flags.err_pattern = _first(flags.err_pattern, error, flags.out_pattern if output else None)
 
 
 def _user() -> str:
@@ -149,13 +146,12 @@ def _user() -> str:
         return str(os.getuid())
 
 
-def _set_size(flags: SimpleNamespace, own: SimpleNamespace, options: dict[str, Any], path: str) -> int:
+def _set_size(flags: Options, own: Options, options: sbatch.Values, path: str) -> int:
     """Set the flags for ranks, CPUs, memory and GPUs. Returns how many of the script's tasks a rank stands for."""
-    get = options.get
-    per_host = flags.per_host or get("ntasks-per-node")
-    nodes = flags.nodes or get("nodes") or len(get("nodelist", ())) or None
+    per_host = flags.per_host or options.get("ntasks-per-node")
+    nodes = flags.nodes or options.get("nodes") or len(options.get("nodelist", ())) or None
     from_layout = (nodes or 1) * (per_host or 1)
-    size = own.size or (from_layout if flags.per_host else get("ntasks") or max(from_layout, 1))
+    size = own.size or (from_layout if flags.per_host else options.get("ntasks") or max(from_layout, 1))
     if not own.size and flags.nodes:
         size = max(size, flags.nodes) if not per_host else from_layout
     if nodes and not flags.nodes:  # a size on the command line may need fewer nodes than the script's, or more
@@ -163,17 +159,24 @@ def _set_size(flags: SimpleNamespace, own: SimpleNamespace, options: dict[str, A
     if nodes and per_host and size > nodes * per_host and not flags.per_host:
         per_host = None
     own.size, flags.nodes, flags.per_host = size, nodes, per_host
-    _default(flags, cpus_per_rank=get("cpus-per-task"), gpus_per_rank=get("gpus-per-task") or None)
+    flags.cpus_per_rank = flags.cpus_per_rank or options.get("cpus-per-task")
+    flags.gpus_per_rank = flags.gpus_per_rank or options.get("gpus-per-task") or None
     nodes = nodes or (-(-size // per_host) if per_host else 1)
-    gpus = 0 if flags.gpus_per_rank else get("gpus") or nodes * (get("gpus-per-node") or get("gres") or 0)
-    _default(
-        flags, cpus_per_rank=-(-get("cpus-per-gpu", 0) * (gpus or size * (flags.gpus_per_rank or 0)) // size) or None
+    gpus = (
+        0
+        if flags.gpus_per_rank
+        else options.get("gpus") or nodes * (options.get("gpus-per-node") or options.get("gres") or 0)
     )
+    cpus_for_gpus = options.get("cpus-per-gpu", 0) * (gpus or size * (flags.gpus_per_rank or 0))
+    flags.cpus_per_rank = flags.cpus_per_rank or -(-cpus_for_gpus // size) or None
     cpus = flags.cpus_per_rank or 1
-    if "mem" in options or "mem-per-cpu" in options:
-        _default(flags, memory=get("mem-per-cpu", 0) * cpus or max(-(-options["mem"] // (size // nodes or 1)), 1 << 20))
+    if flags.memory is None and "mem-per-cpu" in options:
+        flags.memory = options["mem-per-cpu"] * cpus
+    elif flags.memory is None and "mem" in options:
+        ranks_per_node = size // nodes or 1
+        flags.memory = max(-(-options["mem"] // ranks_per_node), 1 << 20)
     if gpus % size == 0:
-        _default(flags, gpus_per_rank=gpus // size or None)
+        flags.gpus_per_rank = flags.gpus_per_rank or gpus // size or None
         return 1
     if size % nodes or gpus % nodes:
         have = f"{counted(gpus, 'GPU')} and {counted(size, 'task')}"
@@ -189,13 +192,13 @@ def _set_size(flags: SimpleNamespace, own: SimpleNamespace, options: dict[str, A
     return each
 
 
-def _warnings(text: str, ignored: list[str], options: dict[str, Any], is_parallel: bool) -> list[str]:
+def _warnings(text: str, ignored: list[str], options: sbatch.Values, is_parallel: bool) -> list[str]:
     """What the script expects of Slurm or another manager, and will not get."""
     warnings = []
     if ignored:
         more = f", and {len(ignored) - _MOST_NAMED:,} more" * (len(ignored) > _MOST_NAMED)
         warnings.append(f"ignoring #SBATCH {', '.join(ignored[:_MOST_NAMED])}{more}")
-    if any(re.search("%[0-9]", options.get(name, "")) for name in ("output", "error")):
+    if any(re.search("%[0-9]", name) for name in (options.get("output", ""), options.get("error", ""))):
         warnings.append("numbers in the names of #SBATCH's output files are not padded with zeros")
     if other := re.search(r"(?m)^(#PBS|#BSUB|#\$) +-", text):
         warnings.append(f"ignoring its {other[1]} lines; write them as #SBATCH lines or as flags")

@@ -3,18 +3,12 @@
 import math
 import re
 import time
-from collections.abc import Callable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mpj.core import ranges
 from mpj.core.hosts import host_name, number, quoted
 from mpj.core.limits import MAX_RANKS
-
-
-class Value(NamedTuple):
-    name: str  # for the help, with a word for each word that the flag takes
-    parse: Callable[..., object] = str  # raises ValueError
 
 
 class OutputFiles(NamedTuple):
@@ -52,12 +46,6 @@ def _with_units(text: str) -> float:
         if found := re.fullmatch(pattern, text):
             return sum(float(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))
     return math.nan
-
-
-def size(text: str) -> int:
-    from mpj.core import units  # which a job without --mem does not need
-
-    return units.parse_size(text)
 
 
 def megabytes(text: str) -> int:
@@ -105,13 +93,14 @@ def address(text: str) -> tuple[str, int | None]:
     return host_name(host), number(digits, "the port", 0, 65535)
 
 
-def one_of(*choices: str) -> Value:
-    def parse(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}, not {quoted(text)}")
-        return text.lower()
+def one_of(text: str, *choices: str) -> str:
+    if text.lower() not in choices:
+        raise ValueError(f"expected {', '.join(choices[:-1])} or {choices[-1]}, not {quoted(text)}")
+    return text.lower()
 
-    return Value("|".join(choices), parse)
+
+def mpi_library(text: str) -> Literal["mpich", "openmpi"]:
+    return "mpich" if one_of(text, "mpich", "openmpi") == "mpich" else "openmpi"
 
 
 def truth(text: str) -> bool:
@@ -146,7 +135,7 @@ def output_files(text: str) -> OutputFiles:
     if not (path and qualifiers and {"copy", "nocopy", "nojobid", "file"}.intersection(qualifiers)):
         return OutputFiles(text, [])
     for word in qualifiers:
-        one_of("copy", "nocopy", "nojobid", "file").parse(word)
+        one_of(word, "copy", "nocopy", "nojobid", "file")
     return OutputFiles(path, qualifiers)
 
 
@@ -180,18 +169,6 @@ def pattern(text: str) -> str:
             known = "%r for the rank, %h host, %p node, %g group, %j job, %a task, or %%"
             raise ValueError(f"{found[0]} means nothing; use {known}")
     return text
-
-
-def tasks(text: str) -> object:
-    from mpj.launcher.options import queue_values
-
-    return queue_values.tasks(text)
-
-
-def jobs(text: str) -> list[str]:
-    from mpj.launcher.options import queue_values
-
-    return queue_values.jobs(text)
 
 
 def pair(name: str, value: str) -> tuple[str, str]:

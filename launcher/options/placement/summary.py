@@ -2,15 +2,15 @@
 
 import os
 import sys
-from types import SimpleNamespace
 
 from mpj.core import disk
 from mpj.core.placement import Host
 from mpj.core.ranges import counted, named
-from mpj.launcher.options.to_placement import Layout
+from mpj.flags.table import Options
+from mpj.launcher.options.placement.to_placement import Layout
 
 
-def show(flags: SimpleNamespace, layout: Layout) -> None:
+def show(flags: Options, layout: Layout) -> None:
     placement, lines = layout.placement, []
     if flags.display_allocation:
         lines.append(f"Allocation: {counted(layout.slots, 'slot')}")

@@ -2,7 +2,7 @@
 
 A key has a flag's spellings, and then a word in capitals for each value that it takes. Its entry has the flags of
 mpjrun that it stands for, with `{0}` and `{1}` for the values. An empty entry means that the flag changes nothing.
-This is plain data, so that the warm client can read it without the parser.
+This is plain data, so that the thin client can afford to load it.
 """
 
 TAKEN = {

@@ -3,7 +3,6 @@
 import os
 import re
 from collections import Counter
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,10 +15,10 @@ from mpj.core.placement import Host, Placement, place, renumbered
 from mpj.core.ranges import counted
 from mpj.core.spec import Slot
 from mpj.daemon.plan import binding
-from mpj.launcher.options import to_hosts
+from mpj.flags.mapping import Mapping
+from mpj.flags.table import TOPICS, Options
 from mpj.launcher.options.command_line import CommandLine
-from mpj.launcher.options.flags import TOPICS
-from mpj.launcher.options.mapping import Mapping
+from mpj.launcher.options.placement import to_hosts
 from mpj.launcher.staging.sources import read_text
 from mpj.launcher.transport.allocations import Allocation
 
@@ -77,16 +76,22 @@ def _as_step(line: CommandLine, layout: Layout, within: Allocation) -> Layout:
     return layout._replace(allocation=within)
 
 
-def _follow_job(flags: SimpleNamespace, within: Allocation) -> None:
+def _follow_job(flags: Options, within: Allocation) -> None:
     """A step has its job's grace, and in the names of files its number and its task's index."""
     flags.grace = within.grace if flags.grace is None else flags.grace
     known = {"%j": os.environ.get("MPJ_JOB_ID"), "%a": os.environ.get("MPJ_TASK_ID")}
-    for name in ("out_pattern", "err_pattern", "prefix", "output_dir", "report"):
-        if text := getattr(flags, name):
-            setattr(flags, name, re.sub("%.", lambda found: known.get(found[0]) or found[0], text))
+
+    def filled(text: str | None) -> str | None:
+        return text and re.sub("%.", lambda found: known.get(found[0]) or found[0], text)
+
+    flags.out_pattern = filled(flags.out_pattern)
+    flags.err_pattern = filled(flags.err_pattern)
+    flags.prefix = filled(flags.prefix)
+    flags.output_dir = filled(flags.output_dir)
+    flags.report = filled(flags.report)
 
 
-def _may_oversubscribe(flags: SimpleNamespace) -> bool:
+def _may_oversubscribe(flags: Options) -> bool:
     threads = flags.mode == "thread" or flags.device in ("multicore", "hybdev")
     return bool(threads or flags.oversubscribe or (flags.mapping and "oversubscribe" in flags.mapping.qualifiers))
 
@@ -108,10 +113,10 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
     per_host = _agreed("-ppn", flags.per_host, mapping.each and mapping.each * (domains or 1))
     cpus = _agreed("-nt", flags.cpus_per_rank, mapping.cpus_per_rank)
     # Many sections may name the same long list of hosts, so each list is read and gone through only once.
-    sources = [(part.flags.host_file, *part.flags.hosts) for part in line.parts]
-    sources[0] = (mapping.file,) if mapping.by == "seq" and mapping.file else sources[0]
-    sources = [sources[0] if source == (None,) else source for source in sources]
-    has_hosts = set(sources) != {(None,)}
+    sources = [(part.flags.host_file, tuple(part.flags.hosts)) for part in line.parts]
+    sources[0] = (mapping.file, ()) if mapping.by == "seq" and mapping.file else sources[0]
+    sources = [sources[0] if source == (None, ()) else source for source in sources]
+    has_hosts = set(sources) != {(None, ())}
     by_rank = flags.rankfile or flags.rankmap or mapping.by == "rankfile"
     sizes = [part.flags.size for part in line.parts]
     if line.torchrun and not (per_host or any(sizes)):
@@ -120,7 +125,7 @@ def _build(line: CommandLine, within: Allocation | None) -> Layout:
         raise UserError("the tasks of an array run by themselves, so --array needs --detach")
     if flags.queue or flags.detach:
         return _for_queue(flags, bool(has_hosts or by_rank), sizes, per_host, cpus)
-    if stray := [flag.spellings for flag in TOPICS["Queue"] if getattr(flags, flag.name) not in (None, False, [])]:
+    if stray := [flag.spellings for flag in TOPICS["Queue"] if flags.value_of(flag)]:
         raise UserError(f"{stray[0]} needs --queue or --detach")
     if flags.conf is not None:
         if has_hosts or by_rank or flags.per_host or mapping.each or flags.nodes or mapping.by == "node":
@@ -185,14 +190,15 @@ def _placed(line: CommandLine, hosts: list[Host], count: int, per_host: int | No
     return placement
 
 
-def _by_rank(flags: SimpleNamespace, hosts: list[Host], sizes: list[int | None], cpus: int | None) -> Layout:
-    from mpj.launcher.options import rank_files
+def _by_rank(flags: Options, hosts: list[Host], sizes: list[int | None], cpus: int | None) -> Layout:
+    from mpj.launcher.options.placement import rank_files
 
     slots: list[Slot] = []
     if flags.rankmap:
         places = rank_files.parse_rankmap(flags.rankmap, hosts or [Host(os.uname().nodename)])
     else:
-        where = flags.rankfile or flags.mapping.file
+        where = flags.rankfile or (flags.mapping or Mapping()).file
+        assert where
         places, slots = rank_files.parse_rankfile(read_text(where), where, hosts)
     counts = [size or (len(places) if len(sizes) == 1 else 1) for size in sizes]
     if sum(counts) > (MAX_RANKS if flags.rankmap else len(places)):  # Hydra repeats its map
@@ -203,7 +209,7 @@ def _by_rank(flags: SimpleNamespace, hosts: list[Host], sizes: list[int | None],
 
 
 def _for_queue(
-    flags: SimpleNamespace, has_hosts: bool, sizes: list[int | None], per_host: int | None, cpus: int | None
+    flags: Options, has_hosts: bool, sizes: list[int | None], per_host: int | None, cpus: int | None
 ) -> Layout:
     """A placeholder layout for a queued job, which has only sizes until the scheduler grants it nodes."""
     clashes = {

@@ -6,21 +6,21 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError
-from mpj.core.spec import Payload, Section
+from mpj.core.spec import JobSpec, Payload, Section
 from mpj.daemon.plan import python_command
-from mpj.launcher.options.command_line import CommandLine
+from mpj.flags.table import Options
 from mpj.launcher.staging import packages, requirements
 
 _HEAD = 64 << 10
 
 
-def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str, BinaryIO]) -> dict[str, Any]:
-    flags = line.flags
+def apply(flags: Options, spec: JobSpec, files: dict[str, BinaryIO]) -> JobSpec:
+    sections, cwd = spec.sections, spec.cwd
     if not (flags.install or flags.requirements):
         raise UserError("--find-links says where --install looks for wheels, so it needs that flag or --requirements")
     if len({section.python for section in sections}) > 1:
@@ -30,10 +30,11 @@ def fields(line: CommandLine, sections: list[Section], cwd: str, files: dict[str
     wanted = requirements.collect(
         flags.requirements, _scripts(sections, cwd), flags.find_links, os.path.abspath(python)
     )
-    found = {"sections": sections, "install": wanted}
-    if not flags.ship:
-        found["scripts"], found["shipped_from"] = pack_scripts(sections, cwd, files)
-    return found
+    spec = replace(spec, sections=sections, install=wanted)
+    if flags.ship:
+        return spec
+    scripts, root = pack_scripts(sections, cwd, files)
+    return replace(spec, scripts=scripts, shipped_from=root)
 
 
 def _under_python(section: Section) -> Section:

@@ -8,12 +8,12 @@ import io
 import re
 import shlex
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 from mpj.core import units
 from mpj.core.errors import UserError
 from mpj.core.hosts import parse_list, quoted
-from mpj.launcher.options import queue_values, values
+from mpj.flags import queue_values, values
 
 # The variables that a script gets, each after SLURM_.
 VARIABLES = (
@@ -41,8 +41,41 @@ _ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "workdir": "
 _SWITCHES = ("hold", "requeue", "parsable")  # mpjrun does the last two anyway
 
 
+# What `_PARSERS` return, by sbatch's long name.
+Values = TypedDict(
+    "Values",
+    {
+        "ntasks": int,
+        "ntasks-per-node": int,
+        "cpus-per-task": int,
+        "cpus-per-gpu": int,
+        "nodes": int,
+        "mem": int,
+        "mem-per-cpu": int,
+        "gpus": int,
+        "gpus-per-node": int,
+        "gpus-per-task": int,
+        "gres": int,
+        "priority": int,
+        "nice": int,
+        "job-name": str,
+        "output": str,
+        "error": str,
+        "chdir": str,
+        "nodelist": list[str],
+        "exclude": list[str],
+        "export": list[str],
+        "time": float,
+        "hold": bool,
+        "array": queue_values.Tasks,
+        "dependency": dict[str, list[list[str]]],
+    },
+    total=False,
+)
+
+
 class Directives(NamedTuple):
-    options: dict[str, Any]  # parsed values, by sbatch's long name
+    options: Values
     ignored: list[str]  # each as it was written, with its line
 
 
@@ -51,7 +84,9 @@ class _NoMeaning(Exception):
 
 
 def read(text: str, where: str) -> Directives:
-    found, in_header = Directives({}, []), True
+    options: dict[str, object] = {}
+    ignored = []
+    in_header = True
     for number, line in enumerate(io.StringIO(text, newline="\n"), 1):
         content = line.strip()
         in_header = in_header and content[:1] in ("", "#")
@@ -59,17 +94,17 @@ def read(text: str, where: str) -> Directives:
             continue
         if not (in_header and line.startswith("#")):
             why = "as it is indented" if in_header else "after the first command"
-            found.ignored.append(f"{units.shortened(content[7:].strip(), 60)} (line {number}, {why})")
+            ignored.append(f"{units.shortened(content[7:].strip(), 60)} (line {number}, {why})")
             continue
         try:
             if len(content) > _MAX_LINE:
                 raise ValueError(f"the line is longer than {_MAX_LINE:,} characters")
             for name, value, written in _options(shlex.split(content[7:], comments=True)):
-                if not _take(found.options, name, value, written):
-                    found.ignored.append(f"{units.shortened(written, 60)} (line {number})")
+                if not _take(options, name, value, written):
+                    ignored.append(f"{units.shortened(written, 60)} (line {number})")
         except ValueError as error:
             raise UserError(f"{where}:{number}: #SBATCH: {error}") from None
-    return found
+    return Directives(cast(Values, options), ignored)
 
 
 def _options(words: list[str]) -> Iterator[tuple[str | None, str, str]]:
@@ -94,7 +129,7 @@ def _long_name(start: str) -> str | None:
     return _ALIASES.get(matches[0], matches[0]) if len(matches) == 1 else None
 
 
-def _take(options: dict[str, Any], name: str | None, value: str, written: str) -> bool:
+def _take(options: dict[str, object], name: str | None, value: str, written: str) -> bool:
     if not name:
         return False
     try:

@@ -1,19 +1,17 @@
 """Turn the binding flags into the fields of the spec from which each node works out its ranks' CPUs."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from mpj.core.errors import UserError
-from mpj.core.spec import CpuMap
+from mpj.core.spec import CpuMap, JobSpec
+from mpj.flags.mapping import Binding, Mapping, binding
 from mpj.launcher.options.command_line import CommandLine
-from mpj.launcher.options.mapping import Binding, Mapping, binding
-from mpj.launcher.options.to_placement import Layout
+from mpj.launcher.options.placement.to_placement import Layout
 
 _PLAIN = ("none", "hwthread", "core", "socket", "numa")
 
 
-def fields(line: CommandLine, layout: Layout) -> dict[str, Any]:
+def apply(line: CommandLine, layout: Layout, spec: JobSpec) -> JobSpec:
     flags = line.flags
     wanted = _cpu_map(line, layout, flags.bind_to)
     by_host = {}
@@ -28,8 +26,8 @@ def fields(line: CommandLine, layout: Layout) -> dict[str, Any]:
     width = (layout.cpus_per_rank or 1) if wanted.unit in ("hwthread", "core") else 1
     plain = CpuMap(unit=wanted.unit, width=width, over="socket" if wanted.over == "socket" else "machine")
     if wanted == plain and wanted.unit in (_PLAIN[:1] if line.drop_in else _PLAIN):
-        return {"bind_to": wanted.unit, "spread_sockets": wanted.over == "socket"}
-    return {"bind_to": "map", "cpu_map": wanted}
+        return replace(spec, bind_to=wanted.unit, spread_sockets=wanted.over == "socket")
+    return replace(spec, bind_to="map", cpu_map=wanted)
 
 
 def _cpu_map(line: CommandLine, layout: Layout, given: Binding | None) -> CpuMap:
@@ -60,7 +58,7 @@ def _cpu_map(line: CommandLine, layout: Layout, given: Binding | None) -> CpuMap
         stride=mapping.stride,
         each=each,
         domains=layout.domains if assumes else None,
-        rank_by={"slot": None, "node": None, "fill": "machine"}.get(flags.rank_by, flags.rank_by),
+        rank_by=flags.rank_by and {"slot": None, "node": None, "fill": "machine"}.get(flags.rank_by, flags.rank_by),
         if_room=implied,
         hwthreads=hwthreads and bool(only or layout.rank_slots or implied),
         only=list(only),

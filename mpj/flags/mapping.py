@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from mpj.core.hosts import quoted
-from mpj.launcher.options import values
+from mpj.flags import values
 
 _LEVELS = {name: name for name in ("hwthread", "core", "socket", "numa", "machine")}
 _LEVELS |= {"package": "socket", "board": "machine"}

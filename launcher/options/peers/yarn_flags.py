@@ -2,12 +2,12 @@
 
 import math
 import os
-from types import SimpleNamespace
 
 from mpj.core.errors import UserError
+from mpj.flags.table import Options
 
 
-def translated(flags: SimpleNamespace, ranks: int) -> list[str]:
+def translated(flags: Options, ranks: int) -> list[str]:
     """As in MPJ Express a container holds one rank, unless -ppn or -nn puts more in it."""
     words = []
     if flags.yarn or flags.yarn_queue:

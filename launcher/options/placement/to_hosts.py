@@ -11,13 +11,13 @@ from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.spec import RANK_CPUS
 from mpj.daemon.plan import binding
+from mpj.flags.mapping import Mapping
 from mpj.host import linux
 from mpj.launcher.options.command_line import CommandLine
-from mpj.launcher.options.mapping import Mapping
 from mpj.launcher.staging.sources import read_text
 
 
-def named(line: CommandLine, allocated: list[Host], file: str | None, *lists: str) -> list[Host]:
+def named(line: CommandLine, allocated: list[Host], file: str | None, lists: tuple[str, ...]) -> list[Host]:
     """With both a file and a list, the list picks from the file. Empty if nothing names a host."""
     text = ",".join(lists)
     if file is not None:

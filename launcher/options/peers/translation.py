@@ -3,12 +3,12 @@
 import os
 from functools import partial
 
-from mpj.core import peer_flags
 from mpj.core.errors import UserError
 from mpj.core.hosts import quoted
+from mpj.flags import peer_flags, values
+from mpj.flags.flag import Flag
+from mpj.flags.table import FLAGS
 from mpj.host import linux
-from mpj.launcher.options import values
-from mpj.launcher.options.flags import FLAGS, Flag
 
 _NEAR = 0.78  # of difflib's ratio: a slip of one letter in five
 
@@ -23,7 +23,7 @@ def flag(spelling: str) -> Flag:
         parse = partial(_directives, meaning)
     else:
         parse = partial(_torchrun, bare.replace("_", "-"), meaning) if peer == "torchrun" else partial(filled, meaning)
-    return Flag("", spelling, values.Value(value_names, parse), "", peer=peer)
+    return Flag(spelling, "", value_names, parse)
 
 
 def filled(meaning: str, *given: str) -> list[str]:

@@ -8,13 +8,14 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from mpj.core.errors import UserError
 from mpj.core.hosts import lines_of
 from mpj.daemon.plan import open_mpi
-from mpj.launcher.options import interpreter, values
+from mpj.flags import values
+from mpj.flags.table import Options
+from mpj.launcher.options import interpreter
 from mpj.launcher.staging.sources import read_text
 
 # With `{}` the value goes to the flag. Otherwise the flag is given if the value is true, or after `!` if it is false.
@@ -85,7 +86,7 @@ class Setting(NamedTuple):
     typed: bool  # on the command line
 
 
-def find(flags: SimpleNamespace, with_files: bool) -> Iterator[Setting]:
+def find(flags: Options, with_files: bool) -> Iterator[Setting]:
     """The settings, the strongest first."""
     found: dict[str, tuple[str, str, bool]] = {}  # by name: origin, value, typed
     commands = open_mpi.nearest(interpreter.default(), dict(os.environ)) if with_files else None

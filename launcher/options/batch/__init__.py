@@ -1,0 +1,1 @@
+"""`--batch`: a script, and the flags that its `#SBATCH` lines stand for."""

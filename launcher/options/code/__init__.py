@@ -1,0 +1,1 @@
+"""From the flags that ship and install code to the payloads and requirements of a JobSpec."""

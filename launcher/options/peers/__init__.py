@@ -1,0 +1,1 @@
+"""Other launchers' flags, variables and parameters, translated into mpjrun's flags."""
