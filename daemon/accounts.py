@@ -46,13 +46,13 @@ def _within_grant(start: m.Start, permit: Permit, identity: str) -> m.Start:
     return replace(start, spec_json=json.dumps(fields))
 
 
-def exec_as_user(permit: Permit, order: m.Start | m.Collect, sock: socket.socket) -> None:
+def exec_as_user(permit: Permit, order: m.Start | m.Collect, sock: socket.socket, other_build: str) -> None:
     """In a process that has just been forked for the order: become its user, and carry it out. Never returns."""
     linux.close_all_but([sock.fileno()])
     linux.redirect_to_null(0, 1, 2)  # the daemon's log or terminal is root's
     try:
         account.become(user := account.find(permit.user, permit.uid))
-        fresh_shepherd.execute(_PYTHON, order, sock, account.environment(user))
+        fresh_shepherd.execute(_PYTHON, order, sock, account.environment(user), other_build)
     except LookupError as error:
         fresh_shepherd.refuse(sock, str(error))
     except OSError as error:

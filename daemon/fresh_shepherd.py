@@ -2,7 +2,9 @@
 
 A forked shepherd would mix the daemon's old modules with new ones: those that it imports late, and the keeper's. So
 it executes this module anew, as `python -m mpj.daemon.fresh_shepherd SOCKET FILE`. The two descriptors are the job's
-stream, and a file with the daemon's greeting and the Start. Every later release must keep that command line.
+stream, and a file with the launcher's greeting and its order. Every later release must keep that command line.
+
+A job from another build than the daemon's comes here too, since only the files on disk can say whether it may run.
 
 Under `--accounts` every shepherd starts in this way, so that it has none of the daemon's memory.
 """
@@ -14,6 +16,7 @@ import os
 import socket
 import sys
 from collections.abc import Mapping
+from typing import NoReturn
 
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, printable, reason
@@ -45,23 +48,31 @@ def _version(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_ctime_ns
 
 
-def exec_if_replaced(loaded: dict[str, tuple[int, int] | None], start: m.Start, sock: socket.socket) -> None:
-    """In a shepherd that has just been forked: return only if the files to run are still those in `loaded`."""
-    if not (python := home_installs.newer_python()):
-        if all(_version(path) == version for path, version in loaded.items()):
+def exec_if_replaced(
+    loaded: dict[str, tuple[int, int] | None], order: m.Start | m.Collect, sock: socket.socket, other_build: str
+) -> None:
+    """In a process just forked: return only if the daemon's code is what is on disk, and what the launcher has.
+
+    `loaded` is from `installed_files`. `other_build` is the launcher's, or empty if that is the daemon's.
+    """
+    python = home_installs.newer_python()
+    if not python:
+        if any(_version(path) != version for path, version in loaded.items()):
+            log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
+        elif not other_build:
             return
-        log.warning("mpjrun's files have changed since this daemon started; restart it when it suits")
-        python = sys.executable
     try:
-        execute([python], start, sock, os.environ)
+        execute([python or sys.executable], order, sock, os.environ, other_build)
     except OSError as error:
         _refuse(sock, f"was removed or replaced while its daemon ran ({error.filename}: {reason(error)})")
 
 
-def execute(python: list[str], order: m.Start | m.Collect, sock: socket.socket, environ: Mapping[str, str]) -> None:
+def execute(
+    python: list[str], order: m.Start | m.Collect, sock: socket.socket, environ: Mapping[str, str], other_build: str
+) -> None:
     """Replace this process with that interpreter, given with any flags, which carries out the order."""
     os.stat(__file__)
-    file = linux.file_in_memory(frames.GREETING + frames.encode(order))[0]
+    file = linux.file_in_memory(frames.greeting(other_build) + frames.encode(order))[0]
     fds = [sock.fileno(), file.fileno()]
     for fd in fds:
         os.set_inheritable(fd, True)
@@ -72,7 +83,7 @@ def _refuse(sock: socket.socket, what: str) -> None:
     refuse(sock, f"mpjrun {what}; restart the daemon")
 
 
-def refuse(sock: socket.socket, why: str) -> None:
+def refuse(sock: socket.socket, why: str) -> NoReturn:
     """Tell the coordinator why its job cannot start, and exit once it has answered."""
     with contextlib.suppress(OSError):
         sock.settimeout(_HANG_UP_SECONDS)
@@ -89,6 +100,8 @@ def _serve(stream_fd: int, start_fd: int) -> None:
         decoder.feed(file.read())
     try:
         start = decoder.next()
+    except frames.OtherBuild as error:
+        refuse(sock, error.answer.message)
     except UserError:
         start = None
     if isinstance(start, m.Start):
@@ -96,7 +109,7 @@ def _serve(stream_fd: int, start_fd: int) -> None:
     elif isinstance(start, m.Collect):
         shepherd_start.send_files_over(sock, start)
     else:
-        _refuse(sock, "was replaced by a release with another protocol while its daemon ran")
+        _refuse(sock, "was replaced while its daemon ran")
 
 
 if __name__ == "__main__":

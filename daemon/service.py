@@ -20,6 +20,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import msgspec
+
 import mpj.daemon.features.choose
 import mpj.daemon.features.code.file_sender
 import mpj.daemon.features.code.job_environment
@@ -32,7 +34,7 @@ import mpj.daemon.plan.ports  # noqa: F401  (imported once here, not in each she
 from mpj.core import messages as m
 from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.ranges import fold
-from mpj.core.version import VERSION
+from mpj.core.version import VERSION, build
 from mpj.daemon import accounts, cgroups, fresh_shepherd, matching, shepherd_start
 from mpj.daemon.plan import confinement, rehearsal
 from mpj.daemon.shepherd import keeper_connection
@@ -40,7 +42,7 @@ from mpj.daemon.staging.helper import CacheHelper
 from mpj.host import linux
 from mpj.net import addresses
 from mpj.net.credentials import Permit
-from mpj.net.frames import OtherProtocol
+from mpj.net.frames import OtherBuild
 from mpj.net.stream import READ_SIZE, Stream, relay
 from mpj.net.tls import Listener
 from mpj.warm.forking import ForkingServer
@@ -77,6 +79,7 @@ class Daemon:
         self._listener = listener
         self._authority = authority  # under --accounts
         self._identity = os.urandom(16).hex()
+        self._build = build()  # now, while the files are those that we have loaded
         self._began = time.monotonic()
         self._jobs: dict[int, _Job] = {}  # by the shepherd's pid
         self._revoked: deque[str] = deque(maxlen=_MAX_REVOKED)  # the ids of jobs that must not start
@@ -94,7 +97,7 @@ class Daemon:
         for signum in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signum, self._on_signal, signum)
         serving = asyncio.create_task(self._listener.serve(self._serve_peer, self._rejected))
-        log.info("mpjdaemon %s is listening on %s", VERSION, self._where())
+        log.info("mpjdaemon %s is listening on %s", self._build, self._where())
         await self._draining.wait()
         while self._jobs:
             await next(iter(self._jobs.values())).over.wait()
@@ -151,6 +154,7 @@ class Daemon:
 
     async def _serve_peer(self, stream: Stream) -> None:
         peer = stream.writer.get_extra_info("peername")[0].removeprefix("::ffff:")
+        stream.decoder.shepherd_compares = True
         try:
             async with asyncio.timeout(shepherd_start.START_SECONDS):
                 while isinstance(message := await stream.receive(), m.Survey):
@@ -177,9 +181,9 @@ class Daemon:
             elif isinstance(message, m.Collect):
                 job = _Job("fetch", "", printable(f"mpjctl fetch {message.folder}")[:200])
                 log.info("%s from %s", job.program, peer)
-                as_user = functools.partial(accounts.exec_as_user, permit, message) if permit else None
-                await self._relay_for(job, *shepherd_start.fork_sender(message, as_user), stream)
-        except OtherProtocol as error:
+                first = functools.partial(self._exec_if_needed, permit, stream.decoder.other_build, message)
+                await self._relay_for(job, *shepherd_start.fork_sender(message, first), stream)
+        except OtherBuild as error:
             log.warning("refused a job from %s: %s", peer, error.message)
             stream.send(error.answer)
         except (UserError, OSError) as error:
@@ -236,6 +240,7 @@ class Daemon:
     def _report(self, summaries: list[m.JobSummary], freed: int) -> m.DaemonReport:
         return m.DaemonReport(
             version=VERSION,
+            build=self._build,
             pid=os.getpid(),
             hostname=os.uname().nodename,
             listen=self._where(),
@@ -256,9 +261,17 @@ class Daemon:
     async def _run_job(self, start: m.Start, stream: Stream, peer: str, permit: Permit | None) -> None:
         placement = start.placement
         ranks = [rank for rank, host in enumerate(placement.host_index) if start.node_of_host[host] == start.node]
-        job = _Job(start.job_id, fold(ranks), printable(shlex.join(start.unpack().sections[0].argv))[:200])
+        other_build = stream.decoder.other_build
+        try:
+            argv = start.unpack().sections[0].argv
+        except msgspec.ValidationError:
+            if other_build:
+                await _refuse(OtherBuild(other_build).answer.message, stream)
+                return
+            raise
+        job = _Job(start.job_id, fold(ranks), printable(shlex.join(argv))[:200])
         self._forks.refresh()
-        first = functools.partial(self._in_new_shepherd, permit)
+        first = functools.partial(self._in_new_shepherd, permit, other_build)
         pid, sock = shepherd_start.fork(start, self._forks.templates, first=first)
         log.info(
             "job %s from %s: ranks %s of %s",
@@ -273,11 +286,17 @@ class Daemon:
                 job.limit = asyncio.get_running_loop().call_later(permit.seconds, self._end_one, pid, job)
         await self._relay_for(job, pid, sock, stream)
 
-    def _in_new_shepherd(self, permit: Permit | None, start: m.Start, sock: socket.socket) -> None:
+    def _in_new_shepherd(self, permit: Permit | None, other_build: str, start: m.Start, sock: socket.socket) -> None:
         self._confine(start, permit.uid if permit else None)
+        self._exec_if_needed(permit, other_build, start, sock)
+
+    def _exec_if_needed(
+        self, permit: Permit | None, other_build: str, order: m.Start | m.Collect, sock: socket.socket
+    ) -> None:
+        """In a forked process: return only if the order needs no fresh interpreter."""
         if permit:
-            accounts.exec_as_user(permit, start, sock)
-        self._exec_if_replaced(start, sock)
+            accounts.exec_as_user(permit, order, sock, other_build)
+        self._exec_if_replaced(order, sock, other_build)
 
     def _confine(self, start: m.Start, uid: int | None) -> None:
         """In a new shepherd, before it becomes the user `uid`: give its job a cgroup, if we have any to give."""

@@ -19,7 +19,7 @@ from mpj.core.imports import without
 from mpj.core.messages import Claim, Collect, Heartbeat, Start, Survey
 from mpj.core.spec import CONTAINER_FOLDER, JobSpec
 from mpj.host import linux
-from mpj.net.frames import GREETING, Decoder, OtherProtocol, encode
+from mpj.net.frames import Decoder, OtherBuild, encode, greeting
 from mpj.warm import child
 
 if TYPE_CHECKING:
@@ -172,7 +172,7 @@ def _serve_command(how: str) -> None:
         decoder = Decoder()
         try:
             start = _wait_for_start(read_fd, write_fd, decoder)
-        except OtherProtocol as error:
+        except OtherBuild as error:
             os.write(write_fd, encode(error.answer))
             return
         if isinstance(start, Collect):
@@ -185,7 +185,7 @@ def _wait_for_start(read_fd: int, write_fd: int, decoder: Decoder) -> Start | Co
     """Answer surveys until the job comes. This needs no event loop, whose import would delay the keeper."""
     claim = Claim(linux.machine_identity(), [], "".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]))
     deadline = time.monotonic() + START_SECONDS
-    os.write(write_fd, GREETING)
+    os.write(write_fd, greeting())
     while not isinstance(message := decoder.next(), Start | Collect):
         if isinstance(message, Survey):
             os.write(write_fd, encode(claim))
@@ -230,7 +230,7 @@ def _serve_call_back(settings_json: bytes, identity: str, first_addresses: list[
             try:
                 while isinstance(message := await stream.receive(), Survey):
                     stream.send(Claim(identity, [], stream.address))
-            except OtherProtocol as error:
+            except OtherBuild as error:
                 stream.send(error.answer)
                 raise
         if isinstance(message, Start):

@@ -5,11 +5,11 @@ it. Its standard input is the socket to listen on, and it admits only the job's 
 """
 
 import asyncio
-import contextlib
 import os
 import signal
 import socket
 
+from mpj.core import version
 from mpj.core.batch import StepAccess
 from mpj.core.errors import UserError
 from mpj.core.messages import Start
@@ -17,21 +17,28 @@ from mpj.core.spec import STEP_ACCESS
 from mpj.daemon import shepherd_start
 from mpj.host import linux
 from mpj.net import key
+from mpj.net.frames import OtherBuild
 from mpj.net.stream import READ_SIZE, Stream, relay
 from mpj.net.tls import Listener
 
 
 async def _serve(listener: Listener) -> None:
     """Serve until TERM or INT, and then until the steps have ended. The script's mpjrun passes signals on to them."""
+    version.build()  # now, while the files are those that we have loaded
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     steps: set[asyncio.Task[None]] = set()
 
     async def on_peer(stream: Stream) -> None:
-        with contextlib.suppress(UserError):
-            if isinstance(start := await stream.receive(), Start):
+        try:
+            start = await stream.receive()
+            if isinstance(start, Start):
                 steps.add(step := asyncio.create_task(_run_step(start, stream)))
                 step.add_done_callback(steps.discard)
                 await step
+        except OtherBuild as error:
+            stream.send(error.answer)
+        except UserError:  # the launcher sees the connection end
+            pass
         stream.abort()
 
     for signum in (signal.SIGTERM, signal.SIGINT):

@@ -4,8 +4,8 @@ An entry appears by rename, so it is whole or absent. A job holds a shared lock 
 and on one that it is building; whatever is unlocked may be removed. Entries are added, locked and removed only under
 an exclusive lock on the whole cache.
 
-Each lock is taken twice. One byte of the file `code-1.lock`, chosen by the folder's name, holds for all the nodes that
-share a home over NFS. An flock on the folder holds only on this node, but is all that release 0.1.0 looks at.
+Each lock is one byte of the file `code-1.lock`, chosen by the folder's name, and holds for all the nodes that share a
+home over NFS. Where the file system has no such locks, an flock on the folder holds at least on this node.
 """
 
 import contextlib
@@ -140,7 +140,7 @@ class Cache:
             total += size
             if not manifest or entry.name.startswith(_PARTIAL) or total >= capacity:
                 with contextlib.suppress(OSError):
-                    _close(self._lock(entry, shared=False))
+                    os.close(self._lock(entry, shared=False))
                     (entry / _MANIFEST).unlink(missing_ok=True)
                     cleanup.remove_tree(str(entry))
                     freed, total = freed + size, total - size
@@ -152,7 +152,7 @@ class Cache:
         deadline = time.monotonic() + seconds
         while True:
             try:
-                fds = self._lock(self.folder, shared=False)
+                fd = self._lock(self.folder, shared=False)
                 break
             except BlockingIOError:
                 if (stop or threading.Event()).wait(0.01) or time.monotonic() > deadline:
@@ -161,21 +161,31 @@ class Cache:
         try:
             yield
         finally:
-            _close(fds)
+            os.close(fd)
 
-    def _lock(self, folder: Path, shared: bool) -> list[int]:
-        """Lock the cache's folder or an entry until the descriptors are closed, or raise BlockingIOError."""
+    def _lock(self, folder: Path, shared: bool) -> int:
+        """Lock the cache's folder or an entry until the descriptor is closed, or raise BlockingIOError."""
         span = _span(0 if folder == self.folder else _byte(folder.name), shared)
-        fds = [os.open(folder, os.O_RDONLY | os.O_DIRECTORY)]
+        fd = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fds.append(os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600))
-            fcntl.flock(fds[0], (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            fcntl.fcntl(fds[1], _F_OFD_SETLK, span)  # unlike lockf's, it outlasts the closing of other descriptors
+            fcntl.fcntl(fd, _F_OFD_SETLK, span)  # unlike lockf's, it outlasts the closing of other descriptors
         except OSError as error:
+            os.close(fd)
             if error.errno not in _NO_LOCKS:
-                _close(fds)
                 raise
-        return fds
+            return _lock_on_this_node(folder, shared)
+        return fd
+
+
+def _lock_on_this_node(folder: Path, shared: bool) -> int:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            os.close(fd)
+            raise
+    return fd
 
 
 def _byte(name: str) -> int:
@@ -184,11 +194,6 @@ def _byte(name: str) -> int:
 
 def _span(byte: int, shared: bool) -> bytes:
     return struct.pack("hhqqi4x", fcntl.F_RDLCK if shared else fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
-
-
-def _close(fds: list[int]) -> None:
-    for fd in fds:
-        os.close(fd)
 
 
 def _manifest(entry: Path) -> Manifest | None:

@@ -126,6 +126,7 @@ class Connector:
             return False
         except UserError as error:
             raise HostError(host, error.message) from None
+        stream.decoder.shepherd_compares = True
         conn = self._keep(NodeConnection(stream, remote=True))
         claim = await ask(conn, host, survey, self._route.lease)
         owner = Owner(conn._replace(address=claim.address), host, set())

@@ -16,7 +16,7 @@ from mpj.core import hosts as host_files
 from mpj.core.errors import UserError, printable
 from mpj.core.placement import Host
 from mpj.core.ranges import counted
-from mpj.core.version import VERSION
+from mpj.core.version import VERSION, build
 from mpj.daemon import service
 from mpj.daemon.staging.cache import Cache
 from mpj.flags import values
@@ -199,12 +199,13 @@ def _describe(verb: str, outcome: Outcome) -> str:
     if verb in ("halt", "clean"):
         return f"{outcome.state}: ended {jobs}" + (f", freed {report.freed >> 20} MiB" if verb == "clean" else "")
     text = f"{outcome.state}: {jobs}, on {report.listen}, pid {report.pid}"
+    theirs = report.build or report.version
     if verb == "info":
-        text += f", mpjrun {report.version} under {report.python}, up {report.uptime:.0f} s"
+        text += f", mpjrun {theirs} under {report.python}, up {report.uptime:.0f} s"
         text += f", {counted(report.cores, 'core')}, {report.memory >> 30} GiB, cache {report.cache >> 20} MiB"
         text += "".join(f"; job {job.id}, ranks {job.ranks}: {job.program}" for job in report.jobs)
-    elif report.version != VERSION:
-        text += f", mpjrun {report.version} (this is {VERSION})"
+    elif theirs != build():
+        text += f", mpjrun {theirs} (this is {build()})"
     return text
 
 

@@ -37,14 +37,7 @@ def numbers(address: Address, wanted: p.Find, patient: bool = False) -> list[int
     """Ask which jobs are meant. If `patient`, a scheduler that is being restarted is waited for."""
 
     def ask(client: Client) -> list[int]:
-        try:
-            return list(dict.fromkeys(client.ask(wanted, p.Found).jobs))
-        except Declined as error:
-            if wanted.ids and all(map(str.isdigit, wanted.ids)) and (len(wanted.ids) == 1 or not error.kind):
-                return list(map(int, wanted.ids))  # which an earlier scheduler knows too
-            if not error.kind:
-                error.message = f"the scheduler is too old for ranges, tasks and --name; upgrade it ({error.message})"
-            raise
+        return list(dict.fromkeys(client.ask(wanted, p.Found).jobs))
 
     if patient:
         return with_retries(address, ask)
@@ -74,10 +67,7 @@ def control(address: Address, targets: list[p.Find], verb: Any) -> list[UserErro
         # The last are cancelled first, or each would start, or end with its dependency, just before its turn.
         for first, *more in sorted(found, reverse=True) if verb == "cancel" else found:
             with _collected(errors), Client(address, SCHEDULER_SECONDS) as client:
-                # An earlier scheduler ignores `more`, and answers with the one job on which it has acted.
-                if client.ask(p.Control(first, verb, submission.user(), more), p.Jobs).jobs:
-                    for job in more:
-                        client.ask(p.Control(job, verb, submission.user()), p.Jobs)
+                client.ask(p.Control(first, verb, submission.user(), more), p.Jobs)
     except UserError as error:  # one wait for the scheduler is enough
         errors.append(error)
     return errors

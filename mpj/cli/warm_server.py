@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from mpj.cli import mpjrun
 from mpj.cli.start import exit_status
+from mpj.core import version
 from mpj.core.errors import BROKEN, UserError, printable, reason
 from mpj.core.views import Report
 from mpj.daemon.plan import rehearsal
@@ -58,6 +59,7 @@ def _load_more(server: Server, signum: signal.Signals) -> None:
     server.reuses_processes = signum == _FOR_DETACHED
     for name in _ON_DEMAND[signum]:
         importlib.import_module(name)
+    version.build()
     # msgspec works out how to read a type when it first meets it, which takes longer than the rest of a submission.
     msgspec.json.Decoder(importlib.import_module("mpj.scheduler.protocol").Answer)
     with contextlib.suppress(UserError):

@@ -1,7 +1,7 @@
 """Every message between a coordinator and a node.
 
 On the wire each is a msgpack array: its tag (by default the class name), then its fields in order.
-`version.py` says which changes make a new protocol.
+Both ends have the same build, except for the few messages that `net/frames.py` lists.
 """
 
 from typing import TYPE_CHECKING, Literal, Union, get_args
@@ -244,6 +244,7 @@ class DaemonReport(_Message, frozen=True):
     confinement: str = ""  # how it holds jobs to their CPUs and memory: cgroup or affinity
     accounts: bool = False
     identity: str = ""  # as in its Claim
+    build: str = ""  # from which the daemon was started
 
 
 class Notice(_Message, frozen=True):

@@ -2,8 +2,8 @@
 
 Each side opens with a greeting. Then come frames: a 4-byte big-endian length and that many bytes of msgpack.
 
-The greeting's first line gives the protocol and the release. Its second is always `mpjrun 0.1.0`, because the first
-release accepts no other, and skips what comes before it. That release sends the second line alone, and has protocol 1.
+The greeting names the sender's build. Only the messages in `_ANY_BUILD` pass between different builds.
+The rest of the greeting is fixed text, without which the daemons of release 0.1.0 would not answer even those.
 """
 
 import re
@@ -11,20 +11,24 @@ import re
 import msgspec
 
 from mpj.core import messages as m
+from mpj.core import version
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.limits import MAX_FRAME
 from mpj.core.messages import Message
-from mpj.core.version import PROTOCOL, VERSION
 
-_FIRST_RELEASE = "0.1.0"
-GREETING = f"mpjrun protocol {PROTOCOL} release {VERSION}\nmpjrun {_FIRST_RELEASE}\n".encode()
-_ANY_GREETING = rb"(?:mpjrun protocol (\d{1,9}) release ([!-~]{1,100})\n)?mpjrun (\d[!-~]{0,40})\n"
-# Administration and liveness. These messages mean the same in every protocol, and may only gain fields.
-_IN_EVERY_PROTOCOL = (m.AdminRequest, m.Watch, m.DaemonReport, m.Heartbeat, m.Refused)
+_LAST_LINE = "0.1.0"
+_ANY_GREETING = rb"(?:mpjrun protocol \d{1,9} release ([!-~]{1,100})\n)?mpjrun (\d[!-~]{0,40})\n"
+# Administration and liveness. These messages mean the same in every release, and may only gain fields.
+_ANY_BUILD = (m.AdminRequest, m.Watch, m.DaemonReport, m.Heartbeat, m.Refused)
 _MAX_NOISE = 64 << 10  # what a login script may print ahead of the greeting
 
 _encoder = msgspec.msgpack.Encoder()
 _decoder: "msgspec.msgpack.Decoder[Message]" = msgspec.msgpack.Decoder(Message)
+
+
+def greeting(build: str = "") -> bytes:
+    """The greeting of that build, by default our own."""
+    return f"mpjrun protocol 3 release {build or version.build()}\nmpjrun {_LAST_LINE}\n".encode()
 
 
 def encode(message: Message) -> bytearray:
@@ -40,24 +44,27 @@ def _checked(size: int) -> int:
     return size
 
 
-class OtherProtocol(UserError):
-    """The peer has sent part of a job in a protocol that is not ours. `answer` tells it so, from its point of view."""
+class OtherBuild(UserError):
+    """A peer of another build has sent part of a job. `answer` tells it so, from its point of view."""
 
-    def __init__(self, release: str, protocol: int) -> None:
+    def __init__(self, theirs: str) -> None:
         def text(there: str, here: str) -> str:
-            advice = "a job needs one protocol at both ends, so upgrade the older, and restart its daemon if it has one"
-            return f"it runs mpjrun {there} and this is {here}; {advice}"
+            rule = "a job needs the same release and build on all its nodes"
+            advice = "install the same there, as `mpjboot --install` does, and restart its daemon if it has one"
+            return f"it runs mpjrun {there} and this is {here}; {rule}, so {advice}"
 
-        theirs, ours = f"{release} (protocol {protocol})", f"{VERSION} (protocol {PROTOCOL})"
-        super().__init__(text(theirs, ours), BROKEN)
-        self.answer = m.Refused(text(ours, theirs), BROKEN)
+        super().__init__(text(theirs, version.build()), BROKEN)
+        self.answer = m.Refused(text(version.build(), theirs), BROKEN)
 
 
 class Decoder:
     def __init__(self, greeted: bool = False) -> None:
         self._buffer = bytearray()
         self._greeted = greeted
-        self._other: tuple[str, int] | None = None  # the peer's release and protocol, unless that is ours
+        self.other_build = ""  # the peer's, unless that is ours
+        # Set at both ends of a connection to a daemon. Its files may have been upgraded since it started, so its own
+        # build does not count. The shepherd that it starts makes the comparison: see `daemon/fresh_shepherd.py`.
+        self.shepherd_compares = False
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
@@ -68,7 +75,7 @@ class Decoder:
         return rest
 
     def next(self) -> Message | None:
-        """The next whole message, if there is one. Raises UserError if the peer does not speak our protocol."""
+        """The next whole message, if there is one. Raises UserError if it is malformed, or of another build."""
         buffer = self._buffer
         if not self._greeting() or len(buffer) < 4:
             return None
@@ -79,13 +86,25 @@ class Decoder:
             with memoryview(buffer) as view, view[4:end] as body:
                 message = _decoder.decode(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            if self._other:
-                raise OtherProtocol(*self._other) from None
+            if self.other_build:
+                raise OtherBuild(self.other_build) from None
             raise UserError(f"a message is malformed ({error})", BROKEN) from None
-        if self._other and not isinstance(message, _IN_EVERY_PROTOCOL):
-            raise OtherProtocol(*self._other)
+        if self.other_build and not self._may_cross_builds(message, end):
+            raise OtherBuild(self.other_build)
         del buffer[:end]
         return message
+
+    def _may_cross_builds(self, message: Message, end: int) -> bool:
+        """`message` was decoded from the buffer, up to `end`."""
+        if isinstance(message, _ANY_BUILD):
+            return True
+        names_its_code = "+" in self.other_build
+        if not (self.shepherd_compares and names_its_code):
+            return False
+        if isinstance(message, m.Start | m.Collect):  # the daemon encodes it again, and must lose nothing of it
+            sent = msgspec.msgpack.decode(self._buffer[4:end])
+            return bool(sent == msgspec.msgpack.decode(encode(message)[4:]))
+        return True
 
     def _greeting(self) -> bool:
         if self._greeted:
@@ -95,10 +114,11 @@ class Decoder:
             if len(self._buffer) >= _MAX_NOISE:
                 raise UserError("what answers there is not mpjrun", BROKEN)
             return False
-        if (theirs := found[3].decode()) != _FIRST_RELEASE:
-            raise UserError(f"it runs mpjrun {theirs} and this is {VERSION}; install the same on both", BROKEN)
-        if (protocol := int(found[1] or 1)) != PROTOCOL:
-            self._other = (found[2] or found[3]).decode(), protocol
+        theirs = (found[1] or found[2]).decode()
+        if found[2].decode() != _LAST_LINE:
+            raise OtherBuild(theirs)
+        if theirs != version.build():
+            self.other_build = theirs
         del self._buffer[: found.end()]
         self._greeted = True
         return True

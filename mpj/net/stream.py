@@ -10,7 +10,7 @@ import time
 from mpj.core.errors import BROKEN, UserError
 from mpj.core.lease import Lease
 from mpj.core.messages import Heartbeat, Message
-from mpj.net.frames import GREETING, Decoder, encode
+from mpj.net.frames import Decoder, encode, greeting
 
 READ_SIZE = 1 << 20
 
@@ -32,7 +32,7 @@ class Stream:
         self.decoder = decoder or Decoder()
         self.lease: Lease | None = None
         if not decoder:
-            writer.write(GREETING)
+            writer.write(greeting())
 
     @classmethod
     async def over(cls, sock: socket.socket, decoder: Decoder | None = None) -> "Stream":

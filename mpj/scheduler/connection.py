@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
+from mpj.core import version
 from mpj.core.errors import BROKEN, UserError, reason
 from mpj.net import local, records, shared_socket
 from mpj.net.tcp import tuned
@@ -81,12 +82,16 @@ class Address(NamedTuple):
 
 
 class Client(contextlib.closing["Client"]):
-    def __init__(self, address: Address, seconds: float | None = None) -> None:
-        """`seconds` is for a user who waits at a prompt: it limits each answer, and a stopped scheduler is refused."""
+    def __init__(self, address: Address, seconds: float | None = None, any_build: bool = False) -> None:
+        """`seconds` is for a user who waits at a prompt: it limits each answer, and a stopped scheduler is refused.
+
+        `any_build` is for a job that is in the queue already, which goes on under a scheduler of another build.
+        """
         super().__init__(self)
         self._address = address
         self._seconds = seconds or _ANSWER_SECONDS
         self._buffer = bytearray()
+        self._must_greet = not any_build
         self._would_block: type[OSError] = BlockingIOError
         try:
             self.socket = self._dial(address)
@@ -103,6 +108,8 @@ class Client(contextlib.closing["Client"]):
         self.socket.close()
 
     def send(self, message: p.Question | bytes) -> None:
+        if self._must_greet:
+            self._greet()
         self.socket.settimeout(self._seconds)
         try:
             self.socket.sendall(message if isinstance(message, bytes) else records.encode(message))
@@ -130,7 +137,7 @@ class Client(contextlib.closing["Client"]):
         del self._buffer[: end + 1]
         try:
             answer: p.Answer = msgspec.json.decode(line, type=p.Answer)
-        except msgspec.DecodeError:  # the version line, or a message that only a newer scheduler knows
+        except msgspec.DecodeError:  # the greeting of a TLS listener, or a later build's message to a running job
             return self.receive(seconds)
         if isinstance(answer, p.Problem):
             declined = Declined(answer.text, answer.status)
@@ -157,6 +164,15 @@ class Client(contextlib.closing["Client"]):
                 count = min(sizes[digest] - offset, 1 << 20)
                 self.send(os.pread(payloads[digest].fileno(), count, offset).ljust(count))
         return self.expect(p.Jobs).jobs
+
+    def _greet(self) -> None:
+        """Raises UserError unless the scheduler has our build."""
+        self._must_greet = False
+        try:
+            self.ask(p.Hello(version.build()), p.Hello)
+        except Declined as error:
+            knows_hello = error.kind == "build"
+            raise UserError(error.message if knows_hello else p.other_build("", version.build()), BROKEN) from None
 
     def _dial(self, address: Address) -> socket.socket:
         if (
@@ -203,13 +219,15 @@ def _is_here(host: str) -> bool:
         return False
 
 
-def with_retries(address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None) -> _T:
+def with_retries(
+    address: Address, work: Callable[[Client], _T], revive: Callable[[], None] | None = None, any_build: bool = False
+) -> _T:
     """Run the idempotent `work`. If the scheduler is lost, or `revive` can restart it, retry until it is back."""
     deadline = time.monotonic() + (_RESTART_SECONDS if revive or address.may_return() else 0)
     told = bool(revive) or not os.isatty(2)
     while True:
         try:
-            with Client(address) as client:
+            with Client(address, any_build=any_build) as client:
                 try:
                     return work(client)
                 except Unreachable as error:
@@ -241,10 +259,10 @@ def use_credentials(address: Address, job: int) -> None:
 
     def context() -> ssl.SSLContext:
         if last and time.monotonic() < last[0][0]:
-            with contextlib.suppress(Unreachable), Client(address, _DIAL_SECONDS) as client:
+            with contextlib.suppress(Unreachable), Client(address, _DIAL_SECONDS, any_build=True) as client:
                 ask(client)
         else:
-            with_retries(address._replace(expected=True), ask)
+            with_retries(address._replace(expected=True), ask, any_build=True)
         return last[0][1]
 
     key.stand_in = context

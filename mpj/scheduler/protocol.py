@@ -1,10 +1,15 @@
-"""The messages between clients and the scheduler, as JSON lines. An older peer ignores fields that it does not know."""
+"""The messages between clients and the scheduler, as JSON lines.
+
+A client opens with Hello, and is served only if it has the scheduler's build. The exception is a job that is already in
+the queue, which must outlive an upgrade of the scheduler. So what a lease holder sends and receives, with Certify,
+Credential, Hello and Problem, may only gain fields that have defaults. Unknown fields are ignored.
+"""
 
 import os
 import re
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from mpj.core.spec import Share
 from mpj.core.views import RankView, Reply, Report
@@ -92,7 +97,20 @@ class UsageView(Struct, frozen=True, kw_only=True):
 
 
 class _Message(Struct, frozen=True, tag=True):
-    """Its class's name is its `type` on the wire, so a renamed one must keep the old `tag`."""
+    """Its class's name is its `type` on the wire, so one that crosses builds must keep its `tag` if it is renamed."""
+
+
+class Hello(_Message, frozen=True):
+    """A client's first message. The answer is the same, or a Problem if the scheduler has another build."""
+
+    build: str
+
+
+def other_build(scheduler: str, client: str) -> str:
+    """The refusal, for the client's user. A build is empty if its release did not name it."""
+    theirs, ours = (f"mpjrun {build}" if build else "an earlier mpjrun" for build in (scheduler, client))
+    advice = "use the scheduler's, or restart the scheduler from this one"
+    return f"the scheduler runs {theirs} and this is {ours}; both need the same release and build, so {advice}"
 
 
 # From a job's lease holder: an attached mpjrun, or a detached job's coordinator. The scheduler answers with Offers.
@@ -103,6 +121,7 @@ class Request(_Message, frozen=True):
     need: Need | None = None
     seen: int = 0  # the last offer's number
     process: str = ""  # from `this_process`
+    build: str = ""  # in place of Hello, when a holder connects again
 
 
 def this_process() -> str:
@@ -140,7 +159,7 @@ class Relayed(_Message, frozen=True):
 class Entry(Struct, frozen=True):
     token: str
     need: Need
-    stored_job: str = field(name="launch")  # from StoredJob.pack
+    stored_job: str  # from StoredJob.pack
     tasks: list[int] = []  # the indices of an array
 
 
@@ -151,7 +170,7 @@ class Submit(_Message, frozen=True):
     """
 
     entries: list[Entry]
-    payloads: dict[str, int] = field(default_factory=dict, name="parcels")  # sizes by digest
+    payloads: dict[str, int] = {}  # sizes by digest
 
 
 class List(_Message, frozen=True):
@@ -164,7 +183,7 @@ class Show(_Message, frozen=True):
     verb: Literal["glance", "show", "stacks", "unwind"] = "glance"
 
 
-class Control(_Message, frozen=True, tag="Steer"):
+class Control(_Message, frozen=True):
     job: int
     verb: Literal["cancel", "hold", "release", "suspend", "resume"]
     user: str = ""  # who asks, by their own word
@@ -288,11 +307,12 @@ class Credential(_Message, frozen=True):
 class Problem(_Message, frozen=True):
     text: str
     status: int
-    kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state
+    kind: str = ""  # `unknown` for no such job, `state` for a job in the wrong state, `build` for another build
 
 
 Question = (
-    Request
+    Hello
+    | Request
     | Renew
     | Release
     | Relayed
@@ -310,4 +330,6 @@ Question = (
     | Drain
     | Advise
 )
-Answer = Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Credential | Advice | Problem
+Answer = (
+    Hello | Offer | Relay | Wanted | Jobs | Found | Usage | Text | Cluster | Located | Credential | Advice | Problem
+)

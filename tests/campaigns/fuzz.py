@@ -37,7 +37,7 @@ def flags(data):
 
 def stream(data):
     decoder = frames.Decoder()
-    for piece in (frames.GREETING, data[:5], data[5:]):
+    for piece in (frames.greeting(), data[:5], data[5:]):
         decoder.feed(piece)
         while decoder.next():
             pass

@@ -89,10 +89,11 @@ def test_hosts_that_share_a_home_get_one_copy_which_every_route_finds(here, host
 
 def test_an_upgrade_loses_no_job_and_refuses_none(here, hosts):
     installs = hosts.add(A)
-    assert hosts.install(A, env=release(here, "0.0.9")) == [("started", "installed")]
+    earlier = release(here, "0.0.9")
+    assert hosts.install(A, env=earlier) == [("started", "installed")]
     (old,) = installs.iterdir()
     here.flags = ["--launcher", "daemon", "-dport", hosts.port, "-hosts", A]
-    job = here.start("sh", "-c", "echo up; until test -e go; do sleep 0.05; done; echo done")
+    job = here.start("sh", "-c", "echo up; until test -e go; do sleep 0.05; done; echo done", env=earlier)
     job.read_until("up")
 
     assert hosts.install(A) == [("restarts when idle", "upgraded")]

@@ -83,7 +83,9 @@ def write_messages():
             sample = {"tag": type(message).__name__, "fields": fields, "frame": frames.encode(message).hex()}
             print(json.dumps(sample), file=file)
     for name, union in [("questions", protocol.Question), ("answers", protocol.Answer)]:
-        (SAMPLES / f"scheduler_{name}.jsonl").write_bytes(b"".join(map(records.encode, examples(union))))
+        of_jobs = ("Request", "Renew", "Release", "Relayed", "Offer", "Relay", "Problem")
+        kept = [message for message in examples(union) if type(message).__name__ in of_jobs]
+        (SAMPLES / f"scheduler_{name}.jsonl").write_bytes(b"".join(map(records.encode, kept)))
 
 
 def fill_queue(box, queue, wheel):

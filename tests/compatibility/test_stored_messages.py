@@ -1,4 +1,4 @@
-"""The messages that pass between releases, as commit 9d6c4f0 encoded them: to any daemon, and to the scheduler.
+"""The messages that cross builds, as commit 9d6c4f0 encoded them: to any daemon, and between a job and the scheduler.
 
 msgspec takes tags and fields from names, so a rename can break them.
 """

@@ -1,6 +1,5 @@
 """Other releases of mpjrun, each in a folder that PYTHONPATH puts ahead of the installed one."""
 
-import re
 import shutil
 import subprocess
 
@@ -12,13 +11,13 @@ from support.sandbox import LIMIT, ROOT
 RELEASED = "a60a8fc"
 
 
-def install(folder, source=mpj.__path__[0], **changes):
-    """Replace the files in `folder`, as pip would, and change VERSION or PROTOCOL. Returns the variables to run it."""
+def install(folder, source=mpj.__path__[0], edit=""):
+    """Replace the files in `folder`, as pip would, and add a line to version.py. Returns the variables to run it."""
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(source, folder / "mpj")
-    version = folder / "mpj/core/version.py"
-    for name, value in changes.items():
-        version.write_text(re.sub(f"(?m)^{name} = .*", f"{name} = {value!r}", version.read_text()))
+    if edit:
+        with (folder / "mpj/core/version.py").open("a") as file:
+            file.write(f"{edit}\n")
     return {"PYTHONPATH": str(folder)}
 
 

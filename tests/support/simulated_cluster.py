@@ -146,11 +146,10 @@ class Scheduler(Process):
 
 
 class Daemon(Process):
-    """With its shepherds and ranks, which pause and die with it. An `old` one does not know how to revoke a job."""
+    """With its shepherds and ranks, which pause and die with it."""
 
-    def __init__(self, world, name, old):
+    def __init__(self, world, name):
         super().__init__(world, name)
-        self.old = old
         self.shepherds = []
         self.revoked = set()
 
@@ -162,7 +161,7 @@ class Daemon(Process):
             elif isinstance(message, m.AdminRequest):
                 running = [shepherd.job_id for shepherd in self.shepherds]
                 self.world.revoked_on(self, gone := set(message.revoke) - set(running))
-                self.revoked |= set() if self.old else gone
+                self.revoked |= gone
                 end.send(running)
             elif message and message[0] in self.revoked:
                 end.send(m.Refused("the queue has given this job's CPUs to others", BROKEN))
@@ -231,11 +230,11 @@ class Shepherd:
 
 
 class Launcher(Process):
-    """An attached `mpjrun --queue`. An `old` one does not name its process, use the grant's id or report a refusal."""
+    """An attached `mpjrun --queue`."""
 
-    def __init__(self, world, job, machine, old):
+    def __init__(self, world, job, machine):
         super().__init__(world, machine)
-        self.job, self.old = job, old
+        self.job = job
         self.offers = OfferTracker()
         self.ended_running = False  # a recall has stopped ranks that had started
         self.to_scheduler = self.attempt = self.release = None
@@ -246,8 +245,7 @@ class Launcher(Process):
             self.to_scheduler.send(p.Renew())
         elif end := self.dial(self.world.scheduler, self.on_offer):
             self.to_scheduler, latest = end, self.offers.latest
-            process = "" if self.old else self.job.token
-            end.send(p.Request(self.job.token, None if latest.job else self.job.need, latest.number, process))
+            end.send(p.Request(self.job.token, None if latest.job else self.job.need, latest.number, self.job.token))
             if self.release:
                 end.send(self.release)
         self.later(LEASE / 8, self.renew)
@@ -273,7 +271,7 @@ class Launcher(Process):
                 self.attempt.begin()
 
     def attempt_ended(self, report, refused_by):
-        self.release = release = p.Release(self.attempt.grant.id, report, None if self.old else refused_by)
+        self.release = release = p.Release(self.attempt.grant.id, report, refused_by)
         self.attempt = None
         self.to_scheduler.send(release)
         self.later(10, lambda: self.release is release and self.exit(report.status, report.cause))
@@ -302,7 +300,7 @@ class Attempt:
 
     def begin(self):
         launcher, job = self.launcher, self.launcher.job
-        job_id = f"{job.token}-{self.grant.id}" if launcher.old else self.grant.job_id
+        job_id = self.grant.job_id
         if dead := [host for host in self.hosts if not self.world.daemons[host].alive]:
             cause = f"no daemon answers at {dead[0]}"
             launcher.attempt_ended(Report(job_id="", command="", status=BROKEN, cause=cause), dead[0])

@@ -50,7 +50,7 @@ class Simulation(World):
         self.settings = Settings(
             nodes=[NodeSet(hosts=HOSTS)], lease=LEASE, preemption=Preemption(share_wait=4, interval=4)
         )
-        self.daemons = {host: Daemon(self, host, old=chance.random() < 0.2) for host in HOSTS}
+        self.daemons = {host: Daemon(self, host) for host in HOSTS}
         self.broken = {host for host in HOSTS if chance.random() < 0.05}
         self.launchers, self.faults, self.fences = {}, [], {}
         self.scheduler = Scheduler(self)
@@ -89,7 +89,7 @@ class Simulation(World):
             need = replace(need, memory=MEMORY // chance.choice([need.ranks, 2, 3]))
         seconds = chance.choice([0.1, 0.1, 0.5, 1, 9])
         job = Job(token, need, seconds, chance.choice([0, 0, 0, 3, KILLED]), chance.random() < 0.03)
-        self.launchers[token] = Launcher(self, job, chance.choice(["head", "laptop"]), old=chance.random() < 0.1)
+        self.launchers[token] = Launcher(self, job, chance.choice(["head", "laptop"]))
 
     # Faults
 
@@ -123,7 +123,7 @@ class Simulation(World):
         if isinstance(dead, Scheduler):
             self.scheduler = Scheduler(self)
         else:
-            self.daemons[dead.machine] = Daemon(self, dead.machine, old=False)
+            self.daemons[dead.machine] = Daemon(self, dead.machine)
 
     def cancel(self, job):
         queue = self.scheduler.queue
@@ -148,14 +148,14 @@ class Simulation(World):
         assert memory <= MEMORY, f"ranks have been granted {memory:,} bytes on {daemon.machine}"
 
     def can_be_fenced(self, shepherd):
-        """An old mpjrun hides its job from the scheduler, and an old or restarted daemon forgets a revocation."""
+        """A restarted daemon forgets a revocation."""
         stored = self.store.by_token(shepherd.job.token)
         if stored.holds and self.launchers[stored.token].attempt:
-            return not self.launchers[stored.token].old or shepherd.job_id.endswith(f"-{stored.grant.id}")
-        return not (self.launchers[stored.token].old or self.was_revoked_in_vain(shepherd.job_id))
+            return True
+        return not self.was_revoked_in_vain(shepherd.job_id)
 
     def was_revoked_in_vain(self, job_id):
-        return any(daemon.old or not daemon.alive for daemon in self.fences.get(job_id, ()))
+        return any(not daemon.alive for daemon in self.fences.get(job_id, ()))
 
     def check_ending(self, launcher):
         job = launcher.job
@@ -163,7 +163,7 @@ class Simulation(World):
             recorded = stored.outcome.status, stored.outcome.reason
             assert self.is_true(launcher, *recorded), f"{job.token} is recorded as {recorded}, after {self.faults}"
         if job.result:
-            was_cut_short = "its mpjrun" in job.result[1] and launcher.ended_running and not launcher.old
+            was_cut_short = "its mpjrun" in job.result[1] and launcher.ended_running
             paused = any(fault.parties == {job.token} for fault in self.faults)
             started_late = was_cut_short and self.was_revoked_in_vain(stored.grant.job_id)
             assert not was_cut_short or paused or job.cancelled or started_late, (
@@ -187,7 +187,7 @@ class Simulation(World):
         own = faults({job.token})
         if blamed := [host for host in HOSTS if host in cause and "given this job's CPUs" not in cause]:
             if "cannot run it" in cause:
-                return job.is_missing or (self.broken and (launcher.old or self.has_no_other_node(job)))
+                return job.is_missing or (self.broken and self.has_no_other_node(job))
             return break_a_lease(faults({blamed[0]}, {blamed[0], machine}), own)
         if "mpjrun was stopped" in cause:
             return break_a_lease(own)
@@ -195,7 +195,7 @@ class Simulation(World):
             # mpjrun waits 10 s for the scheduler to take its report, and then exits.
             away = sum(fault.seconds for fault in faults({"scheduler"}, {"head", machine}, {job.token})) > 8
             between = own + faults({"head", machine})
-            if not launcher.old and all(fault.kind == "reset" for fault in between + faults({"scheduler"})):
+            if all(fault.kind == "reset" for fault in between + faults({"scheduler"})):
                 return False
             return break_a_lease(between, faults({"scheduler"})) or (job.result and away)
         if "time limit" in cause:

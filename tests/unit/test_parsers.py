@@ -91,7 +91,7 @@ MESSAGES = st.builds(messages.Output, st.integers(0, 10**6), st.integers(1, 2), 
 @given(st.lists(MESSAGES), st.sampled_from([b"", b"Welcome!\n", b"no newline"]), st.data())
 def test_frames_survive_any_cutting_and_a_talkative_login(sent, noise, data):
     decoder, received = frames.Decoder(), []
-    for piece in in_pieces(noise + frames.GREETING + b"".join(map(frames.encode, sent)) + b"\0\0", data.draw):
+    for piece in in_pieces(noise + frames.greeting() + b"".join(map(frames.encode, sent)) + b"\0\0", data.draw):
         decoder.feed(piece)
         received += iter(decoder.next, None)
     assert received == sent
@@ -100,7 +100,7 @@ def test_frames_survive_any_cutting_and_a_talkative_login(sent, noise, data):
 @given(st.binary(max_size=40))
 def test_any_frame_is_a_message_or_refused(body):
     decoder = frames.Decoder()
-    decoder.feed(frames.GREETING + len(body).to_bytes(4) + body)
+    decoder.feed(frames.greeting() + len(body).to_bytes(4) + body)
     with contextlib.suppress(UserError):
         assert isinstance(decoder.next(), messages.Message)
 
@@ -109,7 +109,7 @@ def test_any_frame_is_a_message_or_refused(body):
     ("data", "said"),
     [
         (b"mpjrun 9.9\n", "runs mpjrun 9.9 and this is 0"),
-        (frames.GREETING + b"\1\0\0\1", "16 MiB"),
+        (frames.greeting() + b"\1\0\0\1", "16 MiB"),
         (bytes(70_000), "not"),
     ],
     ids=["version", "size", "noise"],

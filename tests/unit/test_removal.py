@@ -1,6 +1,7 @@
 """Clean-up and the cache remove what is mpjrun's and unused, all of it, and nothing else."""
 
 import asyncio
+import errno
 import fcntl
 import os
 import shutil
@@ -89,12 +90,13 @@ def test_code_in_use_is_kept_where_flock_on_a_folder_is_local_to_a_node(cache, m
     assert (Cache().trim(0), building.exists(), entry.exists()) == (0, True, True)
 
 
-def test_code_that_the_first_release_has_locked_is_kept(cache):
-    (entry := cache.folder / DIGEST).mkdir()
-    fcntl.flock(fd := os.open(entry, os.O_RDONLY), fcntl.LOCK_SH)
-    cache.trim(0)
-    os.close(fd)
-    assert entry.exists()
+def test_code_in_use_is_kept_where_the_file_system_cannot_lock_bytes(cache, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "fcntl", no_locks)
+    entry, _ = cache.publish(cache.temporary(), DIGEST, Manifest(1))
+    assert (Cache().trim(0), entry.exists()) == (0, True)
 
 
 def test_a_shepherd_that_waits_for_the_lock_keeps_its_loop_running_and_can_be_ended(cache):
@@ -103,7 +105,7 @@ def test_a_shepherd_that_waits_for_the_lock_keeps_its_loop_running_and_can_be_en
         plan = SimpleNamespace(spec=spec, payloads=[Payload("app.whl", DIGEST, 1)])
         await asyncio.wait_for(job_code.install(plan, None), 0.05)
 
-    fcntl.flock(fd := os.open(cache.folder, os.O_RDONLY), fcntl.LOCK_EX)
+    fd = cache._lock(cache.folder, shared=False)
     with pytest.raises(TimeoutError):
         asyncio.run(wait_and_give_up())
     os.close(fd)

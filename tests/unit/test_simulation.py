@@ -29,12 +29,12 @@ def forget_lingering_ranks(queue, decide=Queue.decide):
 
 # What to replace and with what, a phrase of the rule that it breaks, and a seed near which that shows.
 FAULTS = {
-    "a scheduler ends jobs on a node it cannot see": (NodeStates, "lost", end_jobs_on_a_lost_node, "lost node", 71),
-    "a silent launcher loses its CPUs at once": (Leases, "_on_silence", Leases._lose, "was healthy", 801),
-    "a connection that is reset ends its job": (leases, "_RECONNECT", 0, "its mpjrun has gone", 93),
-    "a paused launcher blames its nodes": (Lease, "own_pause", lambda *_: 0, "lost node", 95),
-    "CPUs are granted while a failed job's ranks end": (Queue, "decide", forget_lingering_ranks, "ranks run on", 10),
-    "a job fails when one node refuses it": (Queue, "_may_try_elsewhere", lambda *_: False, "cannot run it", 127),
+    "a scheduler ends jobs on a node it cannot see": (NodeStates, "lost", end_jobs_on_a_lost_node, "lost node", 73),
+    "a silent launcher loses its CPUs at once": (Leases, "_on_silence", Leases._lose, "was healthy", 2026),
+    "a connection that is reset ends its job": (leases, "_RECONNECT", 0, "its mpjrun has gone", 129),
+    "a paused launcher blames its nodes": (Lease, "own_pause", lambda *_: 0, "lost node", 107),
+    "CPUs are granted while a failed job's ranks end": (Queue, "decide", forget_lingering_ranks, "ranks run on", 40),
+    "a job fails when one node refuses it": (Queue, "_may_try_elsewhere", lambda *_: False, "cannot run it", 139),
 }
 
 

@@ -5,6 +5,7 @@ import os
 import select
 import time
 
+from mpj.core import version
 from mpj.core.errors import UserError
 from mpj.core.views import Reply, Report
 from mpj.scheduler import protocol as p
@@ -24,7 +25,7 @@ class LeaseClient(Allocator):
         self._client: Client | None = None
         self._renewed = 0.0
         try:
-            self._connect()
+            self._connect(is_new=need is not None)
         except Unreachable:
             if need:
                 raise
@@ -77,12 +78,13 @@ class LeaseClient(Allocator):
     def pause(self) -> None:
         self._try_send(p.Renew(pause=True))
 
-    def _connect(self) -> Client:
-        self._client = Client(self._address)
+    def _connect(self, is_new: bool = False) -> Client:
+        self._client = Client(self._address, any_build=not is_new)
         latest = self.offers.latest
         # A job that has yet to run can be queued again by a scheduler that has lost its record.
         need = None if latest.granted or latest.completed else self._need
-        self._client.send(p.Request(self.token, need, latest.number, p.this_process()))
+        build = version.build() if need else ""
+        self._client.send(p.Request(self.token, need, latest.number, p.this_process(), build))
         return self._client
 
     def _try_send(self, message: p.Question) -> None:

@@ -8,7 +8,7 @@ from mpj.core.spec import JobSpec
 from mpj.daemon.plan import programs
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Need
-from mpj.scheduler.connection import Address, Client, Declined, with_retries
+from mpj.scheduler.connection import Address, with_retries
 
 
 def on_programs(spec: JobSpec) -> list[str]:
@@ -26,19 +26,10 @@ def on_programs(spec: JobSpec) -> list[str]:
 
 
 def from_scheduler(where: Address, need: Need) -> list[str]:
-    """Raises UserError if the scheduler is so old that it would ignore what the job asks for."""
-
-    def ask(client: Client) -> list[str]:
-        try:
-            return client.ask(p.Advise(need.pool, need.user), p.Advice).notes
-        except Declined as error:
-            if needs_resources:
-                old = "the scheduler is too old for --mem, --require and --exclude; upgrade it"
-                raise UserError(f"{old} ({error.message})") from None
-            return []
-
-    needs_resources = need.memory or need.require or need.avoid
-    return with_retries(where, ask) if need.pool or needs_resources else []
+    """What the scheduler has to say about the job's pool."""
+    if not need.pool:
+        return []
+    return with_retries(where, lambda client: client.ask(p.Advise(need.pool, need.user), p.Advice).notes)
 
 
 def say(notes: list[str], quiet: bool) -> None:

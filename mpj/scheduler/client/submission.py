@@ -16,7 +16,7 @@ from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Allocator, Need
 from mpj.scheduler.allocators.lease_client import LeaseClient
 from mpj.scheduler.client import advice, granted_run
-from mpj.scheduler.connection import Address, Client, Declined, Unreachable, with_retries
+from mpj.scheduler.connection import Address, Unreachable, with_retries
 from mpj.scheduler.stored_job import StoredJob, job_key
 
 
@@ -31,29 +31,11 @@ def detach(flags: Options, request: Request) -> str:
     tasks = flags.array.indices if flags.array else []
     entry = p.Entry(os.urandom(16).hex(), need(flags, request), StoredJob.of(request).pack(), tasks)
 
-    def submit(client: Client) -> str:
-        if tasks or entry.need.after or entry.need.after_any or _has_job_patterns(request):
-            _require_arrays(client)
-        return client.submit([entry], request.payloads)[0].id
-
-    notes = advice.from_scheduler(where := address(flags.scheduler), entry.need)
-    number = with_retries(where, submit)
+    where = address(flags.scheduler)
+    notes = advice.from_scheduler(where, entry.need)
+    number = with_retries(where, lambda client: client.submit([entry], request.payloads)[0].id)
     advice.say(notes + advice.on_programs(request.spec), flags.quiet)
     return number
-
-
-def _has_job_patterns(request: Request) -> bool:
-    return any("%j" in text or "%a" in text for text in (request.display.prefix, *request.display.patterns.values()))
-
-
-def _require_arrays(client: Client) -> None:
-    """An earlier scheduler would ignore the fields, and run the job once and at once."""
-    try:
-        client.ask(p.Find([]), p.Found)
-    except Declined as error:
-        raise UserError(
-            f"the scheduler is too old for --array, --after, %j and %a; upgrade it ({error.message})"
-        ) from None
 
 
 def address(given: str | None) -> Address:
@@ -124,8 +106,6 @@ def external_manager(text: str) -> tuple[str, str] | None:
 def _allocator(given: str | None, need: Need, quiet: bool) -> Allocator:
     if not (other := external_manager(given or os.environ.get("MPJ_SCHEDULER", ""))):
         where = address(given)
-        if need.after or need.after_any:
-            with_retries(where, _require_arrays)
         advice.say(advice.from_scheduler(where, need), quiet)
         try:
             return LeaseClient(where, need)

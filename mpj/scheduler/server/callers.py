@@ -54,6 +54,8 @@ class Caller(NamedTuple):
                 pass
             case p.Request() | p.Submit():  # `admit` and `check_holder` follow
                 pass
+            case p.Hello():
+                pass
             case p.List() | p.Find() | p.Tally() | p.Survey() | p.Advise() | p.Show(verb="glance" | "show"):
                 pass  # the answer goes through `visible`
             case p.Show(number):

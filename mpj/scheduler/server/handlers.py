@@ -8,11 +8,13 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from mpj.core.errors import UserError, printable
+from mpj.core import version
+from mpj.core.errors import BROKEN, UserError, printable
 from mpj.core.views import Reply
 from mpj.launcher.staging import kept_records
 from mpj.net import records
@@ -33,6 +35,22 @@ log = logging.getLogger("mpjdaemon")
 _CUT_SHORT = b"\nmpjrun: the log ends early, because the scheduler's disk had no room for the rest\n"
 _ANSWER_SECONDS = 6  # for a job's coordinator
 _LOG_SECONDS = 0.1  # between reads of a log that a client follows
+
+
+class _OtherBuild(UserError):
+    """The client does not have our build."""
+
+
+@dataclass
+class _Connection:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    caller: Caller
+    build: str = ""  # the client's, once it has said
+
+    def check_build(self) -> None:
+        if self.build != version.build():
+            raise _OtherBuild(p.other_build(version.build(), printable(self.build[:100])), BROKEN)
 
 
 class Handlers:
@@ -59,9 +77,10 @@ class Handlers:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller) -> None:
         self.connections += 1
+        connection = _Connection(reader, writer, caller)
         try:
             with contextlib.suppress(OSError, EOFError):
-                while await self._handle_next(reader, writer, caller):
+                while await self._handle_next(connection):
                     await writer.drain()
         finally:
             self.connections -= 1
@@ -82,12 +101,13 @@ class Handlers:
         report = self.queue.store.report(number) if job.state in p.FINAL else None
         return replace(views.of_job(self.queue, job), ranks=live.ranks if live else [], report=report)
 
-    async def _handle_next(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller) -> bool:
+    async def _handle_next(self, connection: _Connection) -> bool:
         """Read one request and answer it. Returns False when the connection is finished."""
+        reader, writer, caller = connection.reader, connection.writer, connection.caller
         answer: p.Answer | None = None
         question = None
         try:
-            question = await records.receive(reader, p.Question)
+            question = await self._receive(connection)
             if question:
                 caller.check(question, self.queue.find)
             if isinstance(question, p.Request):
@@ -99,13 +119,32 @@ class Handlers:
             elif question:
                 answer = await self._answer(question, caller)
         except UserError as error:
-            kind = "unknown" if isinstance(error, UnknownJob) else "state" if isinstance(error, WrongState) else ""
-            answer = p.Problem(error.message, error.status, kind)
+            kinds = {UnknownJob: "unknown", WrongState: "state", _OtherBuild: "build"}
+            answer = p.Problem(error.message, error.status, kinds.get(type(error), ""))
         if isinstance(answer, p.Jobs) and not caller.is_administrator:
             answer = replace(answer, jobs=list(map(caller.visible, answer.jobs)))
         if answer:
             writer.write(records.encode(answer))
         return bool(question and answer)
+
+    async def _receive(self, connection: _Connection) -> p.Question | None:
+        """The next request, or None at the end. Raises _OtherBuild if the client's build may not make it."""
+        try:
+            question: p.Question | None = await records.receive(connection.reader, p.Question)
+        except UserError:
+            connection.check_build()  # the likeliest reason for a request that makes no sense
+            raise
+        if isinstance(question, p.Hello | p.Request) and question.build:
+            connection.build = question.build
+        if question and not self._is_for_queued_job(question):
+            connection.check_build()
+        return question
+
+    def _is_for_queued_job(self, question: p.Question) -> bool:
+        """A job that is in the queue already outlives an upgrade of the scheduler, so it may have any build."""
+        if isinstance(question, p.Request):
+            return not question.need or bool(self.queue.store.by_token(question.token))
+        return isinstance(question, p.Certify)
 
     async def _serve_holder(
         self, request: p.Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller
@@ -148,6 +187,8 @@ class Handlers:
     async def _answer(self, question: p.Question, caller: Caller) -> p.Answer:
         queue = self.queue
         match question:
+            case p.Hello():
+                return question
             case p.List(_, str(session)):
                 unreaped = queue.store.unreaped(caller.session(session))
                 return p.Jobs([views.of_job(queue, queue.find(job.number)) for job in unreaped])

@@ -78,7 +78,7 @@ class Leases:
         if job.detached or job.state in p.FINAL:
             return
         # A connection from another machine also ends when the network fails, and then mpjrun makes a new one.
-        if job.process and self._is_alive(job.process) is None:
+        if self._is_alive(job.process) is None:
             self._away[job.number] = _RECONNECT
             if not job.holds:
                 self._queue.absent.add(job.number)

@@ -111,7 +111,7 @@ class NodeMonitor:
             self._questions[name].set()
 
     async def _question(self, name: str, dial: Callable[[], Awaitable[Stream]]) -> None:
-        """It has a connection of its own, because an older daemon answers nothing on the one that watches it."""
+        """Each question has a connection of its own, since a daemon answers nothing on the one that watches it."""
         while await self._questions[name].wait():
             delay = 0.02
             while (asked := self._states.to_ask(name)) is not None:

@@ -8,8 +8,8 @@ import signal
 import time
 from collections.abc import Iterator
 
+from mpj.core import version
 from mpj.core.errors import BROKEN, UserError
-from mpj.core.version import VERSION
 from mpj.host import linux
 from mpj.net import addresses, local, shared_socket
 from mpj.net.stream import Stream
@@ -44,6 +44,7 @@ class Scheduler:
             path.chmod(0o700)  # it may have been made or restored by hand, and it holds jobs' variables
         if try_lock(folder.path / "lock") is None:
             raise UserError(f"another scheduler is using {folder.path}; give this one its own XDG_STATE_HOME", BROKEN)
+        self._build = version.build()  # now, while the files are those that we have loaded
         self._folder = folder
         self._config = config
         self._loop = asyncio.get_running_loop()
@@ -79,7 +80,7 @@ class Scheduler:
         work = [self._check_periodically(), self._follow_config(), self.stopping.wait()]
         if listener:
             work.append(listener.serve(self._serve_remote, lambda who: log.debug("turned away %s", who)))
-            log.info("scheduler %s is listening on %s", VERSION, addresses.shown(listener.host, listener.port))
+            log.info("scheduler %s is listening on %s", self._build, addresses.shown(listener.host, listener.port))
         ended, _ = await asyncio.wait(map(asyncio.ensure_future, work), return_when=asyncio.FIRST_COMPLETED)
         server.close()
         ended.pop().result()
