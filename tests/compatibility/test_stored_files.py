@@ -14,7 +14,7 @@ from support.scheduling import Scheduler
 
 from mpj.core.errors import UserError
 from mpj.core.views import Report
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.stored_job import StoredJob
 
 ENDED, RUNNING, WAITING, HELD, ATTACHED = range(1, 6)

@@ -15,9 +15,9 @@ from mpj.launcher.job.state import Failure, JobState, Phase
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Offer, OfferTracker
 from mpj.scheduler.policy.model import Node
-from mpj.scheduler.server.leases import Leases
-from mpj.scheduler.server.node_states import NodeStates
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.running.leases import Leases
+from mpj.scheduler.server.running.node_states import NodeStates
+from mpj.scheduler.server.state.queue import Queue
 from support.virtual import Process
 
 LEASE = 5

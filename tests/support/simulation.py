@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.protocol import FINAL
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import NodeSet, Preemption, Settings
 from support.simulated_cluster import CPUS, KILLED, LEASE, MEMORY, Daemon, Launcher, Scheduler
 from support.virtual import World

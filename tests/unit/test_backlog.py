@@ -11,10 +11,10 @@ from mpj.flags import queue_values
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.policy.model import Node
-from mpj.scheduler.server import selection, usage
 from mpj.scheduler.server.callers import Caller
-from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.requests import selection, usage
+from mpj.scheduler.server.state.queue import Queue, UnknownJob, WrongState
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import Settings
 
 

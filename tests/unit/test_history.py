@@ -4,8 +4,8 @@ import asyncio
 
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server.history import History, Search
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.storage.history import History, Search
+from mpj.scheduler.server.storage.store import Store
 
 
 def test_words_find_jobs_and_arrays_are_folded(tmp_path):

@@ -20,10 +20,10 @@ from mpj.scheduler.folder import open_plain
 from mpj.scheduler.policy.model import Node
 from mpj.scheduler.protocol import Request
 from mpj.scheduler.server import callers
-from mpj.scheduler.server.leases import Leases
-from mpj.scheduler.server.permits import Permits
-from mpj.scheduler.server.queue import Queue
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.running.leases import Leases
+from mpj.scheduler.server.running.permits import Permits
+from mpj.scheduler.server.state.queue import Queue
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import NodeSet, Settings, with_pools
 
 SHARE = Share("a", 2, 2)

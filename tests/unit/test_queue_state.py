@@ -8,8 +8,8 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.core.views import Report
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.policy.model import Node
-from mpj.scheduler.server.queue import CANCELLED, Queue, UnknownJob, WrongState
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.state.queue import CANCELLED, Queue, UnknownJob, WrongState
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import Settings, with_pools
 
 

@@ -9,9 +9,9 @@ from mpj.core.errors import UserError
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.allocators.drmaa_holder import _native_specification
 from mpj.scheduler.policy.model import Node
-from mpj.scheduler.server.drains import Drain, Drains
-from mpj.scheduler.server.queue import Queue
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.state.drains import Drain, Drains
+from mpj.scheduler.server.state.queue import Queue
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import Settings, load_main
 
 G = 1 << 30

@@ -15,8 +15,8 @@ from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Need
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.server.callers import Caller, key_holder
-from mpj.scheduler.server.queue import CANCELLED, Queue
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.state.queue import CANCELLED, Queue
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import Settings
 
 BOB, CAROL = Caller("bob", 1002, False), Caller("carol", 1003, True)

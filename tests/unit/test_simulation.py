@@ -5,10 +5,10 @@ from support.simulation import simulate
 
 from mpj.core.errors import BROKEN
 from mpj.core.lease import Lease
-from mpj.scheduler.server import leases
-from mpj.scheduler.server.leases import Leases
-from mpj.scheduler.server.node_states import NodeStates
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.running import leases
+from mpj.scheduler.server.running.leases import Leases
+from mpj.scheduler.server.running.node_states import NodeStates
+from mpj.scheduler.server.state.queue import Queue
 
 
 def test_simulated_jobs_keep_the_rules_under_random_faults():

@@ -9,8 +9,8 @@ from mpj.core.errors import UserError
 from mpj.scheduler.allocation import Grant, Need
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server.recovery import Recovery
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.storage.recovery import Recovery
+from mpj.scheduler.server.storage.store import Store
 
 
 @pytest.fixture

@@ -24,11 +24,11 @@ from mpj.scheduler.page.filters import FILTERS
 from mpj.scheduler.page.listing import Row, Table
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import QueuedJobView
-from mpj.scheduler.server import views
 from mpj.scheduler.server.callers import page_reader
-from mpj.scheduler.server.handlers import Handlers
-from mpj.scheduler.server.history import History, Search
-from mpj.scheduler.server.queue import UnknownJob
+from mpj.scheduler.server.requests import views
+from mpj.scheduler.server.requests.handlers import Handlers
+from mpj.scheduler.server.state.queue import UnknownJob
+from mpj.scheduler.server.storage.history import History, Search
 
 log = logging.getLogger("mpjdaemon")
 _ROWS, _MOST_ROWS = 50, 1000  # of each table; the second when more are asked for

@@ -1,7 +1,7 @@
 """Who may do what in the queue. Every such decision of the scheduler's is made here.
 
     identify        who a local peer is, and whether they administer the queue
-    Caller.check    which requests they may make; `handlers.py` passes each through it first
+    Caller.check    which requests they may make; `requests/handlers.py` passes each through it first
     Caller.admit    which jobs they may submit, and to which pools
     Caller.visible  what they see of a job
 

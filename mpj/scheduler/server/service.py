@@ -17,18 +17,18 @@ from mpj.net.tls import Listener
 from mpj.scheduler.folder import Folder, try_lock
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, is_alive
-from mpj.scheduler.server.accounts import Accounts, check_mode
 from mpj.scheduler.server.callers import Caller, key_holder
-from mpj.scheduler.server.detached_jobs import DetachedJobs
-from mpj.scheduler.server.drains import Drains
-from mpj.scheduler.server.handlers import Handlers
-from mpj.scheduler.server.leases import Leases
-from mpj.scheduler.server.node_monitor import NodeMonitor
-from mpj.scheduler.server.node_states import NodeStates
-from mpj.scheduler.server.queue import Queue
-from mpj.scheduler.server.recovery import Recovery
 from mpj.scheduler.server.reload import Config
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.requests.accounts import Accounts, check_mode
+from mpj.scheduler.server.requests.handlers import Handlers
+from mpj.scheduler.server.running.detached_jobs import DetachedJobs
+from mpj.scheduler.server.running.leases import Leases
+from mpj.scheduler.server.running.node_monitor import NodeMonitor
+from mpj.scheduler.server.running.node_states import NodeStates
+from mpj.scheduler.server.state.drains import Drains
+from mpj.scheduler.server.state.queue import Queue
+from mpj.scheduler.server.storage.recovery import Recovery
+from mpj.scheduler.server.storage.store import Store
 
 log = logging.getLogger("mpjdaemon")
 _TICK = 0.5

@@ -25,8 +25,8 @@ from mpj.host import account, linux
 from mpj.scheduler.allocation import Grant
 from mpj.scheduler.folder import Folder, open_plain, try_lock
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server.queue import Queue
-from mpj.scheduler.server.user_processes import UserServers, give_folder
+from mpj.scheduler.server.running.user_processes import UserServers, give_folder
+from mpj.scheduler.server.state.queue import Queue
 from mpj.scheduler.stored_job import StartOrder
 from mpj.warm import client
 from mpj.warm.private import PrivateServer

@@ -12,8 +12,8 @@ from mpj.host import linux
 from mpj.net import addresses, key, tls
 from mpj.net.stream import Stream
 from mpj.scheduler.policy.model import Node
-from mpj.scheduler.server.node_states import NodeStates
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.running.node_states import NodeStates
+from mpj.scheduler.server.state.queue import Queue
 from mpj.scheduler.settings import NodeSet
 
 _DIAL_SECONDS = 5

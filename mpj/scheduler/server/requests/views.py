@@ -11,8 +11,8 @@ from mpj.scheduler.policy import fair_share
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.protocol import FINAL, NodeView, PoolView, QueuedJobView, State
-from mpj.scheduler.server.drains import Drain
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.state.drains import Drain
+from mpj.scheduler.server.state.queue import Queue
 
 # An array is in the first of these states that any of its tasks is in.
 _ARRAY_STATES: tuple[State, ...] = ("running", "suspended", "waiting", "held", "failed", "cancelled", "done")

@@ -14,7 +14,7 @@ import msgspec
 from mpj.scheduler.folder import Folder
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.storage.store import Store
 
 log = logging.getLogger("mpjdaemon")
 _IN_PLACE = os.O_WRONLY | os.O_CREAT

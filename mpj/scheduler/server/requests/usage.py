@@ -1,7 +1,7 @@
 """Sum CPU time by user and pool, over the jobs that the queue has on record."""
 
 from mpj.scheduler import protocol as p
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.state.queue import Queue
 
 
 def of(queue: Queue, now: float) -> p.Usage:

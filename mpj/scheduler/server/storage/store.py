@@ -16,7 +16,7 @@ from mpj.core.verdict_text import standalone
 from mpj.core.views import Report
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.protocol import FINAL, State
-from mpj.scheduler.server.schema import FORMAT, migrate
+from mpj.scheduler.server.storage.schema import FORMAT, migrate
 
 _INSERT = """INTO jobs (token, session, array, task, user, name, ended, job, pool, state, cpu_granted, cpu_used, number)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""

@@ -17,7 +17,7 @@ from mpj.scheduler.allocation import Offer
 from mpj.scheduler.policy.capacity import Capacity
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server.callers import check_holder
-from mpj.scheduler.server.queue import Queue, UnknownJob
+from mpj.scheduler.server.state.queue import Queue, UnknownJob
 
 _GONE = "its mpjrun has gone"
 _RECONNECT = 2.0  # seconds in which a holder that has lost its connection is expected back

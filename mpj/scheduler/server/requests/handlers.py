@@ -21,14 +21,14 @@ from mpj.net import records
 from mpj.scheduler import protocol as p
 from mpj.scheduler.folder import Folder, open_plain
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server import selection, usage, views
-from mpj.scheduler.server.accounts import Accounts
 from mpj.scheduler.server.callers import Caller
-from mpj.scheduler.server.detached_jobs import DetachedJobs
-from mpj.scheduler.server.drains import Drain
-from mpj.scheduler.server.leases import Leases
-from mpj.scheduler.server.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.server.reload import Config
+from mpj.scheduler.server.requests import selection, usage, views
+from mpj.scheduler.server.requests.accounts import Accounts
+from mpj.scheduler.server.running.detached_jobs import DetachedJobs
+from mpj.scheduler.server.running.leases import Leases
+from mpj.scheduler.server.state.drains import Drain
+from mpj.scheduler.server.state.queue import Queue, UnknownJob, WrongState
 from mpj.scheduler.stored_job import job_key
 
 log = logging.getLogger("mpjdaemon")

@@ -11,9 +11,9 @@ from mpj.core.ranges import named
 from mpj.scheduler import protocol as p
 from mpj.scheduler.policy.model import QueuedJob
 from mpj.scheduler.server.callers import Caller, identify
-from mpj.scheduler.server.node_monitor import NodeMonitor
-from mpj.scheduler.server.permits import Permits
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.running.node_monitor import NodeMonitor
+from mpj.scheduler.server.running.permits import Permits
+from mpj.scheduler.server.state.queue import Queue
 
 
 class Accounts:

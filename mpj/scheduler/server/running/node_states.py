@@ -11,8 +11,8 @@ import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from mpj.scheduler.server.leases import Leases
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.running.leases import Leases
+from mpj.scheduler.server.state.queue import Queue
 
 log = logging.getLogger("mpjdaemon")
 

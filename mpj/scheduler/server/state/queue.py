@@ -19,10 +19,10 @@ from mpj.scheduler.policy.cpu_choice import CpuChoice
 from mpj.scheduler.policy.model import Node, QueuedJob
 from mpj.scheduler.policy.policy import Decision, Policy, above_max
 from mpj.scheduler.protocol import FINAL, State
-from mpj.scheduler.server.backlog import Backlog
-from mpj.scheduler.server.drains import Drains
-from mpj.scheduler.server.refusals import Refusals
-from mpj.scheduler.server.store import Store
+from mpj.scheduler.server.state.backlog import Backlog
+from mpj.scheduler.server.state.drains import Drains
+from mpj.scheduler.server.state.refusals import Refusals
+from mpj.scheduler.server.storage.store import Store
 from mpj.scheduler.settings import Settings
 
 log = logging.getLogger("mpjdaemon")

@@ -3,9 +3,9 @@
 from mpj.core.errors import UserError, printable
 from mpj.core.job_ids import Selection
 from mpj.scheduler import protocol as p
-from mpj.scheduler.server import views
 from mpj.scheduler.server.callers import Caller
-from mpj.scheduler.server.queue import Queue, UnknownJob
+from mpj.scheduler.server.requests import views
+from mpj.scheduler.server.state.queue import Queue, UnknownJob
 
 
 def find(queue: Queue, question: p.Find, caller: Caller) -> p.Found:

@@ -7,7 +7,7 @@ from mpj.core.errors import TIME_LIMIT
 from mpj.net.credentials import Permit
 from mpj.scheduler.allocation import Ending
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server.queue import Queue
+from mpj.scheduler.server.state.queue import Queue
 
 _MARGIN = 10  # seconds beyond its grace in which a job is left to end itself
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 
 from mpj.core.ranges import counted
 from mpj.scheduler.policy.model import QueuedJob
-from mpj.scheduler.server.dependencies import Dependencies
+from mpj.scheduler.server.state.dependencies import Dependencies
 
 
 class Backlog:

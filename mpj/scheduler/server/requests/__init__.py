@@ -1,0 +1,1 @@
+"""What the scheduler answers to its clients; start at `handlers.py`."""
