@@ -11,7 +11,6 @@ from typing import NamedTuple
 from mpj.core.errors import UserError, printable
 from mpj.flags import scanner
 from mpj.flags.flag import Flag
-from mpj.flags.mapping import Binding
 from mpj.flags.table import BY_SPELLING, Options
 from mpj.launcher.staging.sources import read_text
 
@@ -100,6 +99,8 @@ def _add_settings(job: _Given, first: _Given, peer: str | None) -> None:
 
 
 def _check_setting(found: _Given, origin: str, may_bind: bool) -> None:
+    from mpj.flags.mapping import Binding
+
     if not may_bind and any(flag.name == "bind_to" and value != Binding() for flag, value in found):
         raise UserError(f"{origin}: under the name mpjrun, only --bind-to binds ranks")
 

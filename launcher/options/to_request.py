@@ -13,7 +13,7 @@ from mpj.flags.table import Options
 from mpj.host import limits
 from mpj.launcher.options import interpreter
 from mpj.launcher.options.command_line import CommandLine, Part
-from mpj.launcher.options.placement import to_binding, to_hosts, to_placement
+from mpj.launcher.options.placement import to_hosts, to_placement
 from mpj.launcher.request import ALL_RANKS, DAEMON_PORT, LEASE, Display, Request, Route
 from mpj.launcher.staging import sources
 
@@ -80,7 +80,10 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         memory=flags.memory,
         pty=flags.pty,
     )
-    spec = to_binding.apply(line, layout, spec)
+    if _may_bind(line, layout):
+        from mpj.launcher.options.placement import to_binding
+
+        spec = to_binding.apply(line, layout, spec)
     if flags.install or flags.requirements or flags.find_links:
         from mpj.launcher.options.code import to_install
 
@@ -107,6 +110,13 @@ def build(line: CommandLine, layout: to_placement.Layout, batch: Batch | None = 
         conf=flags.conf,
         conf_lines=layout.conf_lines or [],
     )
+
+
+def _may_bind(line: CommandLine, layout: to_placement.Layout) -> bool:
+    flags = line.flags
+    by_flag = flags.bind_to or flags.mapping or flags.cpu_list or flags.rank_by or flags.report_bindings
+    by_file = layout.rank_slots or any(host.binding for host in layout.hosts)
+    return bool(by_flag or by_file or line.peer == "openmpi")
 
 
 def _uses_threads(flags: Options) -> bool:

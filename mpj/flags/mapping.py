@@ -5,34 +5,12 @@ from typing import NamedTuple
 
 from mpj.core.hosts import quoted
 from mpj.flags import values
+from mpj.flags.values import Mapping
 
-_LEVELS = {name: name for name in ("hwthread", "core", "socket", "numa", "machine")}
+_LEVELS = {name: name for name in values.LEVELS}
 _LEVELS |= {"package": "socket", "board": "machine"}
 _MAP_QUALIFIERS = ("oversubscribe", "nooversubscribe", "span", "nolocal", "hwtcpus", "corecpus", "ordered")
 _BIND_QUALIFIERS = ("overload-allowed", "if-supported", "ordered", "report")
-
-
-class Mapping(NamedTuple):
-    by: str = "slot"  # or node, seq, rankfile, pe-list, or a level of the hardware
-    each: int | None = None  # the N of ppr:N:LEVEL
-    stride: int = 1  # the N of Hydra's core:N
-    cpus_per_rank: int | None = None
-    cpu_list: tuple[int, ...] = ()
-    file: str | None = None
-    qualifiers: frozenset[str] = frozenset()
-
-    @property
-    def level(self) -> str | None:
-        return self.by if self.by in _LEVELS or self.by.endswith("cache") else None
-
-    @property
-    def per_host(self) -> int | None:
-        return self.each if self.by == "machine" else None
-
-    @property
-    def is_open_mpis(self) -> bool:
-        """Whether Hydra would have refused it."""
-        return bool(not self.level or self.each or self.cpus_per_rank or self.cpu_list or self.qualifiers)
 
 
 class Binding(NamedTuple):

@@ -10,6 +10,33 @@ from mpj.core import ranges
 from mpj.core.hosts import host_name, number, quoted
 from mpj.core.limits import MAX_RANKS
 
+LEVELS = ("hwthread", "core", "socket", "numa", "machine")  # of the hardware, besides its caches
+
+
+class Mapping(NamedTuple):
+    """The value of --map-by. Every job has one, but only a job with that flag loads its parser."""
+
+    by: str = "slot"  # or node, seq, rankfile, pe-list, or a level of the hardware
+    each: int | None = None  # the N of ppr:N:LEVEL
+    stride: int = 1  # the N of Hydra's core:N
+    cpus_per_rank: int | None = None
+    cpu_list: tuple[int, ...] = ()
+    file: str | None = None
+    qualifiers: frozenset[str] = frozenset()
+
+    @property
+    def level(self) -> str | None:
+        return self.by if self.by in LEVELS or self.by.endswith("cache") else None
+
+    @property
+    def per_host(self) -> int | None:
+        return self.each if self.by == "machine" else None
+
+    @property
+    def is_open_mpis(self) -> bool:
+        """Whether Hydra would have refused it."""
+        return bool(not self.level or self.each or self.cpus_per_rank or self.cpu_list or self.qualifiers)
+
 
 class OutputFiles(NamedTuple):
     path: str

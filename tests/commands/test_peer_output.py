@@ -35,6 +35,7 @@ def test_the_map_and_the_bindings_are_shown(here):
 def test_a_plain_launch_reads_none_of_the_other_launchers_tables(here):
     loaded = here.command("python", "-c", "import sys, mpj.cli.mpjrun; print(*sys.modules)").out.split()
     assert {"asyncio", "mpj.flags.peer_flags", "mpj.launcher.options.peers.settings"}.isdisjoint(loaded)
+    assert {"mpj.core.conf", "mpj.flags.mapping", "mpj.launcher.options.placement.to_binding"}.isdisjoint(loaded)
 
 
 def test_a_core_that_the_node_lacks_is_refused(here):

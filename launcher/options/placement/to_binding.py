@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from mpj.core.errors import UserError
 from mpj.core.spec import CpuMap, JobSpec
-from mpj.flags.mapping import Binding, Mapping, binding
+from mpj.flags.mapping import Binding, binding
+from mpj.flags.values import Mapping
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.options.placement.to_placement import Layout
 

@@ -11,7 +11,7 @@ from mpj.core.placement import Host
 from mpj.core.ranges import counted
 from mpj.core.spec import RANK_CPUS
 from mpj.daemon.plan import binding
-from mpj.flags.mapping import Mapping
+from mpj.flags.values import Mapping
 from mpj.host import linux
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.staging.sources import read_text

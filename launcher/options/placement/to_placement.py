@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mpj.core import conf
 from mpj.core import hosts as host_files
 from mpj.core.errors import UserError
 from mpj.core.limits import MAX_RANKS
@@ -15,8 +14,8 @@ from mpj.core.placement import Host, Placement, place, renumbered
 from mpj.core.ranges import counted
 from mpj.core.spec import Slot
 from mpj.daemon.plan import binding
-from mpj.flags.mapping import Mapping
 from mpj.flags.table import TOPICS, Options
+from mpj.flags.values import Mapping
 from mpj.launcher.options.command_line import CommandLine
 from mpj.launcher.options.placement import to_hosts
 from mpj.launcher.staging.sources import read_text
@@ -243,6 +242,8 @@ def _agreed(flag: str, value: int | None, from_mapping: int | None) -> int | Non
 
 
 def _from_conf(where: str, sizes: list[int | None], cpus: int | None) -> Layout:
+    from mpj.core import conf
+
     placement, lines = conf.parse(read_text(where), where)
     counts = [size or 1 for size in sizes]
     if sizes.count(None) == 1:
