@@ -228,7 +228,7 @@ def logs(job: str | None, follow: bool) -> None:
     """Print a detached job's output. For an array, print each task's in turn."""
     if not queued_jobs.is_queued(name := _full_id(job or None)):
         raise UserError(f"job {name} is attached, so its output goes to the mpjrun that started it")
-    for number in queued_jobs.numbers(_scheduler(), queued_jobs.by_id(name), patient=follow):
+    for number in queued_jobs.with_logs(_scheduler(), name, patient=follow):
         QueuedJobHandle(_scheduler(), number).print_log(follow)
 
 

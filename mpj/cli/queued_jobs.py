@@ -45,6 +45,16 @@ def numbers(address: Address, wanted: p.Find, patient: bool = False) -> list[int
         return ask(client)
 
 
+def with_logs(address: Address, word: str, patient: bool) -> list[int]:
+    """The jobs whose logs a word asks for. A plain number may be that of a job which the database has lost."""
+    try:
+        return numbers(address, by_id(word), patient)
+    except Declined:
+        if word.isdecimal():
+            return [int(word)]
+        raise
+
+
 def handle(address: Address, word: str) -> QueuedJobHandle | ArrayHandle:
     """The one job, task or array that a word names."""
     with Client(address, SCHEDULER_SECONDS) as client:
