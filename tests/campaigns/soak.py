@@ -143,6 +143,7 @@ def usage(daemon):
 
 
 def run_lab(seeds):
+    shared_memory.make_private()  # for each lab, since a crash in one leaves segments
     outcomes, complaints = [], []
     with Site() as site, tempfile.TemporaryDirectory() as folder, contextlib.closing(Sandbox(Path(folder))) as box:
         lab = Lab(site, box)
@@ -168,7 +169,6 @@ def run_lab(seeds):
 
 
 def main(jobs=1000, seed=0):
-    shared_memory.make_private()
     began = time.monotonic()
     with ProcessPoolExecutor(LABS) as pool:
         shares = [range(seed, seed + jobs)[first::LABS] for first in range(min(LABS, jobs))]
