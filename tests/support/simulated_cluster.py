@@ -10,8 +10,9 @@ from mpj.core.errors import BROKEN, UserError
 from mpj.core.lease import Lease
 from mpj.core.spec import JobSpec, Section
 from mpj.core.views import RankReport, Report
-from mpj.launcher.job.exchange import Exchange
-from mpj.launcher.job.state import Failure, JobState, Phase
+from mpj.launcher.job.engine import JobEngine
+from mpj.launcher.job.feature import Feature
+from mpj.launcher.job.state import Failure
 from mpj.scheduler import protocol as p
 from mpj.scheduler.allocation import Offer, OfferTracker
 from mpj.scheduler.policy.model import Node
@@ -282,35 +283,44 @@ class Launcher(Process):
         self.kill()
 
 
-class Attempt:
-    """The coordinator of one grant."""
+class Attempt(Feature):
+    """The coordinator of one grant. To its engine it is also the table of nodes, and the only feature."""
 
     def __init__(self, launcher, grant):
         self.launcher, self.world, self.grant = launcher, launcher.world, grant
-        self.hosts = [share.host for share in grant.shares]
-        self.node_of_rank = [node for node, share in enumerate(grant.shares) for _ in range(share.ranks)]
-        section = Section(size=len(self.node_of_rank), argv=["app"], wdir="/")
+        self.names = [share.host for share in grant.shares]
+        self.of_rank = [node for node, share in enumerate(grant.shares) for _ in range(share.ranks)]
+        self.ranks = [[rank for rank, at in enumerate(self.of_rank) if at == node] for node in range(len(self.names))]
+        section = Section(size=len(self.of_rank), argv=["app"], wdir="/")
         spec = JobSpec(sections=[section], environ={}, cwd="/", python="", umask=0, timeout=grant.time_limit)
-        self.state = JobState(spec, len(self.hosts), self.world.now)
-        self.exchange = Exchange(self.node_of_rank)
-        self.streams, self.unready, self.is_recalled, self.timer = {}, set(range(len(self.hosts))), False, None
+        self.engine = JobEngine(spec, self, self.world.now)
+        self.engine.features = [self]
+        self.state = self.engine.state
+        self.streams, self.is_recalled, self.timer = {}, False, None
 
-    def ranks_of(self, node):
-        return [rank for rank, place in enumerate(self.node_of_rank) if place == node]
+    def send(self, node, message):
+        if node in self.streams:
+            self.streams[node].end.send(message)
+
+    def locate(self, node, text):
+        return f"on {self.names[node]}: {text}"
+
+    def before_ranks(self, ranks):
+        self.launcher.job.runs += 1
 
     def begin(self):
         launcher, job = self.launcher, self.launcher.job
         job_id = self.grant.job_id
-        if dead := [host for host in self.hosts if not self.world.daemons[host].alive]:
+        if dead := [host for host in self.names if not self.world.daemons[host].alive]:
             cause = f"no daemon answers at {dead[0]}"
             launcher.attempt_ended(Report(job_id="", command="", status=BROKEN, cause=cause), dead[0])
             return
-        for node, host in enumerate(self.hosts):
+        for node, host in enumerate(self.names):
             stream = Leased(
                 launcher, lambda message, n=node: self.receive(n, message), lambda why, n=node: self.lost(n, why)
             )
             end = launcher.dial(self.world.daemons[host], stream.receive)
-            end.send((job_id, job, self.ranks_of(node)))
+            end.send((job_id, job, self.ranks[node]))
             self.streams[node] = stream.begin(end)
         self.advance()
 
@@ -323,48 +333,28 @@ class Attempt:
 
     def lost(self, node, why):
         if stream := self.streams.pop(node, None):
-            self.state.node_lost(self.hosts[node], self.ranks_of(node), why, stream.own_pause(), self.world.now)
+            self.engine.node_lost(node, why, stream.own_pause(), self.world.now)
             self.advance()
 
     def receive(self, node, message):
-        state, now = self.state, self.world.now
-        if isinstance(message, m.Ready):
-            self.unready.remove(node)
-            if not self.unready and not state.failures:
-                self.launcher.job.runs += 1
-                state.start({})
-        elif isinstance(message, m.Refused) and (state.started or not state.failures):
-            host = self.hosts[node]
-            state.end(Failure(message.status, f"on {host}: {message.message}", host=host), now)
-        elif isinstance(message, m.BarrierIn):
-            for member, reply in self.exchange.enter(node, message):
-                if member in self.streams:
-                    self.streams[member].end.send(reply)
-        elif isinstance(message, m.Failing):
-            state.rank_failing(message, now)
-        elif isinstance(message, m.Exited):
-            state.rank_exited(message, now)
-        elif isinstance(message, m.Done):
+        self.engine.receive(node, message, self.world.now)
+        if isinstance(message, m.Done):
             self.streams.pop(node).end.close()
-            state.ranks_gone(self.ranks_of(node), now)
         self.advance()
 
     def advance(self):
         state, now = self.state, self.world.now
         if self.launcher.attempt is not self:
             return
-        state.tick(now)
-        for order in state.take_orders():
-            for stream in self.streams.values():
-                stream.end.send(order)
-        if self.streams and state.phase is not Phase.ABANDONED:
+        self.engine.advance(now)
+        if not self.engine.is_over:
             if state.deadline not in (None, self.timer):
                 self.timer = state.deadline
                 self.launcher.later(state.deadline - now + 1e-9, self.advance)
             return
         for node, stream in self.streams.items():
             stream.end.close()
-            state.failures.append(Failure(BROKEN, f"{self.hosts[node]} did not confirm that the job has ended there"))
+            state.failures.append(Failure(BROKEN, f"{self.names[node]} did not confirm that the job has ended there"))
         cause = state.failures[0].what if state.failures else None
         report = Report(job_id="", command="", status=state.status, cause=cause, ranks=[RankReport(rank=0, host="")])
         self.launcher.attempt_ended(report, state.refused_by)
