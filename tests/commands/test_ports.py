@@ -5,7 +5,7 @@ import socket
 import struct
 
 import pytest
-from support.loopback import HOSTS
+from support.loopback import HOSTS, free_port
 from support.sandbox import LIMIT
 
 A, B = HOSTS
@@ -35,14 +35,10 @@ def test_ranks_whose_conf_ports_overlap_divide_them_for_libfabric(here):
 def listeners(here):
     """Listeners on both ports of rank 0, in the jobs of `here`."""
     with contextlib.ExitStack() as stack:
-        for _ in range(100):
-            pair = [stack.enter_context(socket.socket()) for _ in range(2)]
-            pair[0].bind((A, 0))
-            port = pair[0].getsockname()[1]
-            with contextlib.suppress(OSError):
-                pair[1].bind((A, port + 1))
-                break
-        for listener in pair:
+        port = free_port(2)
+        pair = [stack.enter_context(socket.socket()) for _ in range(2)]
+        for offset, listener in enumerate(pair):
+            listener.bind((A, port + offset))
             listener.settimeout(LIMIT)
             listener.listen()
         here.flags = ["--launcher", "fork", "--conf", here.write("ports.conf", f"{A}@{port}@0\n{B}@0@1")]

@@ -1,6 +1,7 @@
 """Several nodes on one machine without root: daemons on loopback addresses, and a stand-in for ssh."""
 
 import contextlib
+import random
 import re
 import socket
 
@@ -32,9 +33,17 @@ def use_stand_in_ssh(sandbox):
     sandbox.flags = ["--launcher", "ssh", "-hosts", ",".join(HOSTS)]
 
 
-def free_port():
-    with socket.create_server((HOSTS[0], 0)) as probe:
-        return probe.getsockname()[1]
+def free_port(count=1):
+    """The first of so many ports in a row that nothing holds on any address, not even a closed connection.
+
+    They are below those that the kernel gives to outgoing connections, so none is taken meanwhile.
+    """
+    for first in random.SystemRandom().sample(range(12000, 20000), 100):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as probes:
+            for port in range(first, first + count):
+                probes.enter_context(socket.socket()).bind(("", port))
+            return first
+    raise AssertionError("no free port")
 
 
 class Daemons(contextlib.AbstractContextManager):
