@@ -11,7 +11,7 @@ STEP_ACCESS = "_MPJ_STEPS"  # in a batch script, the variable that has the path 
 RANK_CPUS = "_MPJ_CPUS"  # in a queued job's rank, how many CPUs it has been granted
 CONTAINER_FOLDER = "_MPJ_CONTAINER"  # in a shepherd under YARN, the folder that goes with its container
 
-# With `map`, the spec's `cpu_map` says how. A node of a release without that field refuses the word.
+# With `map`, the spec's `cpu_map` says how.
 Binding = Literal["none", "hwthread", "core", "socket", "numa", "map"]
 Slot = list[
     tuple[int | None, list[int] | None]

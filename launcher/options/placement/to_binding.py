@@ -23,7 +23,7 @@ def apply(line: CommandLine, layout: Layout, spec: JobSpec) -> JobSpec:
         except ValueError as error:
             raise UserError(f"binding= of {host.name}: {error}") from None
     wanted = replace(wanted, by_host=by_host)
-    # What nodes of any release can do goes in the plain fields, which keep the kernel's order of CPUs.
+    # A simple binding goes in the plain fields, which keep the kernel's order of CPUs.
     width = (layout.cpus_per_rank or 1) if wanted.unit in ("hwthread", "core") else 1
     plain = CpuMap(unit=wanted.unit, width=width, over="socket" if wanted.over == "socket" else "machine")
     if wanted == plain and wanted.unit in (_PLAIN[:1] if line.drop_in else _PLAIN):
