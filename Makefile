@@ -23,8 +23,9 @@ test-page: $(VENV)/installed $(VENV)/tools
 
 # The tests whose outcome depends on the MPI library.
 DEPEND_ON_MPI := programs failure cleanup dynamic mpi_settings shared_mpi
+TOOLS_FOR_OPENMPI := pytest pytest-timeout pytest-xdist hypothesis numpy
 test-openmpi:
-	$(MAKE) test test-slow MPI=openmpi TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
+	$(MAKE) test test-slow MPI=openmpi TOOLS='$(TOOLS_FOR_OPENMPI)' TESTS='$(DEPEND_ON_MPI:%=tests/commands/test_%.py)'
 
 # The pytest plugin on the oldest releases that docs/pytest.md names.
 OLDEST_PYTEST := pytest==8.0.0 pluggy==1.3.0 pytest-cov==5.0.0 coverage==7.4.0 pytest-xdist==3.5.0
@@ -131,8 +132,9 @@ $(VENV)/installed: $(SOURCE) | $(BIN)/pip
 	$(BIN)/pip install --quiet '.[$(MPI)]'
 	touch $@
 
+TOOLS ?= '.[dev]'
 $(VENV)/tools: setup.cfg | $(VENV)/installed
-	$(BIN)/pip install --quiet '.[dev]'
+	$(BIN)/pip install --quiet $(TOOLS)
 	touch $@
 
 .venv-hadoop-%/downloaded: tests/support/yarn/pom.xml
