@@ -95,17 +95,14 @@ def _show(error: BaseException, hook: Callable[..., object]) -> None:
         hook(type(error), error, error.__traceback__)
 
 
-def aborting(code: int) -> bool:
-    """Report MPI_Abort as the failure that it is if an exception is being handled, whatever its code.
-
-    Returns False if there is no such exception.
-    """
+def aborting(code: int) -> None:
+    """Report MPI_Abort as the failure that it is if an exception is being handled, whatever its code."""
     error = sys.exc_info()[1]
     if error is None or isinstance(error, GeneratorExit) or not status_of(error):
-        return False
+        return
     _drop_our_frames(error)
     detail = f"{code} while handling {name_of(error)}"
-    return report("aborted", code % 256 or status_of(error), detail, _render(error, None), error)
+    report("aborted", code % 256 or status_of(error), detail, _render(error, None), error)
 
 
 def skip_printing(error: BaseException) -> None:
